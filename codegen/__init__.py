@@ -1,0 +1,1 @@
+"""ONNX file to package. `pipeline.py` lists the stages."""

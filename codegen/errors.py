@@ -1,0 +1,13 @@
+"""How the compiler refuses."""
+
+
+class CompileError(Exception):
+    """The model or the options cannot be compiled. The message names the cause."""
+
+
+class NeedsConstantError(CompileError):
+    """A rank or an axis depends on the values of these inputs."""
+
+    def __init__(self, message: str, inputs: tuple[str, ...]) -> None:
+        super().__init__(message)
+        self.inputs = inputs

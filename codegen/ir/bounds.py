@@ -1,0 +1,61 @@
+"""Proofs of inequalities between sizes. `False` means unproved, not disproved."""
+
+from collections.abc import Iterator
+
+from .poly import Atom, Interval, Size, atoms_of, linear_in, terms_of
+from .terms import walk
+
+# A proof that needs more steps than this is given up, which keeps compile time linear.
+PROOF_STEPS = 64
+
+
+def interval(size: Size) -> Interval:
+    """The least and greatest value that `size` can take, or wider."""
+    low: float = 0
+    high: float = 0
+    for monomial, factor in terms_of(size):
+        span: Interval = (factor, factor)
+        for atom in monomial:
+            corners = [left * right if left and right else 0 for left in span for right in atom.interval()]
+            span = min(corners), max(corners)
+        low, high = low + span[0], high + span[1]
+    return low, high
+
+
+def at_most(left: Size, right: Size) -> bool:
+    return nonnegative(right - left)
+
+
+def within(index: Size, extent: Size) -> bool:
+    return nonnegative(index) and at_most(index + 1, extent)
+
+
+def nonnegative(size: Size) -> bool:
+    return _prove(size, iter(range(PROOF_STEPS)))
+
+
+def _prove(size: Size, steps: Iterator[int]) -> bool:
+    """Replace one atom by its bound on the unfavourable side, and prove what is left."""
+    low, high = interval(size)
+    if low >= 0:
+        return True
+    if high < 0 or next(steps, None) is None:
+        return False
+    atom = max(atoms_of(size), key=_eliminated_first)
+    slope, rest = linear_in(size, atom)
+    if _prove(slope, steps):
+        bounds = atom.lower_bounds()
+    elif _prove(-slope, steps):
+        bounds = atom.upper_bounds()
+    else:
+        bounds = ()
+    # `size` is an integer, so `scale * size > -scale` is enough.
+    if any(_prove(slope * bound + scale * rest + scale - 1, steps) for bound, scale in bounds):
+        return True
+    cases = atom.cases()
+    return bool(cases) and all(_prove(slope * case + rest, steps) for case in cases)
+
+
+def _eliminated_first(atom: Atom) -> tuple[bool, int]:
+    """An atom's bounds speak of its operands, and a loop index's speak of dims."""
+    return bool(atom.free), sum(1 for _ in walk(atom))

@@ -1,0 +1,127 @@
+"""Computing tensors that depend on weights alone, with NumPy, at compile time."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..errors import CompileError
+from .build import identity_of
+from .dtypes import Array
+from .poly import Poly, Size, atoms_of, linear_in
+from .primitives import COMBINERS, PRIMITIVES
+from .scalars import TRUE, Apply, Cast, Const, SizeValue
+from .sizes import Binary, Index, Max, Min, Quotient, Remainder, dims_in
+from .tensors import Function, Load, Lookup, Map, Reduce, Result, Tensor, Weight, call_of, in_order
+from .terms import Term, walk
+
+_BINARY: dict[type, np.ufunc] = {Quotient: np.floor_divide, Remainder: np.mod, Min: np.minimum, Max: np.maximum}
+
+
+def is_static(tensor: Tensor) -> bool:
+    """Whether the tensor could be evaluated, given the values of its sources."""
+    definition = tensor.definition
+    if isinstance(definition, Function):
+        return _has_no_dims(definition)
+    if call := call_of(tensor, "matmul"):
+        return all(map(_has_no_dims, call.hooks.values()))
+    return isinstance(definition, Weight)
+
+
+def _has_no_dims(function: Function) -> bool:
+    return not dims_in(function.body, *function.extents)
+
+
+def evaluate(root: Tensor) -> Array:
+    """The values of a tensor that is static, as are all that it reads. Nothing is rounded to 16 bits on the way."""
+    arrays: dict[Tensor, Array] = {}
+    with np.errstate(all="ignore"):
+        for tensor in in_order([root]):
+            arrays[tensor] = np.asarray(_values(tensor, arrays))
+        return arrays[root].astype(root.dtype.numpy, copy=False)
+
+
+def _values(tensor: Tensor, arrays: Mapping[Tensor, Array]) -> Any:
+    match definition := tensor.definition:
+        case Weight():
+            return definition.array
+        case Reduce():
+            combiner: Any = PRIMITIVES[COMBINERS[definition.kind]].numpy
+            terms = _tabulate(definition, arrays).astype(tensor.dtype.numpy, copy=False)
+            return combiner.reduce(terms, -1, terms.dtype, initial=identity_of(definition.kind, tensor.dtype).value)
+        case Map():
+            return _tabulate(definition, arrays)
+        case Result():
+            a, b = (_tabulate(hook, arrays).astype(np.float32) for hook in definition.call.hooks.values())
+            return (a @ b.mT).reshape(_integers(tensor.shape))
+    raise AssertionError(f"{tensor.name} has no value at compile time")
+
+
+def _tabulate(function: Function, arrays: Mapping[Tensor, Array]) -> Array:
+    shape = _integers(function.extents)
+    if isinstance(function.body, Load) and (strided := _as_strided(function, arrays[function.body.tensor])) is not None:
+        return strided
+    values: dict[Any, Any] = dict(zip(function.axes, np.indices(shape, sparse=True), strict=True))
+    for term in walk(function.body):
+        if not isinstance(term, Index):
+            values[term] = _compute(term, [values.get(part, part) for part in term.parts], arrays)
+    return np.broadcast_to(values[function.body], shape)
+
+
+def _as_strided(function: Function, source: Array) -> Array | None:
+    """A transpose, slice or broadcast of a large weight costs no memory this way."""
+    load = function.body
+    assert isinstance(load, Load)
+    if load.guard is not TRUE or not all(isinstance(atom, Index) for index in load.indices for atom in atoms_of(index)):
+        return None
+    offset: Size = sum(index * stride for index, stride in zip(load.indices, source.strides, strict=True))
+    strides = []
+    for axis in function.axes:
+        stride, offset = linear_in(offset, axis)
+        strides.append(stride)
+    if not all(isinstance(stride, int) for stride in strides):
+        return None
+    corner = [dict(index.terms).get((), 0) if isinstance(index, Poly) else index for index in load.indices]
+    start = source[(*(slice(place, None) for place in corner), ...)]
+    shape = _integers(function.extents)
+    return np.lib.stride_tricks.as_strided(start, shape, _integers(strides), writeable=False)
+
+
+def _integers(sizes: Sequence[Size]) -> list[int]:
+    return [size for size in sizes if isinstance(size, int)]
+
+
+def _compute(term: Term, parts: list[Any], arrays: Mapping[Tensor, Array]) -> Any:
+    match term:
+        case Const():
+            return np.array(term.value, term.dtype.numpy)
+        case Poly():
+            atoms = dict(zip(term.parts, parts, strict=True))
+            total: Any = 0
+            for monomial, factor in term.terms:
+                for atom in monomial:
+                    factor = factor * atoms[atom]
+                total = total + factor
+            return total
+        case Binary():
+            return _BINARY[type(term)](*parts)
+        case SizeValue():
+            return np.asarray(parts[0]).astype(term.dtype.numpy)
+        case Cast():
+            return parts[0].astype(term.target.numpy).astype(term.dtype.numpy)
+        case Apply():
+            return np.asarray(PRIMITIVES[term.op].numpy(*parts))
+        case Lookup():
+            return _checked(term, *parts)
+        case Load():
+            *indices, guard = parts
+            picked = arrays[term.tensor][tuple(np.where(guard, index, 0) for index in indices)]
+            return np.asarray(picked).astype(term.dtype.numpy, copy=False)
+    raise AssertionError(f"{term} has no value at compile time")
+
+
+def _checked(term: Lookup, value: Array, extent: int, guard: Array) -> Array:
+    index = np.where(guard, value.astype(np.int64), 0)
+    if term.checker and (outside := index[(index < -extent) | (index >= extent)]).size:
+        raise CompileError(f"{term.checker}: index {outside.flat[0]} is out of range for an axis of {extent}")
+    return np.where(index < 0, index + extent, index)

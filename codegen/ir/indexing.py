@@ -1,0 +1,62 @@
+"""Moving between the index of each axis and one flat index."""
+
+from collections.abc import Sequence
+
+from .poly import Shape, Size, product
+from .sizes import Dim, Index, Position, floordiv, mod, recombined
+from .terms import substitute, walk
+
+
+def axes_of(shape: Shape) -> tuple[Index, ...]:
+    """The loop variables of a tensor. Equal shapes have the same ones, so chains of maps line up for free."""
+    return tuple(Index(f"i{axis}", extent) for axis, extent in enumerate(shape))
+
+
+def positions(axes: Sequence[Index]) -> Shape:
+    return tuple(0 if axis.extent == 1 else axis.size for axis in axes)
+
+
+def flatten(indices: Sequence[Size], shape: Sequence[Size]) -> Size:
+    flat: Size = 0
+    for index, extent in zip(indices, shape, strict=True):
+        flat = flat * extent + index
+    return recombined(flat)
+
+
+def unflatten(flat: Size, shape: Sequence[Size]) -> Shape:
+    """The inverse of `flatten`, for a flat index inside the shape."""
+    indices: list[Size] = []
+    for axis, extent in enumerate(shape):
+        index = floordiv(flat, product(shape[axis + 1 :])) if extent != 1 else 0
+        indices.append(index if product(shape[:axis]) == 1 else mod(index, extent))
+    return tuple(indices)
+
+
+def permuted(items: Sequence[Size], order: Sequence[int]) -> Shape:
+    return tuple(items[axis] for axis in order)
+
+
+def inverse(order: Sequence[int]) -> tuple[int, ...]:
+    return tuple(sorted(range(len(order)), key=order.__getitem__))
+
+
+def order_giving(flat: Size, indices: Shape, shape: Shape) -> tuple[int, ...] | None:
+    """The order of the axes, outermost first, in which `indices` flatten to `flat`; or None."""
+    order = [axis for axis, extent in enumerate(shape) if extent == 1]
+    left = [axis for axis in range(len(shape)) if axis not in order]
+    placed: list[int] = []
+    rest = flat
+    while len(left) > 1:
+        innermost = next((axis for axis in reversed(left) if mod(rest, shape[axis]) == indices[axis]), left[-1])
+        left.remove(innermost)
+        placed.insert(0, innermost)
+        rest = floordiv(rest, shape[innermost])
+    order += left + placed
+    return tuple(order) if flatten(permuted(indices, order), permuted(shape, order)) == flat else None
+
+
+def typical_stride(offset: Size, index: Index) -> int:
+    """How far `offset` moves as `index` leaves 0, at ordinary sizes. For judging speed, never for correctness."""
+    sample = {term: 64 if isinstance(term, Dim) else 0 for term in walk(offset) if isinstance(term, Dim | Position)}
+    stride: int = substitute(offset, sample | {index: 1}) - substitute(offset, sample)
+    return stride

@@ -1,0 +1,83 @@
+"""The scalar operations that expressions are made of, with their meaning in NumPy and a rough cost."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .dtypes import Array
+
+
+class Primitive(NamedTuple):
+    numpy: Callable[..., Any]
+    cost: int = 1
+    """In units of one addition on a GPU."""
+    is_test: bool = False
+    """Whether the result is a bool, whatever the operands are."""
+
+
+def _divide(left: Array, right: Array) -> Array:
+    if left.dtype.kind == "f":
+        return left / right
+    quotient: Array = (left - np.fmod(left, right)) // right
+    return quotient
+
+
+def _erf(x: Array) -> Array:
+    return np.asarray(np.vectorize(math.erf, otypes=[x.dtype])(x))
+
+
+PRIMITIVES = {
+    "add": Primitive(np.add),
+    "sub": Primitive(np.subtract),
+    "mul": Primitive(np.multiply),
+    # On integers, div and rem truncate, as in C.
+    "div": Primitive(_divide, cost=4),
+    "rem": Primitive(np.fmod, cost=8),
+    "neg": Primitive(np.negative),
+    "abs": Primitive(np.abs),
+    # A NaN operand gives NaN.
+    "minimum": Primitive(np.minimum),
+    "maximum": Primitive(np.maximum),
+    "where": Primitive(np.where),
+    "and": Primitive(np.bitwise_and),
+    "or": Primitive(np.bitwise_or),
+    "xor": Primitive(np.bitwise_xor),
+    "not": Primitive(np.invert),
+    "shift_left": Primitive(np.left_shift),
+    "shift_right": Primitive(np.right_shift),
+    "eq": Primitive(np.equal, is_test=True),
+    "ne": Primitive(np.not_equal, is_test=True),
+    "lt": Primitive(np.less, is_test=True),
+    "ge": Primitive(np.greater_equal, is_test=True),
+    "floor": Primitive(np.floor),
+    "ceil": Primitive(np.ceil),
+    "rint": Primitive(np.rint),
+    "sqrt": Primitive(np.sqrt, cost=8),
+    "exp": Primitive(np.exp, cost=8),
+    "sigmoid": Primitive(lambda x: 1 / (1 + np.exp(-x)), cost=12),
+    "expm1": Primitive(np.expm1, cost=24),
+    "log": Primitive(np.log, cost=16),
+    "log1p": Primitive(np.log1p, cost=24),
+    "pow": Primitive(np.power, cost=64),
+    "erf": Primitive(_erf, cost=24),
+    "sin": Primitive(np.sin, cost=32),
+    "cos": Primitive(np.cos, cost=32),
+    "tan": Primitive(np.tan, cost=32),
+    "asin": Primitive(np.arcsin, cost=32),
+    "acos": Primitive(np.arccos, cost=32),
+    "atan": Primitive(np.arctan, cost=32),
+    "sinh": Primitive(np.sinh, cost=32),
+    "cosh": Primitive(np.cosh, cost=32),
+    "tanh": Primitive(np.tanh, cost=16),
+    "asinh": Primitive(np.arcsinh, cost=32),
+    "acosh": Primitive(np.arccosh, cost=32),
+    "atanh": Primitive(np.arctanh, cost=32),
+}
+
+# A result that jumps, or that wraps round a period, magnifies any error in its operand.
+SENSITIVE = frozenset({"floor", "ceil", "rint", "rem", "sin", "cos", "tan"})
+
+COMBINERS = {"sum": "add", "prod": "mul", "max": "maximum", "min": "minimum", "peak": "maximum"}
+"""The primitive behind each kind of reduction. `peak` is a `max` that is free to skip NaNs, which is cheaper."""

@@ -1,0 +1,308 @@
+"""Scalar expressions: what one element of a tensor is.
+
+Build them with the functions and operators here, which fold constants and carry arithmetic on
+sizes into the size algebra. That is how a graph's shape arithmetic comes out as sizes.
+"""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..errors import CompileError
+from . import sizes
+from .bounds import at_most, nonnegative
+from .dtypes import DType, Number
+from .poly import Poly, Size
+from .primitives import PRIMITIVES
+from .terms import Term
+
+# Kernels hold indices in 32 bits where they can, so only modest constants may join a loop index.
+SMALL_CONSTANT = 2**20
+
+
+class Expr(Term):
+    """`==` compares the terms themselves; `equal` builds the comparison."""
+
+    dtype: DType
+
+    def __add__(self, other: Operand) -> Expr:
+        return apply("add", self, other)
+
+    def __radd__(self, other: Number) -> Expr:
+        return apply("add", other, self)
+
+    def __sub__(self, other: Operand) -> Expr:
+        return apply("sub", self, other)
+
+    def __rsub__(self, other: Number) -> Expr:
+        return apply("sub", other, self)
+
+    def __mul__(self, other: Operand) -> Expr:
+        return apply("mul", self, other)
+
+    def __rmul__(self, other: Number) -> Expr:
+        return apply("mul", other, self)
+
+    def __truediv__(self, other: Operand) -> Expr:
+        return apply("div", self, other)
+
+    def __rtruediv__(self, other: Number) -> Expr:
+        return apply("div", other, self)
+
+    def __neg__(self) -> Expr:
+        return apply("neg", self)
+
+    def __abs__(self) -> Expr:
+        return apply("abs", self)
+
+    def __and__(self, other: Operand) -> Expr:
+        return apply("and", self, other)
+
+    def __or__(self, other: Operand) -> Expr:
+        return apply("or", self, other)
+
+    def __xor__(self, other: Operand) -> Expr:
+        return apply("xor", self, other)
+
+    def __invert__(self) -> Expr:
+        return apply("not", self)
+
+    def __lt__(self, other: Operand) -> Expr:
+        return apply("lt", self, other)
+
+    def __gt__(self, other: Operand) -> Expr:
+        return apply("lt", other, self)
+
+    def __ge__(self, other: Operand) -> Expr:
+        return apply("ge", self, other)
+
+    def __le__(self, other: Operand) -> Expr:
+        return apply("ge", other, self)
+
+    def __bool__(self) -> bool:
+        raise TypeError("an expression has no truth value until it runs; use where()")
+
+    def equal(self, other: Operand) -> Expr:
+        return apply("eq", self, other)
+
+    def is_nan(self) -> Expr:
+        return apply("ne", self, self)
+
+    def clip(self, low: Operand, high: Operand) -> Expr:
+        return apply("minimum", apply("maximum", self, low), high)
+
+    def to(self, dtype: DType) -> Expr:
+        return cast(self, dtype)
+
+
+Operand = Expr | Size | float
+
+
+@dataclass(frozen=True, eq=False)
+class Const(Expr):
+    value: Number
+    dtype: DType
+    negative: bool
+    """Keeps -0.0 apart from 0.0, which Python takes to be equal."""
+
+
+@dataclass(frozen=True, eq=False)
+class SizeValue(Expr):
+    """A size or an index, as a number."""
+
+    size: Poly
+    dtype: DType
+
+    @property
+    def parts(self) -> Sequence[Poly]:
+        return (self.size,)
+
+    def rebuilt(self, parts: Sequence[Any]) -> Expr:
+        return number(parts[0], self.dtype)
+
+
+@dataclass(frozen=True, eq=False)
+class Parameter(Expr):
+    """The value that a hand-written kernel hands to one of its hooks."""
+
+    name: str
+    dtype: DType
+    tile: tuple[Term, ...]
+
+    def _find_free(self) -> frozenset[Term]:
+        return frozenset(self.tile)
+
+
+@dataclass(frozen=True, eq=False)
+class Cast(Expr):
+    """`value` rounded to the type `target`."""
+
+    value: Expr
+    target: DType
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        object.__setattr__(self, "dtype", self.target.compute)
+
+    @property
+    def parts(self) -> Sequence[Expr]:
+        return (self.value,)
+
+    def rebuilt(self, parts: Sequence[Any]) -> Expr:
+        return cast(parts[0], self.target)
+
+
+@dataclass(frozen=True, eq=False)
+class Apply(Expr):
+    op: str
+    args: tuple[Expr, ...]
+    dtype: DType
+
+    @property
+    def parts(self) -> Sequence[Expr]:
+        return self.args
+
+    def rebuilt(self, parts: Sequence[Any]) -> Expr:
+        return apply(self.op, *parts)
+
+
+def const(value: Any, dtype: DType) -> Const:
+    """`value` rounded to `dtype`."""
+    with np.errstate(all="ignore"):
+        rounded = np.asarray(value).astype(dtype.numpy).astype(dtype.compute.numpy).item()
+    if rounded != rounded:
+        return Const(math.nan, dtype.compute, False)
+    return Const(rounded, dtype.compute, math.copysign(1, rounded) < 0)
+
+
+TRUE, FALSE = const(True, DType.BOOL), const(False, DType.BOOL)
+
+
+def number(value: Operand, dtype: DType = DType.INT64) -> Expr:
+    """A Python number or a size as an expression of type `dtype`. An expression passes through."""
+    if isinstance(value, Expr):
+        return value
+    if not isinstance(value, Poly):
+        return const(value, dtype)
+    if dtype in (DType.INT32, DType.INT64):
+        return SizeValue(value, dtype)
+    return cast(SizeValue(value, DType.INT64), dtype)
+
+
+def size_of(value: Expr) -> Size | None:
+    """The size that an integer expression is, if the algebra can say."""
+    if isinstance(value, SizeValue):
+        return value.size
+    return int(value.value) if isinstance(value, Const) and value.dtype.is_integer else None
+
+
+def is_const(value: Expr, wanted: Number) -> bool:
+    return isinstance(value, Const) and value.value == wanted
+
+
+def cast(value: Expr, target: DType) -> Expr:
+    if value.dtype is target:
+        return value
+    if isinstance(value, Const):
+        return const(np.array(value.value, value.dtype.numpy), target)
+    if isinstance(value, SizeValue) and target in (DType.INT32, DType.INT64):
+        return SizeValue(value.size, target)
+    if target is DType.BOOL:
+        return apply("ne", value, 0)
+    return value if isinstance(value, Cast) and value.target is target else Cast(value, target)
+
+
+def where(condition: Expr, if_true: Operand, if_false: Operand) -> Expr:
+    return apply("where", condition, if_true, if_false)
+
+
+def less(left: Size, right: Size) -> Expr:
+    return number(left) < number(right)
+
+
+def equal(left: Size, right: Size) -> Expr:
+    return number(left).equal(right)
+
+
+def apply(op: str, *operands: Operand) -> Expr:
+    """The primitive `op` of the operands. Plain numbers take the type of the expressions beside them."""
+    values = operands[1:] if op == "where" else operands
+    dtypes = list(dict.fromkeys(value.dtype for value in values if isinstance(value, Expr))) or [DType.INT64]
+    if len(dtypes) > 1:
+        raise CompileError(f"the operands have different types, {dtypes[0]} and {dtypes[1]}")
+    args = tuple(number(operand, dtypes[0]) for operand in operands)
+    dtype = DType.BOOL if PRIMITIVES[op].is_test else dtypes[0]
+    if len(constants := [arg for arg in args if isinstance(arg, Const)]) == len(args):
+        with np.errstate(all="ignore"):
+            return const(PRIMITIVES[op].numpy(*(np.array(arg.value, arg.dtype.numpy) for arg in constants)), dtype)
+    for rule in (_on_sizes, _identity):
+        if (simpler := rule(op, args)) is not None:
+            return simpler
+    return Apply(op, args, dtype)
+
+
+def _identity(op: str, args: tuple[Expr, ...]) -> Expr | None:
+    """Only what holds for every value: `x * 0` stays, for the sake of NaN."""
+    first, last = args[0], args[-1]
+    is_bool = first.dtype is DType.BOOL
+    match op:
+        case "where" if isinstance(first, Const) or args[1] is last:
+            return last if first is FALSE else args[1]
+        case "and" | "or" if is_bool and (first is last or isinstance(first, Const) or isinstance(last, Const)):
+            decisive = FALSE if op == "and" else TRUE
+            return decisive if decisive in args else first if isinstance(last, Const) else last
+        case "mul" | "div" if is_const(last, 1):
+            return first
+        case "mul" if is_const(first, 1):
+            return last
+        case "add" | "sub" if is_const(last, 0) and not first.dtype.is_float:
+            return first
+        case "not" if isinstance(first, Apply) and first.op == "not":
+            return first.args[0]
+    return None
+
+
+_ON_SIZES: dict[str, Callable[..., Size]] = {
+    "add": operator.add,
+    "sub": operator.sub,
+    "mul": operator.mul,
+    "neg": operator.neg,
+    "abs": lambda size: sizes.maximum(size, -size),
+    "minimum": sizes.minimum,
+    "maximum": sizes.maximum,
+    "div": sizes.floordiv,
+    "rem": sizes.mod,
+}
+
+
+def _on_sizes(op: str, args: tuple[Expr, ...]) -> Expr | None:
+    known = [size for arg in args if (size := size_of(arg)) is not None]
+    if len(known) < len(args):
+        return None
+    if PRIMITIVES[op].is_test:
+        return _decide(op, known[0] - known[1])
+    if op not in _ON_SIZES or (op in ("div", "rem") and not all(map(nonnegative, known))):
+        return None
+    if any(arg.free for arg in args):
+        large = any(isinstance(size, int) and abs(size) > SMALL_CONSTANT for size in known)
+        if large or op == "mul":
+            return None
+    result = _ON_SIZES[op](*known)
+    return None if isinstance(result, int) and not -(2**63) <= result < 2**63 else number(result, args[0].dtype)
+
+
+def _decide(op: str, difference: Size) -> Expr | None:
+    """The comparison of `difference` with zero, where its range settles it."""
+    if op in ("lt", "ge"):
+        proved, disproved = at_most(difference, -1), nonnegative(difference)
+    else:
+        proved, disproved = difference == 0, at_most(difference, -1) or at_most(1, difference)
+    if not (proved or disproved):
+        return None
+    return TRUE if proved == (op in ("lt", "eq")) else FALSE

@@ -1,0 +1,254 @@
+"""Tensors, what defines them, and the terms that read them.
+
+A definition only ever loads from its operands. Whether an operand is stored or recomputed in
+place is for fusion to decide.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from .bounds import at_most, within
+from .dtypes import Array, DType
+from .poly import Shape, Size, product
+from .scalars import FALSE, TRUE, Expr, const, size_of
+from .sizes import Index, Position, recombined
+from .terms import Term, postorder, substitute, walk
+
+
+@dataclass(frozen=True, eq=False)
+class Origin:
+    """The ONNX node that something came from."""
+
+    name: str
+    op_type: str
+    position: int
+
+    def __str__(self) -> str:
+        return f"node {self.name!r} ({self.op_type})" if self.name else f"node {self.position} ({self.op_type})"
+
+
+@dataclass(eq=False, repr=False)
+class Tensor:
+    """A rewrite keeps the tensor and replaces its definition, so readers need no change."""
+
+    shape: Shape
+    dtype: DType
+    definition: Definition
+    name: str = ""
+    origins: tuple[Origin, ...] = ()
+    stage: int | None = None
+    """The stretch of the program, between two host steps, that may compute it."""
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def numel(self) -> Size:
+        return product(self.shape)
+
+    @property
+    def sources(self) -> Sequence[Tensor]:
+        return self.definition.sources
+
+    def at(self, indices: Iterable[Size], guard: Expr = TRUE) -> Expr:
+        """The element at `indices`. Where `guard` is false they may be out of range, and the value is unspecified."""
+        indices = tuple(recombined(index) for index in indices)
+        assert len(indices) == self.rank
+        if guard is FALSE or 0 in self.shape:
+            return const(0, self.dtype)
+        if isinstance(self.definition, Weight):
+            fixed = tuple(index for index in indices if isinstance(index, int))
+            if len(fixed) == self.rank:
+                inside = all(map(within, fixed, self.shape))
+                return const(self.definition.array[fixed] if inside else 0, self.dtype)
+        return Load(self, indices, guard)
+
+
+@dataclass(frozen=True, eq=False)
+class Load(Expr):
+    tensor: Tensor
+    indices: Shape
+    guard: Expr
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        object.__setattr__(self, "dtype", self.tensor.dtype.compute)
+
+    @property
+    def parts(self) -> Sequence[Any]:
+        return *self.indices, self.guard
+
+    def rebuilt(self, parts: Sequence[Any]) -> Expr:
+        return self.tensor.at(parts[:-1], parts[-1])
+
+
+@dataclass(frozen=True, eq=False)
+class Lookup(Position):
+    """An index that comes from data.
+
+    With a `checker`, a negative value counts from the end, and one out of range becomes 0 and is
+    reported against that node wherever `guard` holds. With none, the operator vouches for the range.
+    """
+
+    value: Expr
+    extent: Size
+    checker: Origin | None
+    guard: Expr
+
+    def __str__(self) -> str:
+        return "lookup"
+
+    @property
+    def parts(self) -> Sequence[Any]:
+        return self.value, self.extent, self.guard
+
+    def rebuilt(self, parts: Sequence[Any]) -> Size:
+        return lookup(parts[0], parts[1], self.checker, parts[2])
+
+
+def lookup(value: Expr, extent: Size, checker: Origin | None = None, guard: Expr = TRUE) -> Size:
+    """The integer `value` as an index along an axis of `extent`."""
+    if guard is FALSE:
+        return 0
+    if (size := size_of(value)) is not None:
+        if checker is None or within(size, extent):
+            return size
+        if within(size + extent, extent):
+            return size + extent
+    if checker and isinstance(value, Load) and isinstance(weight := value.tensor.definition, Weight):
+        least, greatest = weight.value_range
+        if least >= 0 and at_most(greatest + 1, extent):
+            checker = None
+    return Lookup(value, extent, checker, guard if checker else TRUE).size
+
+
+def tensors_in(*terms: Term | int) -> list[Tensor]:
+    return list(dict.fromkeys(term.tensor for term in walk(*terms) if isinstance(term, Load)))
+
+
+@dataclass(frozen=True, eq=False)
+class Input:
+    """A value that the host hands over."""
+
+    sources: Sequence[Tensor] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Weight:
+    array: Array
+    sources: Sequence[Tensor] = ()
+
+    @cached_property
+    def value_range(self) -> tuple[int, int]:
+        return int(self.array.min()), int(self.array.max())
+
+
+@dataclass(frozen=True, eq=False)
+class Function:
+    """A scalar expression of some loop variables."""
+
+    axes: tuple[Index, ...]
+    body: Expr
+
+    @property
+    def extents(self) -> Shape:
+        return tuple(axis.extent for axis in self.axes)
+
+    @cached_property
+    def sources(self) -> Sequence[Tensor]:
+        return tensors_in(self.body)
+
+    def __call__(self, indices: Sequence[Size], guard: Expr = TRUE) -> Expr:
+        """The body at `indices`, touching memory only where `guard` holds."""
+
+        def guarded(term: Term, parts: list[Any]) -> Any:
+            if isinstance(term, Load | Lookup):
+                parts[-1] = guard & parts[-1]
+            return term.rebuilt(parts)
+
+        mapping = dict(zip(self.axes, indices, strict=True))
+        body: Expr = substitute(self.body, mapping, guarded)
+        return body
+
+
+class Map(Function):
+    """Each element is the body at its own index."""
+
+
+@dataclass(frozen=True, eq=False)
+class Reduce(Function):
+    """Each element combines the body along the last of `axes`, which the tensor does not have."""
+
+    kind: str
+
+    @property
+    def length(self) -> Size:
+        return self.axes[-1].extent
+
+
+@dataclass(frozen=True, eq=False)
+class Hook(Function):
+    """A function of (batch, row, col) that a hand-written kernel calls on its tiles."""
+
+    rereads: bool = False
+    """Whether the kernel asks for each element many times, so that only movement should fuse into it."""
+    is_operand: bool = True
+    """Whether it is a value to load, which a dense tensor can stand in for, and not a map over the kernel's own."""
+
+
+@dataclass(eq=False)
+class Call:
+    """A launch of the function `kernel` in `kernels/`, whose keyword arguments are the keys of these mappings."""
+
+    kernel: str
+    hooks: Mapping[str, Hook]
+    settings: Mapping[str, Size | str | DType]
+    tile: tuple[Index, ...] | None = None
+    """For a kernel with one result that takes an epilogue: the (batch, row, col) that it flattens to."""
+    multiplies: DType | None = None
+    """For a kernel that runs on tensor cores: its operands' type, which the precision option may narrow."""
+    results: dict[str, Tensor] = field(default_factory=dict)
+
+    @property
+    def sources(self) -> Sequence[Tensor]:
+        return tensors_in(*(hook.body for hook in self.hooks.values()))
+
+    def result(self, name: str, shape: Shape, dtype: DType) -> Tensor:
+        self.results[name] = Tensor(shape, dtype, Result(self))
+        return self.results[name]
+
+
+@dataclass(frozen=True, eq=False)
+class Result:
+    call: Call
+
+    @property
+    def sources(self) -> Sequence[Tensor]:
+        return self.call.sources
+
+
+Definition = Input | Weight | Map | Reduce | Result
+
+
+def in_order(roots: Iterable[Tensor]) -> list[Tensor]:
+    """The roots and all that they read, each after its sources."""
+    return list(postorder(roots, lambda tensor: tensor.sources))
+
+
+def readers_of(tensors: Sequence[Tensor]) -> dict[Tensor, list[Tensor]]:
+    readers: dict[Tensor, list[Tensor]] = {tensor: [] for tensor in tensors}
+    for tensor in tensors:
+        for source in tensor.sources:
+            readers[source].append(tensor)
+    return readers
+
+
+def call_of(tensor: Tensor, kernel: str) -> Call | None:
+    """The call that defines the tensor, if it is a call of `kernel`."""
+    definition = tensor.definition
+    return definition.call if isinstance(definition, Result) and definition.call.kernel == kernel else None

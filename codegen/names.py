@@ -1,0 +1,45 @@
+"""Python identifiers from a model's own names, which may be any text."""
+
+import builtins
+import keyword
+import re
+from collections.abc import Iterable
+
+LONGEST_NAME = 40
+
+# What generated modules import, and what their functions are handed.
+OURS = frozenset(
+    ["np", "torch", "triton", "tl", "libdevice", "fused", "self", "device", "stage", "weights", "sizes", "forward", "run", "require", "args", "Hook", "fetch", "wait_for_inputs", "checked_index", "floor_div", "floor_mod", "max_of", "min_of", "prod_of", "maximum", "minimum", "elementwise", "transposing", "reduce_rows", "loop_rows", "matmul", "attention", "gather", "topk", "scan", "nonzero"]
+)
+
+
+def snake_case(text: str) -> str:
+    """`transA` as `trans_a`, `LayerNorm.weight` as `layer_norm_weight`; empty if no ASCII letter or digit is left."""
+    spaced = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", text)
+    return "_".join(re.findall(r"[a-z0-9]+", spaced.lower()))
+
+
+def printable(text: str) -> str:
+    """`text` made safe for a comment, a docstring or a terminal."""
+    return "".join(char if " " <= char <= "~" and char not in '\\"' else "?" for char in text)
+
+
+class Namer:
+    """Hands out identifiers, each once."""
+
+    def __init__(self, taken: Iterable[str] = ()) -> None:
+        self.taken = set(taken)
+        self._counts: dict[str, int] = {}
+
+    def fresh(self, wish: str, fallback: str = "value") -> str:
+        stem = snake_case(wish)[:LONGEST_NAME].rstrip("_") or fallback
+        if stem[0].isdigit():
+            stem = f"{fallback}_{stem}"
+        if keyword.iskeyword(stem) or hasattr(builtins, stem) or stem in OURS:
+            stem += "_"
+        name = stem
+        while name in self.taken:
+            self._counts[stem] = self._counts.get(stem, 1) + 1
+            name = f"{stem.rstrip('_')}_{self._counts[stem]}"
+        self.taken.add(name)
+        return name
