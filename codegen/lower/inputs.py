@@ -1,0 +1,85 @@
+"""The graph's inputs as tensors, with the dims and values that the options bind."""
+
+from typing import Any
+
+import numpy as np
+
+from ..errors import CompileError
+from ..ir.build import weight
+from ..ir.dtypes import Array, DType
+from ..ir.poly import Size
+from ..ir.program import Argument, Port
+from ..ir.sizes import Dim
+from ..ir.tensors import Input, Tensor
+from ..names import LONGEST_NAME, snake_case
+from ..options import Options
+from ..read import Graph
+from .scope import Scope
+
+# Exporters write these for any dim that they have no name for.
+NOT_LABELS = ("?", "-1", "None", "*")
+
+
+def bind_inputs(graph: Graph, options: Options, scope: Scope) -> dict[str, Tensor]:
+    labels = [dim for port in graph.inputs for dim in port.shape if isinstance(dim, str)]
+    _refuse_unknown("dynamic dim", list(options.dims), labels)
+    _refuse_unknown("input", list(options.consts), [port.name for port in graph.inputs])
+    tensors = {}
+    for port in graph.inputs:
+        try:
+            dtype = DType.from_onnx(port.onnx_type)
+        except CompileError as error:
+            raise CompileError(f"input {port.name!r}: {error}") from None
+        shape = tuple(options.dims.get(dim, dim) if isinstance(dim, str) else dim for dim in port.shape)
+        bound = Port(port.name, port.onnx_type, shape)
+        if port.name in options.consts:
+            tensors[port.name] = weight(_constant(bound, dtype, options.consts[port.name]), port.name)
+        else:
+            argument = _argument(bound, dtype, graph.initializers.get(port.name), scope)
+            scope.program.arguments.append(argument)
+            tensors[port.name] = argument.tensor
+    return tensors
+
+
+def _refuse_unknown(kind: str, given: list[str], known: list[str]) -> None:
+    if unknown := [name for name in given if name not in known]:
+        choices = ", ".join(map(repr, dict.fromkeys(known))) or "none"
+        raise CompileError(f"the model has no {kind} {unknown[0]!r}; it has {choices}")
+
+
+def _argument(port: Port, dtype: DType, default: Array | None, scope: Scope) -> Argument:
+    shape: list[Size] = []
+    dims: dict[int, Dim] = {}
+    for axis, declared in enumerate(port.shape):
+        if isinstance(declared, int):
+            shape.append(declared)
+            continue
+        label = None if declared in NOT_LABELS else declared
+        dims[axis] = dim = scope.new_dim(_dim_name(port, axis, label, scope))
+        scope.broadcast_of[dim] = frozenset([dim])
+        if label:
+            scope.labels[dim] = label
+        shape.append(dim.size)
+    tensor = Tensor(tuple(shape), dtype, Input(), port.name)
+    return Argument(port, tensor, dims, None if default is None else weight(default, port.name))
+
+
+def _dim_name(port: Port, axis: int, label: str | None, scope: Scope) -> str:
+    if label is None or not 0 < len(snake_case(label)) <= LONGEST_NAME:
+        return f"{port.name}_dim{axis}"
+    return f"{port.name}_{label}" if label in scope.labels.values() else label
+
+
+def _constant(port: Port, dtype: DType, value: Any) -> Array:
+    try:
+        given = np.asarray(value)
+        with np.errstate(all="ignore"):
+            array = given.astype(dtype.numpy)
+    except (TypeError, ValueError, OverflowError) as error:
+        raise CompileError(f"the value for {port.name!r} is not an array of {dtype}: {error}") from None
+    if given.dtype.kind in "OUS" or not (dtype.is_float or np.array_equal(array, given)):
+        raise CompileError(f"the value for {port.name!r} does not fit its type, {dtype}")
+    fixed = zip(port.shape, array.shape, strict=False)
+    if array.ndim != len(port.shape) or any(isinstance(want, int) and want != got for want, got in fixed):
+        raise CompileError(f"the value for {port.name!r} has shape {list(array.shape)}, not {list(port.shape)}")
+    return array

@@ -1,0 +1,75 @@
+"""Matrix products."""
+
+from ...ir import build
+from ...ir.dtypes import DType
+from ...ir.matmul import matmul_call
+from ...ir.poly import Shape, product
+from ...ir.scalars import Expr
+from ...ir.tensors import Tensor
+from ..broadcast import broadcast_index, broadcast_shape, broadcast_to, pointwise
+from ..registry import op
+from ..scope import require, require_equal
+
+
+@op("MatMul")
+def matmul(a: Tensor, b: Tensor) -> Tensor:
+    require(a.rank > 0 and b.rank > 0, "operands that are not scalars")
+    left = build.reshape(a, (1, *a.shape)) if a.rank == 1 else a
+    right = build.reshape(b, (1, *b.shape)) if b.rank == 1 else _swapped(b)
+    result = times_transposed(left, right)
+    return build.reshape(result, result.shape[:-2] + a.shape[-2:-1] + right.shape[-2:-1] * (b.rank > 1))
+
+
+def _swapped(x: Tensor) -> Tensor:
+    return build.transpose(x, [*range(x.rank - 2), x.rank - 1, x.rank - 2])
+
+
+def times_transposed(a: Tensor, b: Tensor) -> Tensor:
+    """[..., m, k] by [..., n, k], with the leading axes broadcast."""
+    k = require_equal(a.shape[-1], b.shape[-1], "equal inner extents")
+    batch, m, n = broadcast_shape(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-2]
+    left = _spread(a, (*batch, m, k))
+    if k in (0, 1) or a.dtype.compute is not DType.FLOAT32:
+        return _summed_products(left, _spread(b, (*batch, n, k)))
+    if product(b.shape[:-2]) == 1:
+        # One right-hand matrix serves the whole batch, which therefore counts as more rows.
+        return matmul_call(left, b, (1, product(batch) * m, n, k), (*batch, m, n))
+    return matmul_call(left, _spread(b, (*batch, n, k)), (product(batch), m, n, k), (*batch, m, n))
+
+
+def _spread(x: Tensor, shape: Shape) -> Tensor:
+    return x if x.shape == shape else build.view(x, shape, lambda index: broadcast_index(x, index, shape))
+
+
+def _summed_products(a: Tensor, b: Tensor) -> Tensor:
+    """For types that tensor cores lack, and for outer products, which often carry positions and must stay exact."""
+
+    def term(index: Shape, inner: Shape) -> Expr:
+        return a.at((*index[:-1], *inner)) * b.at((*index[:-2], index[-1], *inner))
+
+    total = build.combine("sum", (*a.shape[:-1], b.shape[-2]), a.shape[-1:], term)
+    return pointwise(lambda value: value, total, dtype=a.dtype)
+
+
+@op("Gemm")
+def gemm(
+    a: Tensor,
+    b: Tensor,
+    c: Tensor | None = None,
+    *,
+    alpha: float = 1.0,
+    beta: float = 1.0,
+    trans_a: int = 0,
+    trans_b: int = 0,
+) -> Tensor:
+    require(a.rank == b.rank == 2, "two matrices")
+    result = times_transposed(_swapped(a) if trans_a else a, b if trans_b else _swapped(b))
+
+    whole_factors = a.dtype.is_float or (alpha.is_integer() and beta.is_integer())
+    working = a.dtype.compute if whole_factors else DType.FLOAT64
+
+    def combined(value: Expr, addend: Expr | None) -> Expr:
+        scaled = value.to(working) * alpha
+        return (scaled if addend is None else scaled + addend.to(working) * beta).to(value.dtype)
+
+    return pointwise(combined, result, broadcast_to(c, result.shape) if c and beta else None)

@@ -1,0 +1,117 @@
+"""Views that keep every element, under new indices."""
+
+from collections.abc import Sequence
+
+from ...errors import CompileError
+from ...ir import build
+from ...ir.bounds import nonnegative
+from ...ir.poly import Size, product
+from ...ir.scalars import equal, less, where
+from ...ir.sizes import floordiv, maximum, mod, refreshed
+from ...ir.tensors import Tensor
+from ..broadcast import broadcast_index, broadcast_shape
+from ..registry import op
+from ..scope import require, require_at_most, require_equal, scope
+from ..values import Integers, axes_in, axis_in, sizes
+from .creation import extents
+
+
+@op("Identity")
+def identity(x: Tensor) -> Tensor:
+    return x
+
+
+@op("Reshape")
+def reshape(x: Tensor, shape: Integers, *, allowzero: int = 0) -> Tensor:
+    entries = sizes(shape, "extent")
+    if not allowzero:
+        entries = [_with_zero_copied(entry, x, axis) for axis, entry in enumerate(entries)]
+    require(entries.count(-1) <= 1, "at most one -1 in its shape")
+    target = [entry if entry == -1 else _literal(entry, entries, x) for entry in entries]
+    if -1 in target:
+        rest = product(entry for entry in target if entry != -1)
+        inferred = floordiv(x.numel, rest)
+        if inferred * rest != x.numel or rest == 0:
+            require(less(0, rest), "no empty axis beside the -1 in its shape")
+        target[target.index(-1)] = inferred
+    require_equal(x.numel, product(target), "as many elements after as before")
+    return build.reshape(x, [refreshed(extent) for extent in target])
+
+
+def _with_zero_copied(entry: Size, x: Tensor, axis: int) -> Size:
+    """A symbolic entry is literal where it comes from shapes, with a check where 0 would mean "copy"."""
+    if entry == 0:
+        require(axis < x.rank, "a 0 in its shape only where the input has an axis to copy")
+        return x.shape[axis]
+    if isinstance(entry, int) or axis >= x.rank or entry == x.shape[axis]:
+        return entry
+    if not nonnegative(entry):
+        return scope().derive(where(equal(entry, 0), x.shape[axis], entry), "extent")
+    require(less(0, entry) | equal(x.numel, 0), "no 0 in its shape, unless the input is empty")
+    return entry
+
+
+def _literal(entry: Size, entries: Sequence[Size], x: Tensor) -> Size:
+    """An entry that may turn out to be -1 becomes a dim that the host works out."""
+    if isinstance(entry, int) or nonnegative(entry):
+        require_at_most(0, entry, "extents from -1 up")
+        return entry
+    require_at_most(-1, entry, "extents from -1 up")
+    others = maximum(-product(entries), 1)
+    extent = scope().derive(where(equal(entry, -1), floordiv(x.numel, others), entry), "extent")
+    require_at_most(0, extent, "extents from -1 up")
+    return extent
+
+
+@op("Flatten")
+def flatten(x: Tensor, *, axis: int = 1) -> Tensor:
+    axis = axis if axis == x.rank else axis_in(axis, x.rank)
+    return build.reshape(x, (product(x.shape[:axis]), product(x.shape[axis:])))
+
+
+@op("Squeeze")
+def squeeze(x: Tensor, axes: Integers | None = None) -> Tensor:
+    if axes is None:
+        dropped = [axis for axis, extent in enumerate(x.shape) if extent == 1]
+        for extent in x.shape:
+            if extent != 1:
+                require(~equal(extent, 1), "a fixed rank, so no dynamic extent may be 1 (bind it with --dim)")
+    else:
+        dropped = axes_in(axes, x.rank)
+        for axis in dropped:
+            require_equal(x.shape[axis], 1, "an extent of 1 on each axis that it drops")
+    kept = [axis for axis in range(x.rank) if axis not in dropped]
+    shape = [x.shape[axis] for axis in kept]
+    return build.view(x, shape, lambda index: [index[kept.index(a)] if a in kept else 0 for a in range(x.rank)])
+
+
+@op("Unsqueeze")
+def unsqueeze(x: Tensor, axes: Integers) -> Tensor:
+    count = axes.numel if isinstance(axes, Tensor) else len(axes)
+    rank = x.rank + (count if isinstance(count, int) else 0)
+    added = axes_in(axes, rank)
+    kept = [axis for axis in range(rank) if axis not in added]
+    shape = [x.shape[kept.index(axis)] if axis in kept else 1 for axis in range(rank)]
+    return build.view(x, shape, lambda index: [index[axis] for axis in kept])
+
+
+@op("Transpose")
+def transpose(x: Tensor, *, perm: Sequence[int] | None = None) -> Tensor:
+    order = list(reversed(range(x.rank))) if perm is None else axes_in(perm, x.rank)
+    if len(order) != x.rank:
+        raise CompileError(f"perm {order} does not fit rank {x.rank}")
+    return build.transpose(x, order)
+
+
+@op("Expand")
+def expand(x: Tensor, shape: Tensor) -> Tensor:
+    target = broadcast_shape(x.shape, tuple(extents(shape)))
+    return build.view(x, target, lambda index: broadcast_index(x, index, target))
+
+
+@op("Tile")
+def tile(x: Tensor, repeats: Tensor) -> Tensor:
+    counts = extents(repeats)
+    require(len(counts) == x.rank, "one repeat count for each axis")
+    shape = [count * extent for count, extent in zip(counts, x.shape, strict=True)]
+    return build.view(x, shape, lambda index: [mod(*pair) for pair in zip(index, x.shape, strict=True)])

@@ -1,0 +1,115 @@
+"""Cutting tensors apart and joining them."""
+
+from collections.abc import Sequence
+from itertools import accumulate
+
+from ...ir.bounds import at_most, nonnegative
+from ...ir.build import replaced, tabulate, view
+from ...ir.poly import Shape, Size, total
+from ...ir.scalars import TRUE, Expr, equal, less, number, where
+from ...ir.sizes import ceildiv, clamp, floordiv, maximum, minimum, refreshed
+from ...ir.tensors import Tensor
+from ..registry import op
+from ..scope import require, require_at_most, require_equal, scope
+from ..values import Integers, axes_in, axis_in, sizes
+
+# Exporters write anything from here up to mean "to the end".
+FAR = 10**9
+
+
+@op("Slice")
+def slice_(
+    x: Tensor, starts: Integers, ends: Integers, axes: Integers | None = None, steps: Integers | None = None
+) -> Tensor:
+    firsts, lasts = sizes(starts, "start"), sizes(ends, "end")
+    strides = [1] * len(firsts) if steps is None else sizes(steps, "step")
+    chosen = axes_in(range(len(firsts)) if axes is None else axes, x.rank)
+    require(len(firsts) == len(lasts) == len(strides) == len(chosen), "as many starts, ends, axes and steps")
+    shape, walks = list(x.shape), dict[int, tuple[Size, Size]]()
+    for axis, start, end, step in zip(chosen, firsts, lasts, strides, strict=True):
+        first, shape[axis] = _range(start, end, step, x.shape[axis])
+        walks[axis] = first, step if shape[axis] != 1 else 0
+
+    def source(index: Shape) -> Shape:
+        return tuple(walks[a][0] + place * walks[a][1] if a in walks else place for a, place in enumerate(index))
+
+    return view(x, shape, source)
+
+
+def _range(start: Size, end: Size, step: Size, extent: Size) -> tuple[Size, Size]:
+    """The first index and the number of elements."""
+    require(~equal(step, 0), "steps that are not 0")
+    start, end = _from_front(start, extent), _from_front(end, extent)
+    extent = refreshed(extent)
+
+    def forwards() -> tuple[Size, Size]:
+        first = clamp(start, 0, extent)
+        return first, ceildiv(maximum(clamp(end, 0, extent) - first, 0), maximum(step, 1))
+
+    def backwards() -> tuple[Size, Size]:
+        first = clamp(start, 0, extent - 1)
+        return first, ceildiv(maximum(first - clamp(end, -1, extent - 1), 0), maximum(-step, 1))
+
+    if nonnegative(step) or at_most(step, 0):
+        return forwards() if nonnegative(step) else backwards()
+    first, count = (where(less(0, step), *pair) for pair in zip(forwards(), backwards(), strict=True))
+    return scope().derive(first, "first"), scope().derive(count, "count")
+
+
+def _from_front(position: Size, extent: Size) -> Size:
+    if isinstance(position, int) and abs(position) >= FAR and not isinstance(extent, int):
+        require_at_most(extent, abs(position) - (position < 0), "an axis that its far bound reaches the end of")
+        return extent if position > 0 else -1
+    return scope().derive(where(less(position, 0), number(position + extent), position), "position")
+
+
+def _piece(x: Tensor, axis: int, start: Size, extent: Size) -> Tensor:
+    return view(x, replaced(x.shape, axis, extent), lambda index: replaced(index, axis, start + index[axis]))
+
+
+@op("Split")
+def split(
+    x: Tensor, split: Integers | None = None, *, axis: int = 0, num_outputs: int | None = None, outputs: int
+) -> list[Tensor]:
+    axis = axis_in(axis, x.rank)
+    length = x.shape[axis]
+    if split is not None:
+        lengths = sizes(split, "length")
+    elif num_outputs:
+        each = ceildiv(length, num_outputs)
+        lengths = [minimum(each, maximum(length - piece * each, 0)) for piece in range(num_outputs)]
+    else:
+        lengths = [floordiv(length, outputs)] * outputs
+    require(len(lengths) == outputs, "one length for each output")
+    for extent in lengths:
+        require_at_most(0, extent, "lengths from 0 up")
+    require_equal(total(lengths), length, "pieces that add up to the axis")
+    return [_piece(x, axis, start, extent) for start, extent in zip(_starts(lengths), lengths, strict=False)]
+
+
+def _starts(lengths: Sequence[Size]) -> list[Size]:
+    return list(accumulate(lengths, initial=0))
+
+
+@op("Concat")
+def concat(*pieces: Tensor, axis: int) -> Tensor:
+    require(len({piece.rank for piece in pieces}) == 1, "inputs of one rank")
+    axis = axis_in(axis, pieces[0].rank)
+    shape = list(pieces[0].shape)
+    for piece in pieces[1:]:
+        for other, extent in enumerate(piece.shape):
+            if other == axis:
+                shape[axis] += extent
+            else:
+                shape[other] = require_equal(shape[other], extent, "equal extents off the joined axis")
+    starts = _starts([piece.shape[axis] for piece in pieces])
+
+    def pick(index: Shape, low: int, high: int, guard: Expr) -> Expr:
+        """The element among `pieces[low:high]`, by halving, so that one lookup of many pieces stays cheap."""
+        if high - low == 1:
+            return pieces[low].at(replaced(index, axis, index[axis] - starts[low]), guard)
+        middle = (low + high) // 2
+        before, after = less(index[axis], starts[middle]), number(index[axis]) >= starts[middle]
+        return where(before, pick(index, low, middle, guard & before), pick(index, middle, high, guard & after))
+
+    return tabulate(shape, pieces[0].dtype, lambda index: pick(index, 0, len(pieces), TRUE))

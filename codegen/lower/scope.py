@@ -1,0 +1,172 @@
+"""What operators can ask of the lowering in progress: checks, new dims and read-backs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+from ..errors import CompileError
+from ..ir.bounds import interval, nonnegative
+from ..ir.poly import Atom, Size, atoms_of, linear_in, lone_atom
+from ..ir.program import Check, Derive, Program, ReadBack
+from ..ir.scalars import FALSE, TRUE, Apply, Expr, equal, number, size_of
+from ..ir.sizes import LARGEST_SIZE, Dim, Knowledge, Max, Min, Quotient, dims_in, refreshed
+from ..ir.tensors import Input, Origin, Result, Tensor
+from ..ir.terms import postorder, substitute
+from ..names import Namer
+
+ANY_INTEGER = (-(2**63), 2**63)
+
+_current: ContextVar[Scope] = ContextVar("scope")
+
+
+class Scope:
+    def __init__(self) -> None:
+        self.program = Program()
+        self.origin = Origin("", "input", -1)
+        self.stage = 0
+        self.labels: dict[Atom | None, str] = {}
+        """The file's name for each input dim that has one."""
+        self.broadcast_of: dict[Dim, frozenset[Dim]] = {}
+        """The dims that may be 1 and stretch, with the input dims that each is the broadcast of."""
+        self.from_data: set[Tensor] = set()
+        """The claimed tensors whose values only the device knows."""
+        self._names = Namer()
+        self._checked: set[Expr] = set()
+        self._derived: dict[Expr, Size] = {}
+        self._read: dict[Tensor, list[Size]] = {}
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        token = _current.set(self)
+        try:
+            yield
+        finally:
+            _current.reset(token)
+
+    def new_dim(self, name: str, span: tuple[float, float] = (0, LARGEST_SIZE), stage: int | None = None) -> Dim:
+        dim = Dim(self._names.fresh(name, "dim"), Knowledge(int(span[0]), int(span[1])))
+        self.program.stage_of[dim] = self.stage if stage is None else stage
+        return dim
+
+    def claim(self, tensors: Iterable[Tensor]) -> None:
+        """Credit the current node with whichever of these tensors and their sources are new."""
+
+        def new(candidates: Iterable[Tensor]) -> list[Tensor]:
+            return [tensor for tensor in candidates if tensor.stage is None]
+
+        for tensor in postorder(new(tensors), lambda tensor: new(tensor.sources)):
+            tensor.stage, tensor.origins = self.stage, (self.origin,)
+            if isinstance(tensor.definition, Input | Result) or not self.from_data.isdisjoint(tensor.sources):
+                self.from_data.add(tensor)
+
+    def derive(self, value: Expr, name: str) -> Size:
+        """An integer expression of dims as a size, which the host computes if the algebra cannot express it."""
+        if (size := size_of(value)) is not None:
+            return size
+        if value not in self._derived:
+            dim = self.new_dim(name, _span(value), self.program.first_stage_knowing(value))
+            self.program.steps.append(Derive(dim, value))
+            self._derived[value] = dim.size
+        return refreshed(self._derived[value])
+
+    def read_back(self, tensor: Tensor, name: str, span: tuple[float, float] = ANY_INTEGER) -> list[Size]:
+        """The elements of a small integer tensor, read from the device in the middle of each call."""
+        assert isinstance(tensor.numel, int)
+        if tensor not in self._read:
+            self.claim([tensor])
+            if not isinstance(tensor.definition, Input):
+                self.stage += 1
+            dims = tuple(self.new_dim(name, span) for _ in range(tensor.numel))
+            self.program.steps.append(ReadBack(dims, tensor))
+            self._read[tensor] = [dim.size for dim in dims]
+        return [refreshed(size) for size in self._read[tensor]]
+
+    def require(self, condition: Expr, purpose: str) -> None:
+        condition = substitute(condition, {})
+        if condition is FALSE:
+            raise CompileError(f"it needs {purpose}")
+        if condition is TRUE or condition in self._checked:
+            return
+        self._checked.add(condition)
+        self.program.steps.append(Check(condition, self.origin, purpose))
+        self._learn(condition, self.program.first_stage_knowing(condition))
+
+    def _learn(self, condition: Expr, stage: int) -> None:
+        """Narrow dims by a check that is made as `stage` starts. Earlier stages have run by then, so theirs stay."""
+        if not isinstance(condition, Apply):
+            return
+        if condition.op == "and":
+            for part in condition.args:
+                self._learn(part, stage)
+        left, right = size_of(condition.args[0]), size_of(condition.args[-1])
+        if left is None or right is None:
+            return
+        if condition.op == "eq":
+            self._learn_zero(left - right)
+        elif condition.op in ("ge", "lt"):
+            self._learn_nonnegative(left - right if condition.op == "ge" else right - left - 1, stage)
+
+    def _learn_zero(self, difference: Size) -> None:
+        newest = max(dims_in(difference), key=list(self.program.stage_of).index)
+        slope, rest = linear_in(difference, newest)
+        if slope in (1, -1) and newest not in dims_in(rest) and nonnegative(-slope * rest):
+            newest.known.same_as = -slope * rest
+
+    def _learn_nonnegative(self, size: Size, stage: int) -> None:
+        if len(atoms_of(size)) != 1:
+            return
+        atom = atoms_of(size)[0]
+        slope, rest = linear_in(size, atom)
+        if not (isinstance(slope, int) and isinstance(rest, int)):
+            return
+        rising, limit = slope > 0, -(rest // slope) if slope > 0 else rest // -slope
+        if isinstance(atom, Dim) and self.program.stage_of[atom] == stage:
+            if rising:
+                atom.known.least = max(atom.known.least, limit)
+            else:
+                atom.known.greatest = min(atom.known.greatest, limit)
+        elif isinstance(atom, Quotient) and isinstance(step := atom.right, int):
+            self._learn_nonnegative(atom.left - limit * step if rising else (limit + 1) * step - 1 - atom.left, stage)
+        elif isinstance(atom, Min if rising else Max):
+            for case in atom.cases():
+                self._learn_nonnegative(slope * case + rest, stage)
+
+
+def _span(value: Expr) -> tuple[float, float]:
+    if (size := size_of(value)) is not None:
+        return interval(size)
+    if isinstance(value, Apply) and value.op == "where":
+        lows, highs = zip(*map(_span, value.args[1:]), strict=True)
+        return min(lows), max(highs)
+    return ANY_INTEGER
+
+
+def scope() -> Scope:
+    return _current.get()
+
+
+def require(condition: Expr | bool, purpose: str) -> None:
+    """Refuse the model if `condition` is false, or check it at each call if it rests on dims.
+
+    `purpose` completes the sentence "it needs ...".
+    """
+    scope().require((TRUE if condition else FALSE) if isinstance(condition, bool) else condition, purpose)
+
+
+def require_at_most(left: Size, right: Size, purpose: str) -> None:
+    condition = number(left) <= number(right)
+    require(condition, f"{purpose}, but {left} is more than {right}" if condition is FALSE else purpose)
+
+
+def require_equal(left: Size, right: Size, purpose: str) -> Size:
+    """Require two sizes to be equal, and return the simpler."""
+    left, right = refreshed(left), refreshed(right)
+    for clamped, plain in ((left, right), (right, left)):
+        if isinstance(atom := lone_atom(clamped), Min) and plain in atom.parts:
+            require_at_most(plain, atom.left + atom.right - plain, purpose)
+            return plain
+    condition = equal(left, right)
+    require(condition, f"{purpose}, not {left} and {right}" if condition is FALSE else purpose)
+    return min(refreshed(left), refreshed(right), key=lambda size: (not isinstance(size, int), len(str(size))))

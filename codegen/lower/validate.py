@@ -1,0 +1,65 @@
+"""Refusing nodes that we do not support, or that break their operator's schema."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+import onnx
+
+from ..errors import CompileError
+from ..ir.tensors import Tensor
+from ..names import printable
+from ..read import Model, Node
+from .registry import OPERATORS
+
+
+def refuse_unsupported(model: Model) -> None:
+    """One message for every operator that is missing, so that the user learns the whole gap at once."""
+    missing: dict[tuple[str, str], list[Node]] = defaultdict(list)
+    for node in model.graph.nodes:
+        if (node.domain, node.origin.op_type) not in OPERATORS:
+            missing[node.domain, node.origin.op_type].append(node)
+    if not missing:
+        return
+    count = "1 operator that is" if len(missing) == 1 else f"{len(missing)} operators that are"
+    lines = [f"{model.title} uses {count} not supported:"]
+    for (domain, op_type), (first, *others) in missing.items():
+        version = f"{domain}" if domain else f"ai.onnx, opset {first.opset}"
+        nodes = f"{len(others) + 1} nodes, first" if others else "1 node"
+        lines.append(printable(f"  {op_type} ({version}), {nodes}: {first.origin.name or first.outputs[0]}"))
+    raise CompileError("\n".join([*lines, "The supported operators: docs/operators.md"]))
+
+
+def check_against_schema(node: Node, inputs: Sequence[Tensor | None]) -> None:
+    newest = onnx.defs.onnx_opset_version()
+    if not node.domain and node.opset > newest:
+        raise CompileError(f"opset {node.opset} is newer than the installed onnx package knows, which is {newest}")
+    if not onnx.defs.has(node.origin.op_type, node.domain):
+        return
+    try:
+        schema = onnx.defs.get_schema(node.origin.op_type, node.opset, node.domain)
+    except onnx.defs.SchemaError:
+        raise CompileError(f"opset {node.opset} does not have this operator") from None
+    if not schema.min_input <= len(inputs) <= schema.max_input:
+        raise CompileError(f"it cannot take {len(inputs)} inputs")
+    _check_attributes(node, schema)
+    bound: dict[str, Tensor] = {}
+    for place, tensor in enumerate(inputs):
+        formal = schema.inputs[min(place, len(schema.inputs) - 1)]
+        if tensor is None:
+            if formal.option != onnx.defs.OpSchema.FormalParameterOption.Optional:
+                raise CompileError(f"its input {formal.name!r} is missing")
+        elif f"tensor({onnx.TensorProto.DataType.Name(tensor.dtype.value).lower()})" not in formal.types:
+            raise CompileError(f"its input {formal.name!r} cannot be {tensor.dtype}")
+        elif formal.is_homogeneous and (first := bound.setdefault(formal.type_str, tensor)).dtype is not tensor.dtype:
+            raise CompileError(f"its inputs must have one type, but are {first.dtype} and {tensor.dtype}")
+
+
+def _check_attributes(node: Node, schema: onnx.defs.OpSchema) -> None:
+    formals = schema.attributes
+    for attribute in node.proto.attribute:
+        if attribute.name not in formals:
+            raise CompileError(f"opset {node.opset} gives it no attribute {attribute.name!r}")
+        if attribute.type != (wanted := formals[attribute.name].type).value:
+            raise CompileError(f"its attribute {attribute.name!r} must be of type {wanted.name}")
+    if missing := [name for name, formal in formals.items() if formal.required and name not in node.attributes]:
+        raise CompileError(f"its attribute {missing[0]!r} is missing")

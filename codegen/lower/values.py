@@ -1,0 +1,138 @@
+"""The values of small tensors, for operators that take sizes or axes as inputs.
+
+Shape arithmetic has no implementation of its own: a tensor's ordinary expression is evaluated at
+each index, and what comes out is a size.
+"""
+
+from collections.abc import Sequence
+from functools import reduce
+from typing import Any, TypeGuard
+
+from ..errors import CompileError, NeedsConstantError
+from ..ir.build import vector
+from ..ir.dtypes import DType
+from ..ir.evaluate import evaluate, is_static
+from ..ir.indexing import flatten, unflatten
+from ..ir.poly import Size
+from ..ir.primitives import COMBINERS
+from ..ir.scalars import Const, Expr, apply, const, number
+from ..ir.tensors import Input, Load, Lookup, Map, Reduce, Tensor, in_order, tensors_in
+from ..ir.terms import expand, substitute, walk
+from .scope import require_equal, scope
+
+SMALL_TENSOR = 256
+
+Integers = Tensor | Sequence[int]
+"""What is an attribute in older opsets and an input in newer ones."""
+
+
+def elements(tensor: Tensor) -> list[Expr]:
+    """Each element as an expression of dims, with loads left only where the device's data is needed."""
+    if not isinstance(tensor.numel, int):
+        raise CompileError(f"the length of {tensor.name!r} fixes a rank, so it must be static; bind it with --dim")
+    scope().claim([tensor])
+    done: dict[Any, Any] = {}
+    places = (unflatten(place, tensor.shape) for place in range(tensor.numel))
+    return [expand(tensor.at(index), _unfold, done) for index in places]
+
+
+def _unfold(term: Any) -> Expr | None:
+    if not isinstance(term, Load):
+        return None
+    tensor, definition = term.tensor, term.tensor.definition
+    from_data = tensor in scope().from_data
+    if isinstance(definition, Map) and (_is_small(tensor.numel) or not from_data):
+        return definition(term.indices, term.guard)
+    if from_data or not isinstance(definition, Reduce):
+        return None
+    if isinstance(length := definition.length, int) and _is_small(length):
+        steps = (definition((*term.indices, step), term.guard) for step in range(length))
+        return reduce(lambda left, right: apply(COMBINERS[definition.kind], left, right), steps)
+    if isinstance(place := _place(term), int) and all(map(is_static, in_order([tensor]))):
+        return const(evaluate(tensor).flat[place], tensor.dtype)
+    return None
+
+
+def _is_small(size: Size) -> bool:
+    return isinstance(size, int) and size <= SMALL_TENSOR
+
+
+def _place(load: Load) -> Size:
+    return flatten(load.indices, load.tensor.shape)
+
+
+def element(tensor: Tensor) -> Expr:
+    """The one element of a tensor of any rank, as a load."""
+    for extent in tensor.shape:
+        require_equal(extent, 1, f"a single value for {tensor.name!r}")
+    return tensor.at([0] * tensor.rank)
+
+
+def as_sizes(values: Sequence[Expr], name: str) -> list[Size]:
+    """Integer expressions from `elements` as sizes. Those that depend on data are read back from the device."""
+    on_device = [value for value in values if _needs_device(value)]
+    loads = [term for term in walk(*on_device) if isinstance(term, Load | Lookup)]
+    plain = {load: place for load in loads if _is_small_integer(load) and isinstance(place := _place(load), int)}
+    known: dict[Expr, Expr] = {}
+    if len(plain) == len(loads):
+        # Reading the operands keeps the arithmetic on them in the algebra, where it can be reasoned about.
+        for load, place in plain.items():
+            read = scope().read_back(load.tensor, load.tensor.name if _is_input(load.tensor) else name)
+            known[load] = number(read[place], load.dtype)
+    else:
+        read = scope().read_back(vector([value.to(DType.INT64) for value in on_device]), name)
+        known = {value: number(size, value.dtype) for value, size in zip(on_device, read, strict=True)}
+    return [scope().derive(substitute(value, known).to(DType.INT64), name) for value in values]
+
+
+def _needs_device(value: Expr) -> bool:
+    return any(isinstance(term, Load | Lookup) for term in walk(value))
+
+
+def _is_small_integer(term: Load | Lookup) -> TypeGuard[Load]:
+    return isinstance(term, Load) and term.dtype.is_integer and _is_small(term.tensor.numel)
+
+
+def _is_input(tensor: Tensor) -> bool:
+    return isinstance(tensor.definition, Input)
+
+
+def sizes(source: Integers, name: str) -> list[Size]:
+    """The elements as sizes. `name` is for any dims that they need."""
+    return as_sizes(elements(source), name) if isinstance(source, Tensor) else list(source)
+
+
+def size(source: Tensor | int, name: str) -> Size:
+    if isinstance(source, int):
+        return source
+    element(source)
+    return sizes(source, name)[0]
+
+
+def constants(tensor: Tensor, what: str) -> list[Any]:
+    """The elements as Python numbers, for `what` cannot wait until run time."""
+    values = elements(tensor)
+    if all(isinstance(value, Const) for value in values):
+        return [value.value for value in values if isinstance(value, Const)]
+    inputs = tuple(source.name for source in in_order(tensors_in(*values)) if _is_input(source))
+    if not inputs:
+        raise CompileError(f"{what} must be known at compile time, but depends on dynamic dims; bind them with --dim")
+    flags = " ".join(f"--const {name}=JSON" for name in inputs)
+    raise NeedsConstantError(f"{what} must be known at compile time; bind the input with {flags}", inputs)
+
+
+def integers(source: Integers, what: str) -> list[int]:
+    return [int(value) for value in (constants(source, what) if isinstance(source, Tensor) else source)]
+
+
+def axis_in(axis: int, rank: int) -> int:
+    if not -rank <= axis < rank:
+        raise CompileError(f"axis {axis} is out of range for rank {rank}")
+    return axis % rank
+
+
+def axes_in(axes: Integers, rank: int) -> list[int]:
+    found = [axis_in(axis, rank) for axis in integers(axes, "the axes")]
+    if len(set(found)) < len(found):
+        raise CompileError(f"the axes {found} repeat")
+    return found
