@@ -1,0 +1,129 @@
+"""Flash attention: `weigh(softmax(score(q @ k.T))) @ v`, with no matrix of scores in memory."""
+
+from typing import NamedTuple
+
+import triton
+import triton.language as tl
+
+from .dense import UNCHANGED, Operand, loader, storer
+from .dots import DOTS, Dot
+from .launch import Extent, Hook, Stage, Target, block_for, blocks, capacity
+from .table import fetch_all, wait_for_inputs
+
+
+@triton.jit
+def _logits(q, k, batch, row, key, keys, score_args, SCORE: tl.constexpr, PRECISION: tl.constexpr):
+    scores = SCORE(tl.dot(q, k.to(q.dtype), input_precision=PRECISION), batch, row, key, score_args)
+    return tl.where(key < keys, scores, float("-inf"))
+
+
+@triton.jit
+def _shift(peak):
+    """A row that is masked out so far has a peak of -inf, and subtracting that would make NaNs."""
+    return tl.where(peak == float("-inf"), 0.0, peak)
+
+
+@triton.jit
+def attention_kernel(
+    extents, q_args, k_args, v_args, score_args, weigh_args, epilogue_args, store_args,
+    LOAD_Q: tl.constexpr, LOAD_K: tl.constexpr, LOAD_V: tl.constexpr, SCORE: tl.constexpr, WEIGH: tl.constexpr,
+    EPILOGUE: tl.constexpr, STORE: tl.constexpr, DOT: tl.constexpr, PRECISION: tl.constexpr, NAN_TO_ZERO: tl.constexpr,
+    QUERIES: tl.constexpr, KEYS: tl.constexpr, DEPTH: tl.constexpr, VALUE_DEPTH: tl.constexpr, INDEX: tl.constexpr,
+):  # fmt: skip
+    batches, queries, keys = fetch_all(extents)
+    q_args, k_args, v_args = fetch_all(q_args), fetch_all(k_args), fetch_all(v_args)
+    score_args, weigh_args = fetch_all(score_args), fetch_all(weigh_args)
+    epilogue_args, store_args = fetch_all(epilogue_args), fetch_all(store_args)
+    program = tl.program_id(0).to(INDEX)
+    batch = program // tl.cdiv(queries, QUERIES)
+    row = program % tl.cdiv(queries, QUERIES) * QUERIES + tl.arange(0, QUERIES)[:, None]
+    depth = tl.arange(0, DEPTH).to(INDEX)
+    col = tl.arange(0, VALUE_DEPTH)[None, :].to(INDEX)
+    wait_for_inputs()
+    if batch >= batches:
+        return
+    q = LOAD_Q(batch, row, depth[None, :], q_args).to(DOT)
+    peak = tl.full((QUERIES, 1), float("-inf"), tl.float32)
+    total = tl.zeros((QUERIES, 1), tl.float32)
+    acc = tl.zeros((QUERIES, VALUE_DEPTH), tl.float32)
+    for start in range(0, keys, KEYS):
+        key = start + tl.arange(0, KEYS).to(INDEX)
+        k = LOAD_K(batch, key[None, :], depth[:, None], k_args)
+        logits = _logits(q, k, batch, row, key[None, :], keys, score_args, SCORE, PRECISION)
+        new_peak = tl.maximum(peak, tl.max(logits, 1, keep_dims=True))
+        weights, decay = tl.exp(logits - _shift(new_peak)), tl.exp(peak - _shift(new_peak))
+        peak, total = new_peak, total * decay + tl.sum(weights, 1, keep_dims=True)
+        if WEIGH is None:
+            v = LOAD_V(batch, key[:, None], col, v_args)
+            acc = tl.dot(weights.to(DOT), v.to(DOT), acc * decay, input_precision=PRECISION)
+    if WEIGH is None:
+        # With no keys the sum is empty, and a guard turns the NaNs of a fully masked row into zeros.
+        is_zero = ~(total > 0) if NAN_TO_ZERO else tl.zeros_like(row) + keys == 0
+        acc = tl.where(is_zero, 0.0, acc * (1 / total))
+    else:
+        # A map over the weights needs them normalized, which takes a second pass.
+        for start in range(0, keys, KEYS):
+            key = start + tl.arange(0, KEYS).to(INDEX)
+            k = LOAD_K(batch, key[None, :], depth[:, None], k_args)
+            logits = _logits(q, k, batch, row, key[None, :], keys, score_args, SCORE, PRECISION)
+            weights = WEIGH(tl.exp(logits - peak) / total, batch, row, key[None, :], weigh_args)
+            weights = tl.where(key[None, :] < keys, weights, 0.0)
+            v = LOAD_V(batch, key[:, None], col, v_args)
+            acc = tl.dot(weights.to(DOT), v.to(DOT), acc, input_precision=PRECISION)
+    STORE(EPILOGUE(acc, batch, row, col, epilogue_args), batch, row, col, store_args)
+
+
+class Tile(NamedTuple):
+    queries: int
+    keys: int
+    warps: int = 4
+    stages: int = 1
+
+
+def choose_tile(target: Target, batch: int, queries: int, keys: int, row_bytes: int, dot: Dot) -> Tile:
+    """`row_bytes` is the size of one key, or of one value if that is wider."""
+    if target.interpreted:
+        return Tile(block_for(queries, 512), block_for(keys, 512))
+    roomy = dot.bytes == 2 and row_bytes <= 256
+    most_keys = block_for(target.shared_bytes // (16 * row_bytes), 128 if roomy else 32, 16)
+    if batch * blocks(queries, 64) < target.processors or row_bytes > 512:
+        return Tile(16, block_for(keys, most_keys, 16), 4, 1 if keys <= most_keys or not roomy else 2)
+    return Tile(block_for(queries, 64, 16), block_for(keys, min(most_keys, 64), 16), 4, 2)
+
+
+def attention(
+    stage: Stage,
+    *,
+    q: Operand,
+    k: Operand,
+    v: Operand,
+    out: Operand,
+    batch: Extent,
+    queries: Extent,
+    keys: Extent,
+    depth: int,
+    value_depth: int,
+    dot: str,
+    score: Hook = UNCHANGED,
+    weigh: Hook | None = None,
+    nan_to_zero: bool = False,
+    epilogue: Hook = UNCHANGED,
+) -> None:
+    """`q` is [batch, queries, depth], `k` is [batch, keys, depth] and `v` is [batch, keys, value_depth].
+
+    `nan_to_zero` gives zeros for a row whose softmax is NaN, at no cost; any other `weigh` doubles the work.
+    """
+    loads = loader(q, queries, depth), loader(k, keys, depth), loader(v, keys, value_depth)
+    hooks = (*loads, score, weigh or Hook(None), epilogue, storer(out, queries, value_depth))
+    extents, how = (batch, queries, keys), DOTS[dot]
+    depths = block_for(depth, 2 * depth, 16), block_for(value_depth, 2 * value_depth, 16)
+    row_bytes = max(depths) * max(how.bytes, *(load.widest for load in loads))
+    tile = choose_tile(stage.target, capacity(batch), capacity(queries), capacity(keys), row_bytes, how)
+    stage.launch(
+        attention_kernel,
+        capacity(batch) * blocks(queries, tile.queries),
+        *(extents, *(hook.args for hook in hooks), *(hook.function for hook in hooks)),
+        *(how.dtype, how.precision, nan_to_zero, tile.queries, tile.keys, *depths),
+        num_warps=tile.warps,
+        num_stages=tile.stages,
+    )

@@ -1,0 +1,67 @@
+"""Launchers for the four schedules of generated kernels, with their tile rules."""
+
+from typing import Any, NamedTuple
+
+from .launch import Extent, Stage, Target, block_for, blocks, capacity
+
+INTERPRETED_TILE = 2**18
+
+
+class RowTile(NamedTuple):
+    rows: int
+    cols: int
+    warps: int
+
+
+def elementwise(stage: Stage, kernel: Any, extents: tuple[Extent], *args: Any) -> None:
+    (count,) = extents
+    if stage.target.interpreted:
+        block = block_for(count, INTERPRETED_TILE)
+    else:
+        # A small tensor is spread thin, to finish in the time of one load.
+        block = block_for(capacity(count) // stage.target.processors, 1024, least=128)
+    stage.launch(kernel, blocks(count, block), *args, BLOCK=block, num_warps=4)
+
+
+def transposing(stage: Stage, kernel: Any, extents: tuple[Extent, Extent], *args: Any) -> None:
+    """Square tiles, so that both the loads down a column and the stores along a row are wide."""
+    rows, cols = extents
+    side = 512 if stage.target.interpreted else 64
+    tile_cols = block_for(cols, side * side // block_for(rows, side))
+    tile_rows = block_for(rows, side * side // tile_cols)
+    programs = blocks(rows, tile_rows) * blocks(cols, tile_cols)
+    stage.launch(kernel, programs, *args, ROWS=tile_rows, COLS=tile_cols, num_warps=4)
+
+
+def reduce_rows(stage: Stage, kernel: Any, extents: tuple[Extent, int], *args: Any, strided: bool = False) -> None:
+    """Each program holds whole rows in registers, and so reads them once."""
+    rows, cols = extents
+    tile = row_tile(stage.target, rows, block_for(cols, cols * 2), strided)
+    _launch_rows(stage, kernel, extents, tile, args)
+
+
+def loop_rows(stage: Stage, kernel: Any, extents: tuple[Extent, Extent], *args: Any, strided: bool = False) -> None:
+    """Each program walks along its rows, which may be of any length."""
+    _launch_rows(stage, kernel, extents, walking_tile(stage.target, *extents, strided), args)
+
+
+def _launch_rows(stage: Stage, kernel: Any, extents: tuple[Extent, Extent], tile: RowTile, args: Any) -> None:
+    rows, cols = extents
+    options = {"ROWS": tile.rows, "COLS": tile.cols, "num_warps": tile.warps}
+    stage.launch(kernel, blocks(rows, tile.rows), *args, reach=capacity(rows) * capacity(cols), **options)
+
+
+def walking_tile(target: Target, rows: Extent, cols: Extent, strided: bool) -> RowTile:
+    longest = 2**16 if target.interpreted else 128 if strided else 4096
+    return row_tile(target, rows, block_for(cols, longest, least=16), strided)
+
+
+def row_tile(target: Target, rows: Extent, tile_cols: int, strided: bool) -> RowTile:
+    if target.interpreted:
+        return RowTile(block_for(rows, max(1, INTERPRETED_TILE // tile_cols)), tile_cols, 1)
+    if strided:
+        # Neighbours in memory are in different rows, so a tile needs many rows for its loads to be wide.
+        tile_rows = block_for(rows, max(32, 1024 // tile_cols))
+    else:
+        tile_rows = block_for(capacity(rows) // (2 * target.processors), max(1, 2048 // tile_cols))
+    return RowTile(tile_rows, tile_cols, block_for(tile_rows * tile_cols // 512, 16))

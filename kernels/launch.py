@@ -1,0 +1,88 @@
+"""What launchers are handed: sizes, tensors, hooks, and the stage that records their launches."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import torch
+import triton.language as tl
+
+
+@dataclass(frozen=True)
+class Size:
+    """A multiple of the dim in one slot of the table. Launchers see only `capacity`, which it never exceeds."""
+
+    slot: int
+    capacity: int
+    factor: int = 1
+
+    def __mul__(self, factor: int) -> Size:
+        return Size(self.slot, self.capacity * factor, self.factor * factor)
+
+
+Extent = int | Size
+
+
+def capacity(extent: Extent) -> int:
+    return extent if isinstance(extent, int) else extent.capacity
+
+
+def block_for(extent: Extent, most: int, least: int = 1) -> int:
+    """The power of two that covers `extent`, within limits."""
+    return max(least, min(most, 1 << max(capacity(extent) - 1, 0).bit_length()))
+
+
+def blocks(extent: Extent, block: int) -> int:
+    return -(-capacity(extent) // block)
+
+
+def triton_type(dtype: torch.dtype) -> tl.dtype:
+    return tl.int1 if dtype is torch.bool else getattr(tl, str(dtype).removeprefix("torch."))
+
+
+class Memory(Protocol):
+    """A weight, a buffer in the arena, or an input or output."""
+
+    @property
+    def dtype(self) -> torch.dtype: ...
+
+
+class Hook:
+    """A `@triton.jit` function of `(batch, row, col, args)`, with the values that make up `args`.
+
+    `batch` is a scalar, and `row` and `col` broadcast to a tile. A hook that loads returns zeros past
+    its operand's edges. One that maps or stores takes the kernel's tile as a first argument.
+    """
+
+    def __init__(self, function: Any, *args: Memory | Extent) -> None:
+        self.function, self.args = function, args
+
+    @property
+    def widest(self) -> int:
+        """The bytes in an element of its widest tensor."""
+        return max((arg.dtype.itemsize for arg in self.args if not isinstance(arg, int | Size)), default=1)
+
+
+@dataclass(frozen=True)
+class Target:
+    """What tiles are chosen for."""
+
+    capability: int
+    """90 for sm_90, and 0 for the interpreter, which wants few programs with huge tiles."""
+    processors: int
+    shared_bytes: int
+
+    @property
+    def interpreted(self) -> bool:
+        return self.capability == 0
+
+
+class Stage(Protocol):
+    target: Target
+
+    def buffer(self, count: Extent, dtype: torch.dtype) -> Memory:
+        """Memory that lasts from the first launch that is given it to the last."""
+
+    def launch(self, kernel: Any, programs: int, *args: Any, reach: int = 0, **options: Any) -> None:
+        """Run `kernel` on a grid of one axis. `reach` is its largest index, if that can pass its tensors' sizes."""

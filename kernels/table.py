@@ -1,0 +1,42 @@
+"""What every kernel does first: read the call's table, and wait for the kernel before it.
+
+One CUDA graph serves calls with different sizes and different inputs, so an argument that changes
+is a reference into a table in device memory. It is one of:
+
+    (slot, factor)    a size, `factor` times the integer in the slot
+    (slot,)           a pointer, of the slot's own type, to the address in the slot
+"""
+
+import triton
+import triton.language as tl
+from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
+from triton.language.target_info import cuda_capability_geq
+
+
+@triton.jit
+def fetch(argument):
+    """The value of an argument, whether it is a reference or not."""
+    if not isinstance(argument, tl.tuple):
+        return argument
+    elif len(argument) == 2:
+        return tl.load(argument[0]) * argument[1]
+    else:
+        address = tl.load(argument[0].to(tl.pointer_type(tl.int64)))
+        # The runtime copies an input that is not aligned. Without this hint, loads are narrow.
+        return tl.multiple_of(address.to(argument[0].dtype), 16)
+
+
+@triton.jit
+def fetch_all(arguments):
+    return [fetch(argument) for argument in arguments]
+
+
+@triton.jit
+def wait_for_inputs():
+    """From sm_90 on, a kernel starts while the one before still runs. Until this, it reads only weights and the table.
+
+    Every program must call it, even one with nothing to do, or a later kernel could overtake an earlier one.
+    """
+    if cuda_capability_geq(9, 0):
+        gdc_wait()
+        gdc_launch_dependents()

@@ -1,0 +1,1 @@
+"""Runs a compiled model: checks its inputs, holds its memory, and launches its kernels. It knows no operator."""

@@ -1,0 +1,139 @@
+"""Triton's interpreter, made to run ordinary `@triton.jit` kernels and to answer as a GPU does.
+
+Triton offers its interpreter only for a whole process, and leaves out libdevice and bfloat16. So
+this file leans on its private names, and the tests run it under each version that we support.
+"""
+
+import dataclasses
+import functools
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import triton.language as tl
+from triton.language import core, target_info  # noqa: F401  (Triton looks for `tl` and `core` among these globals)
+from triton.language.extra import libdevice
+from triton.runtime import interpreter
+from triton.runtime.jit import JITFunction
+
+Ranges = list[tuple[int, int]]
+
+_LIBDEVICE = {
+    name: getattr(np, name)
+    for name in ["acos", "acosh", "asin", "asinh", "atan", "atanh", "cosh", "expm1", "fmod", "log1p", "pow", "rint", "sinh", "tan", "tanh"]
+}
+
+_builder = interpreter.interpreter_builder
+_interpreted = functools.cache(interpreter.InterpretedFunction)
+
+
+def interpret(kernel: Any, programs: int, args: Sequence[Any], options: Mapping[str, Any]) -> None:
+    """Run a kernel, inside `emulating()`."""
+    keywords = {name: value for name, value in options.items() if name in kernel.arg_names}
+    constants = {parameter.name for parameter in kernel.params if parameter.is_constexpr}
+    given = dict(zip(kernel.arg_names, args, strict=False)) | keywords
+    values = {name: value if name in constants else _as_argument(value) for name, value in given.items()}
+    function = _interpreted(kernel.fn).rewrite()
+    _builder.set_grid_dim(programs, 1, 1)
+    for program in range(programs):
+        _builder.set_grid_idx(program, 0, 0)
+        function(**values)
+
+
+def _as_argument(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return tl.tuple([_as_argument(item) for item in value])
+    return interpreter._implicit_cvt(value)
+
+
+@contextmanager
+def emulating() -> Iterator[Ranges]:
+    """Patch Triton for interpreting. Kernels may touch only the address ranges in the list that this yields."""
+    allowed: Ranges = []
+    language, ours = interpreter._patch_lang(interpret), interpreter._LangPatchScope()
+    try:
+        _call_helpers_in_place(ours)
+        _add_libdevice(ours)
+        _mend_bfloat16(ours)
+        _check_accesses(ours, allowed)
+        ours.set_attr(tl.tensor, "__index__", lambda self: self.handle.data.item())
+        ours.set_attr(_builder, "options", dataclasses.replace(_builder.options, sanitize_overflow=False))
+        ours.set_attr(target_info, "current_target", lambda: None)
+        with np.errstate(all="ignore"), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "All-NaN")
+            yield allowed
+    finally:
+        ours.restore()
+        language.restore()
+
+
+def _call_helpers_in_place(patches: Any) -> None:
+    def call(function: Any, *args: Any, **kwargs: Any) -> Any:
+        return _interpreted(function.fn).rewrite()(*args, **kwargs)
+
+    def as_method(function: Any) -> Callable[..., Any]:
+        return lambda *args, **kwargs: call(function, *args, **kwargs)
+
+    patches.set_attr(JITFunction, "__call__", call)
+    for name, member in list(vars(tl.tensor).items()):
+        if isinstance(member, JITFunction):
+            patches.set_attr(tl.tensor, name, as_method(member))
+
+
+def _add_libdevice(patches: Any) -> None:
+    def apply(function: Any, *args: Any) -> Any:
+        semantic = interpreter.interpreter_semantic
+        first, *others = map(semantic.to_tensor, args)
+        if others:
+            first, others[0] = semantic.broadcast_impl_value(first, others[0])
+        result = function(*(each.handle.data for each in (first, *others)))
+        return tl.tensor(interpreter.TensorHandle(result, first.dtype), first.type)
+
+    for name, function in _LIBDEVICE.items():
+        patches.set_attr(libdevice, name, functools.partial(apply, function))
+
+
+def _mend_bfloat16(patches: Any) -> None:
+    """Kernels only load, convert, multiply and store bfloat16, so those are all that must be right."""
+    cast, dot = _builder.cast_impl, _builder.create_dot
+
+    def widened(value: Any) -> Any:
+        if value.dtype.scalar != tl.bfloat16:
+            return value
+        return interpreter.TensorHandle((value.data.astype(np.uint32) << 16).view(np.float32), tl.float32)
+
+    def convert(value: Any, to: Any, *_: Any) -> Any:
+        if to.scalar != tl.bfloat16:
+            return cast(widened(value), to)
+        real = widened(value).data.astype(np.float32)
+        bits = real.view(np.uint32)
+        nearest_even = (bits + 0x7FFF + (bits >> 16 & 1)) >> 16
+        return interpreter.TensorHandle(np.where(np.isnan(real), 0x7FC0, nearest_even).astype(np.uint16), tl.bfloat16)
+
+    patches.set_attr(_builder, "cast_impl", convert)
+    patches.set_attr(_builder, "create_fp_to_fp", convert)
+    patches.set_attr(_builder, "create_dot", lambda a, b, *rest: dot(widened(a), widened(b), *rest))
+
+
+def _check_accesses(patches: Any, allowed: Ranges) -> None:
+    load, store = _builder.create_masked_load, _builder.create_masked_store
+
+    def check(pointers: Any, mask: Any) -> None:
+        live = pointers.data[np.broadcast_to(mask.data, pointers.data.shape).astype(bool, copy=False)]
+        if live.size:
+            first, last = int(live.min()), int(live.max())
+            if not any(start <= first and last < end for start, end in allowed):
+                raise RuntimeError("a kernel touched memory outside its tensors")
+
+    def checked_load(pointers: Any, mask: Any, *rest: Any, **options: Any) -> Any:
+        check(pointers, mask)
+        return load(pointers, mask, *rest, **options)
+
+    def checked_store(pointers: Any, value: Any, mask: Any, *rest: Any, **options: Any) -> Any:
+        check(pointers, mask)
+        return store(pointers, value, mask, *rest, **options)
+
+    patches.set_attr(_builder, "create_masked_load", checked_load)
+    patches.set_attr(_builder, "create_masked_store", checked_store)

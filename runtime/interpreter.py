@@ -1,0 +1,26 @@
+"""Running the same kernels with no GPU, in Triton's interpreter, with every access checked."""
+
+from collections.abc import Sequence
+
+import torch
+
+from ..kernels.launch import Target
+from .device import TRITON_LOCK, Device, Plan
+from .emulation import emulating, interpret
+from .stage import leaves
+
+HUGE_TILES = Target(capability=0, processors=1, shared_bytes=2**40)
+
+
+class Interpreter(Device):
+    def __init__(self, target: Target = HUGE_TILES) -> None:
+        super().__init__(torch.device("cpu"), target)
+
+    def execute(self, plan: Plan, tensors: Sequence[torch.Tensor]) -> None:
+        # These bytes are NaNs, so a kernel that uses what nothing wrote spoils its result.
+        self._arena.fill_(0xFF)
+        with TRITON_LOCK, emulating() as allowed:
+            for launch in plan.launches:
+                given = [value for value in leaves(launch.args) if isinstance(value, torch.Tensor)]
+                allowed[:] = [(each.data_ptr(), each.data_ptr() + each.nbytes) for each in (*given, *tensors)]
+                interpret(launch.kernel, launch.programs, launch.args, launch.options)

@@ -1,0 +1,85 @@
+"""A loaded model."""
+
+import copy
+import json
+import threading
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import torch
+
+from .device import Device
+from .gpu import Gpu
+from .interpreter import Interpreter
+from .signature import ModelMetadata, NodeArg, Signature, to_numpy
+
+
+class Model:
+    """Call it with the model's inputs, by position or by name. It is safe to share between threads."""
+
+    def __init__(
+        self, folder: Path, run: Callable[..., Sequence[torch.Tensor]], device: str | torch.device | Device | None
+    ) -> None:
+        self._manifest = json.loads((folder / "manifest.json").read_bytes())
+        self._run, self._lock = run, threading.Lock()
+        self._device = device if isinstance(device, Device) else _open(device)
+        self._device.hold(safetensors.torch.load_file(folder / "weights.safetensors"))
+        self._signature = Signature(self._manifest["inputs"], self._device.weights, self.device)
+
+    @property
+    def device(self) -> torch.device:
+        return self._device.location
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        """The model's one output, or a tuple of them in the graph's order."""
+        outputs = self._call(args, kwargs)
+        return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+    def run(
+        self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any], run_options: object = None
+    ) -> list[Any]:
+        """As onnxruntime's: the named outputs, or all of them. `run_options` is ignored."""
+        known = [entry["name"] for entry in self._manifest["outputs"]]
+        if unknown := [name for name in output_names or () if name not in known]:
+            raise ValueError(f"the model has no output {unknown[0]!r}; it has {', '.join(map(repr, known))}")
+        outputs = self._call((), input_feed)
+        return [outputs[known.index(name)] for name in output_names] if output_names else list(outputs)
+
+    def _call(self, args: Sequence[Any], named: Mapping[str, Any]) -> Sequence[Any]:
+        inputs = self._signature.bind(args, named)
+        with self._lock:
+            outputs = self._run(self._device, *inputs)
+            self._device.raise_faults()
+        if any(isinstance(value, torch.Tensor) for value in (*args, *named.values())):
+            return outputs
+        return [to_numpy(output) for output in outputs]
+
+    def get_inputs(self) -> list[NodeArg]:
+        """The inputs that a call must give."""
+        return [NodeArg.of(entry) for entry in self._manifest["inputs"] if not entry["default"]]
+
+    def get_outputs(self) -> list[NodeArg]:
+        return [NodeArg.of(entry) for entry in self._manifest["outputs"]]
+
+    def get_modelmeta(self) -> ModelMetadata:
+        return ModelMetadata(**copy.deepcopy(self._manifest["metadata"]))
+
+
+def _open(name: str | torch.device | None) -> Device:
+    if name is None and not torch.cuda.is_available():
+        warnings.warn("there is no GPU, so the model runs in Triton's interpreter, which is slow", stacklevel=4)
+        return Interpreter()
+    try:
+        device = torch.device("cuda" if name is None else name)
+    except RuntimeError:
+        device = torch.device("meta")
+    if device.type == "cpu":
+        return Interpreter()
+    if device.type != "cuda":
+        raise ValueError(f"the device must be 'cpu', 'cuda' or 'cuda:N', not {name!r}")
+    if (device.index or 0) >= torch.cuda.device_count():
+        raise ValueError(f"there is no device {str(device)!r}: this machine has {torch.cuda.device_count()} GPUs")
+    return Gpu(torch.cuda.current_device() if device.index is None else device.index)

@@ -1,0 +1,132 @@
+"""A model's inputs and outputs, and the checks on what a caller passes."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+_ONNX_TYPE_NAMES = {"float32": "float", "float64": "double"}
+
+
+@dataclass(frozen=True)
+class NodeArg:
+    """As onnxruntime's."""
+
+    name: str
+    type: str
+    shape: list[int | str | None]
+
+    @staticmethod
+    def of(entry: Mapping[str, Any]) -> "NodeArg":
+        element = _ONNX_TYPE_NAMES.get(entry["dtype"], entry["dtype"])
+        return NodeArg(entry["name"], f"tensor({element})", list(entry["shape"]))
+
+
+@dataclass(frozen=True)
+class ModelMetadata:
+    """As onnxruntime's."""
+
+    producer_name: str
+    graph_name: str
+    graph_description: str
+    domain: str
+    description: str
+    version: int
+    custom_metadata_map: dict[str, str]
+
+
+class Input:
+    def __init__(self, entry: Mapping[str, Any], device: torch.device) -> None:
+        self.name: str = entry["name"]
+        self._type: str = entry["dtype"]
+        self._dtype: torch.dtype = getattr(torch, self._type)
+        self._shape = entry["shape"]
+        self._fixed = [(axis, extent) for axis, extent in enumerate(self._shape) if isinstance(extent, int)]
+        self._device = device
+
+    def prepare(self, value: Any) -> torch.Tensor:
+        """`value` as kernels need it: on the device, dense and aligned to 16 bytes. It is copied only if it is not."""
+        tensor = value if isinstance(value, torch.Tensor) else self._from_array(value)
+        if tensor.dtype is not self._dtype:
+            raise self._wrong_type(str(tensor.dtype).removeprefix("torch."))
+        shape = tensor.shape
+        if len(shape) != len(self._shape) or (self._fixed and any(shape[axis] != n for axis, n in self._fixed)):
+            wanted = ", ".join("?" if extent is None else str(extent) for extent in self._shape)
+            raise ValueError(f"input {self.name!r} must have shape [{wanted}], not {list(shape)}")
+        if tensor.device != self._device or not tensor.is_contiguous() or tensor.data_ptr() % 16 or tensor.is_neg():
+            return torch.empty(shape, dtype=self._dtype, device=self._device).copy_(tensor.detach())
+        return tensor
+
+    def _from_array(self, value: Any) -> torch.Tensor:
+        array = value if isinstance(value, np.ndarray | np.generic) else self._from_python(value)
+        if array.dtype.name != self._type:
+            raise self._wrong_type(array.dtype.name)
+        array = np.require(array, array.dtype.newbyteorder("="), ["C", "A", "W", "E"])
+        # Torch takes only NumPy's own types, so the bytes go over as they are.
+        raw = torch.from_numpy(array.view(f"u{array.itemsize}"))
+        return raw.view(self._dtype)
+
+    def _from_python(self, value: Any) -> Any:
+        """Python's numbers have no width, so they take the input's, as long as no value changes in kind."""
+        try:
+            given = np.asarray(value)
+        except ValueError:
+            raise ValueError(f"input {self.name!r} is a list whose rows differ in length") from None
+        if given.dtype.kind not in "biuf":
+            raise TypeError(f"input {self.name!r} must be an array or a tensor, not {type(value).__name__}")
+        with np.errstate(all="ignore"):
+            array = given.astype(numpy_type(self._dtype))
+        if not (self._dtype.is_floating_point or np.array_equal(array, given)):
+            raise TypeError(f"input {self.name!r} holds a value that is not {self._type}")
+        return array
+
+    def _wrong_type(self, given: str) -> TypeError:
+        return TypeError(f"input {self.name!r} must be {self._type}, not {given}")
+
+
+def numpy_type(dtype: torch.dtype) -> np.dtype[Any]:
+    name = str(dtype).removeprefix("torch.")
+    if hasattr(np, name):
+        return np.dtype(name)
+    try:
+        import ml_dtypes
+    except ImportError:
+        raise TypeError(f"NumPy has no {name}; install ml_dtypes, or pass torch tensors") from None
+    return np.dtype(getattr(ml_dtypes, name))
+
+
+def to_numpy(tensor: torch.Tensor) -> Any:
+    raw = tensor.cpu().view(getattr(torch, f"uint{8 * tensor.itemsize}"))
+    return raw.numpy().view(numpy_type(tensor.dtype))
+
+
+class Signature:
+    def __init__(
+        self, entries: Sequence[Mapping[str, Any]], weights: Mapping[str, torch.Tensor], device: torch.device
+    ) -> None:
+        self.inputs = [Input(entry, device) for entry in entries]
+        self._defaults = {place: weights[entry["default"]] for place, entry in enumerate(entries) if entry["default"]}
+        self._places = {entry[key]: place for key in ("parameter", "name") for place, entry in enumerate(entries)}
+        self._required = [place for place in range(len(entries)) if place not in self._defaults]
+
+    def bind(self, args: Sequence[Any], named: Mapping[str, Any]) -> list[torch.Tensor]:
+        """A tensor for each input. The required inputs can be given by position, and any by name."""
+        if len(args) > len(self._required):
+            raise TypeError(f"the model takes {self._listed()}, but {len(args)} inputs were given")
+        values = dict(zip(self._required, args, strict=False))
+        for name, value in named.items():
+            if (place := self._places.get(name)) is None:
+                raise ValueError(f"the model has no input {name!r}; it takes {self._listed()}")
+            if place in values:
+                raise TypeError(f"input {name!r} was given twice")
+            values[place] = value
+        values = self._defaults | values
+        if len(values) < len(self.inputs):
+            missing = [repr(each.name) for place, each in enumerate(self.inputs) if place not in values]
+            raise ValueError(f"missing input{'s' * (len(missing) > 1)} {', '.join(missing)}")
+        return [each.prepare(values[place]) for place, each in enumerate(self.inputs)]
+
+    def _listed(self) -> str:
+        return ", ".join(repr(self.inputs[place].name) for place in self._required) or "no inputs"
