@@ -1,0 +1,31 @@
+"""Compile an ONNX model to a Python package of readable Triton kernels."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import onnx
+
+from .codegen.errors import CompileError
+from .codegen.options import Options
+from .codegen.pipeline import compile_package
+
+__all__ = ["CompileError", "compile"]
+
+
+def compile(
+    model: str | os.PathLike[str] | bytes | onnx.ModelProto,
+    output: str | os.PathLike[str],
+    precision: str = "fp32",
+    dims: Mapping[str, int] | None = None,
+    consts: Mapping[str, Any] | None = None,
+    *,
+    force: bool = False,
+) -> None:
+    """Write the package for `model` to the folder `output`, or raise `CompileError` and write nothing.
+
+    `precision` is "fp32", "tf32", "fp16" or "bf16". `dims` fixes dynamic dims by name, and `consts`
+    fixes inputs to values. `force` replaces an earlier package even if its code was edited.
+    """
+    compile_package(model, Path(output), Options(precision, dims or {}, consts or {}), force=force)

@@ -1,0 +1,211 @@
+"""The statements of one Triton function, from its terms."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from ..fuse.kernels import Reduction
+from ..ir.bounds import nonnegative
+from ..ir.dtypes import DType
+from ..ir.poly import Atom, Poly, lone_atom
+from ..ir.scalars import TRUE, Apply, Cast, Const, Expr, Parameter, SizeValue, size_of
+from ..ir.sizes import Binary, Dim, Index, Max, Min, Quotient
+from ..ir.tensors import Lookup, Origin, Tensor, Weight
+from ..ir.terms import Term, free_indices, postorder, subterms, walk
+from ..names import Namer
+from ..plan.access import Read, Write
+from ..plan.memory import Memory
+from ..plan.precision import magnifies_error
+from . import spelling
+from .naming import idiom_name, operand_name, value_name
+from .text import INDENT, Code, call, infix, literal, polynomial
+
+LONGEST_EXPRESSION = 7
+"""How many operations one line may hold."""
+
+Argument = Tensor | Poly | Origin
+"""What a function is handed: a pointer, a size from the table, or where to report a node's bad index."""
+
+
+class Body:
+    def __init__(self, root: Term, variables: Sequence[Index], memory: Memory, index_type: str) -> None:
+        self.memory, self.index_type = memory, index_type
+        self.tile = [variable for variable in variables if variable.name != "batch"]
+        self.lines: list[str] = []
+        self.arguments: dict[Argument, str] = {}
+        self.namer = Namer([*(variable.name for variable in variables), "start", "acc"])
+        self._margin = ""
+        self._on_host = _known_to_host(root)
+        self.terms = list(postorder([root], self._operands))
+        self._uses = Counter(part for term in self.terms for part in self._operands(term))
+        self._reader = {part: term for term in reversed(self.terms) for part in self._operands(term)}
+        self._exact = set(walk(*filter(magnifies_error, self.terms)))
+        self._names: dict[Term, str] = {}
+        self._code: dict[Any, Code] = {variable: Code(variable.name) for variable in variables}
+        self._length: Counter[Any] = Counter()
+        self._stems: dict[Tensor, str] = {}
+        for term in self.terms:
+            if isinstance(term, Read) and term.tensor not in self._stems:
+                self._name_operand(term)
+
+    def _operands(self, term: Term) -> list[Term]:
+        return [] if term in self._on_host else subterms(term)
+
+    def _name_operand(self, read: Read) -> None:
+        is_first = all(isinstance(tensor.definition, Weight) for tensor in self._stems) and not self._has_parameter()
+        wish = operand_name(read, self._reader.get(read), is_first, self.namer.taken)
+        self._stems[read.tensor] = stem = self.namer.fresh(wish, "x")
+        self._names[read] = stem
+        self.argument(read.tensor, f"{stem}_ptr")
+
+    def _has_parameter(self) -> bool:
+        return any(isinstance(term, Parameter) for term in self.terms)
+
+    def argument(self, key: Argument, wish: str) -> str:
+        if key not in self.arguments:
+            self.arguments[key] = self.namer.fresh(wish)
+        return self.arguments[key]
+
+    def size(self, size: Poly | int, wish: str = "extent") -> Code:
+        """A size that the host knows, as a literal or an argument."""
+        if isinstance(size, int):
+            return literal(size)
+        dim = lone_atom(size)
+        return Code(self.argument(size, dim.name if isinstance(dim, Dim) else wish))
+
+    def add(self, line: str) -> None:
+        self.lines.append(self._margin + line)
+
+    @contextmanager
+    def block(self, header: str) -> Iterator[None]:
+        """An indented block. What it computes is out of scope afterwards."""
+        self.add(header)
+        outer, self._margin = dict(self._code), self._margin + INDENT
+        yield
+        self._code, self._margin = outer, self._margin.removesuffix(INDENT)
+
+    def define(self, term: Term, code: Code) -> None:
+        """Give `term` a line of its own, as `code`."""
+        name = self.name_of(term)
+        self.add(f"{name} = {code}")
+        self._code[term], self._length[term] = Code(name), 0
+
+    def name_of(self, term: Term) -> str:
+        if term not in self._names:
+            wish = self._stems[term.tensor] if isinstance(term, Read) else idiom_name(term, self._names)
+            self._names[term] = self.namer.fresh(wish or value_name(term, self._names))
+        return self._names[term]
+
+    def code(self, root: Term | int) -> Code:
+        """The code for `root`, after lines for whatever it needs."""
+        if isinstance(root, int):
+            return literal(root)
+        for term in postorder([root], lambda term: () if term in self._code else self._operands(term)):
+            if term in self._code:
+                continue
+            self._code[term] = code = self._spell(term)
+            self._length[term] = _is_operation(term) + sum(self._length[part] for part in self._operands(term))
+            if self._deserves_line(term, code):
+                self.define(term, code)
+        return self._code[root]
+
+    def _deserves_line(self, term: Term, code: Code) -> bool:
+        if code.text.isidentifier() or isinstance(term, Const | Write | SizeValue):
+            return False
+        if isinstance(term, Read | Lookup) or self._length[term] >= LONGEST_EXPRESSION:
+            return True
+        if isinstance(term, Reduction):
+            return self._uses[term] > 1 or idiom_name(self._reader[term], self._names) is None
+        return self._uses[term] > 1 or idiom_name(term, self._names) is not None
+
+    def _spell(self, term: Term) -> Code:
+        if term in self._on_host:
+            assert isinstance(term, Poly | Atom)
+            return self.size(term if isinstance(term, Poly) else term.size)
+        parts = [self._code[part] if isinstance(part, Term) else literal(part) for part in term.parts]
+        match term:
+            case Const():
+                return spelling.constant(term)
+            case Parameter():
+                return Code(term.name)
+            case Poly():
+                return polynomial(term, dict(zip(term.parts, parts, strict=True)))
+            case Binary():
+                return _size_operation(term, *parts)
+            case SizeValue():
+                return parts[0].method(f"to({spelling.type_name(term.dtype)})")
+            case Cast():
+                return self._cast(term, parts[0])
+            case Apply():
+                return self._apply(term, parts)
+            case Reduction():
+                return spelling.reduction(term.kind, parts[0], term.dtype)
+            case Lookup():
+                return self._lookup(term, *parts)
+            case Read():
+                return self._read(term, parts[1])
+            case Write():
+                address = self._address(self.argument(term.tensor, "out_ptr"), term.offset, term.mask.free)
+                return call("tl.store", address, spelling.typed(term.value, parts[0]), parts[2])
+        raise AssertionError(f"no spelling for {term}")
+
+    def _cast(self, term: Cast, value: Code) -> Code:
+        if isinstance(term.value, SizeValue):
+            value = self._code[term.value.size]
+        for dtype in dict.fromkeys([term.target, term.dtype]):
+            value = value.method(f"to({spelling.type_name(dtype)})")
+        return value
+
+    def _apply(self, term: Apply, args: list[Code]) -> Code:
+        sizes = [size for arg in term.args if (size := size_of(arg)) is not None]
+        if term.dtype is DType.BOOL and len(sizes) == len(args):
+            args = [self.code(size) for size in sizes]  # Indices compare in their own type.
+        return spelling.primitive(term, args, exact=term in self._exact)
+
+    def _lookup(self, term: Lookup, value: Code, extent: Code, live: Code) -> Code:
+        if term.checker:
+            fault = self.argument(term.checker, "fault_ptr")
+            value = call("checked_index", value, extent, live, fault)
+        return value.method(f"to({self.index_type})")
+
+    def _read(self, term: Read, mask: Code) -> Code:
+        address = self._address(self.arguments[term.tensor], term.offset, term.mask.free)
+        code = call("tl.load", address) if term.mask is TRUE else call("tl.load", address, mask, 0)
+        reader = self._reader.get(term)
+        is_only_moved = reader is None or (isinstance(reader, Write) and reader.value is term)
+        widens = self.memory.dtype(term.tensor) is not term.dtype and not is_only_moved
+        return code.method(f"to({spelling.type_name(term.dtype)})") if widens else code
+
+    def _address(self, pointer: str, offset: Poly | int, spans: frozenset[Term]) -> Code:
+        """A pointer must be as wide as its mask, even where the offset does not vary."""
+        terms = [] if offset == 0 else [self.code(offset).text]
+        terms += [f"tl.zeros_like({each.name})" for each in self.tile if each in spans - free_indices(offset)]
+        return Code(" + ".join([pointer, *terms]))
+
+    def returned(self, value: Expr) -> str:
+        """The last line of a hook, with no line before it that only names the result."""
+        code = self.code(value)
+        if self.lines and self.lines[-1].startswith(f"{code} = "):
+            return f"return {self.lines.pop().removeprefix(f'{code} = ')}"
+        return f"return {spelling.typed(value, code)}"
+
+
+def _known_to_host(root: Term) -> set[Term]:
+    """The sizes that depend on neither loops nor data. The host works those out once."""
+    found: set[Term] = set()
+    for term in walk(root):
+        if isinstance(term, Dim | Poly | Binary) and found.issuperset(subterms(term)):
+            found.add(term)
+    return found
+
+
+def _is_operation(term: Term) -> bool:
+    return isinstance(term, Apply | Cast | Binary | Reduction)
+
+
+def _size_operation(term: Binary, left: Code, right: Code) -> Code:
+    if isinstance(term, Min | Max):
+        return call("tl.minimum" if isinstance(term, Min) else "tl.maximum", left, right)
+    symbol, flooring = ("//", "floor_div") if isinstance(term, Quotient) else ("%", "floor_mod")
+    return infix(left, symbol, right) if nonnegative(term.left) else call(flooring, left, right)

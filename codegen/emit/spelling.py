@@ -1,0 +1,90 @@
+"""How Triton spells each type, constant and primitive."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ..ir.dtypes import DType
+from ..ir.scalars import Apply, Const, Expr
+from .text import Code, call, infix, literal, prefix
+
+OPERATORS = {
+    "add": "+",
+    "sub": "-",
+    "mul": "*",
+    "and": "&",
+    "or": "|",
+    "xor": "^",
+    "shift_left": "<<",
+    "shift_right": ">>",
+    "eq": "==",
+    "ne": "!=",
+    "lt": "<",
+    "ge": ">=",
+}
+_MIRRORED = {"<": ">", ">=": "<="}
+_IN_LANGUAGE = frozenset({"abs", "ceil", "cos", "erf", "exp", "floor", "log", "sigmoid", "sin", "sqrt"})
+_FLOAT32 = np.finfo(np.float32)
+
+
+def type_name(dtype: DType) -> str:
+    return "tl.int1" if dtype is DType.BOOL else f"tl.{dtype}"
+
+
+def constant(value: Const) -> Code:
+    """A bare literal, which takes the type of the tensor beside it."""
+    if value.dtype is DType.FLOAT32 and abs(value.value) < _FLOAT32.max:
+        return literal(float(str(np.float32(value.value))))
+    return literal(value.value)
+
+
+def typed(term: Expr, code: Code) -> Code:
+    """For a place where no tensor gives a literal its type, and Triton's guess could be wrong."""
+    if not isinstance(term, Const):
+        return code
+    if term.dtype is DType.FLOAT32 and not 0 < abs(term.value) < _FLOAT32.tiny:
+        return code
+    return call("tl.full", "()", code, type_name(term.dtype))
+
+
+def primitive(term: Apply, args: Sequence[Code], *, exact: bool) -> Code:
+    """`exact` asks for a correctly rounded division, where the quick one could tip a later rounding."""
+    op, dtype = term.op, term.args[-1].dtype
+    symbol = OPERATORS.get(op)
+    if symbol in _MIRRORED and isinstance(term.args[0], Const) and dtype.is_float:
+        return infix(args[1], _MIRRORED[symbol], args[0])
+    if dtype is DType.BOOL:
+        args = list(map(typed, term.args, args))
+    if symbol:
+        return infix(args[0], symbol, args[1])
+    explicit = list(map(typed, term.args, args))
+    match op:
+        case "where":
+            return call("tl.where", *(explicit if all(isinstance(arg, Const) for arg in term.args[1:]) else args))
+        case "div" if exact and dtype is DType.FLOAT32:
+            return call("tl.div_rn", *explicit)
+        case "div":
+            return infix(args[0], "/" if dtype.is_float else "//", args[1])
+        case "rem":
+            return call("libdevice.fmod", *explicit) if dtype.is_float else infix(args[0], "%", args[1])
+        case "neg":
+            # Before Triton 3.8, `-x` is `0 - x`, which loses the sign of zero.
+            return infix(args[0], "*", literal(-1.0)) if dtype.is_float else prefix("-", args[0])
+        case "not":
+            return prefix("~", args[0])
+        case "minimum" | "maximum":
+            return call(op if dtype.is_float else f"tl.{op}", *explicit)
+        case "sqrt" if dtype is DType.FLOAT32:
+            return call("tl.sqrt_rn", *args)
+    return call(f"{'tl' if op in _IN_LANGUAGE else 'libdevice'}.{op}", *explicit)
+
+
+def reduction(kind: str, terms: Code, dtype: DType) -> Code:
+    if kind == "prod" or (kind in ("max", "min") and dtype.is_float):
+        code = call(f"{kind}_of", terms)
+    else:
+        code = call("tl.max" if kind == "peak" else f"tl.{kind}", terms, 1, "keep_dims=True")
+    if dtype is DType.BOOL:
+        return infix(code, "!=", literal(0))
+    # Triton widens what is narrower than 32 bits before it reduces.
+    return code.method(f"to({type_name(dtype)})") if dtype.numpy.itemsize < 4 else code

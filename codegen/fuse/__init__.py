@@ -1,0 +1,13 @@
+"""Fuse: which tensors are stored, and the kernel that computes each of those.
+
+`group.py` decides, asking `legality.py` what may fuse and `profit.py` what is worth it.
+`kernels.py` then writes out each group as one expression.
+"""
+
+from ..ir.program import Program
+from .group import form_groups
+from .kernels import Fusion, expand_groups
+
+
+def fuse(program: Program) -> Fusion:
+    return expand_groups(program, form_groups(program))

@@ -1,0 +1,187 @@
+"""Grouping tensors into kernels, from the outputs back.
+
+By the time a tensor's turn comes, every place that reads it is known, down to the index. It then
+joins its readers, or is stored and starts a group of its own. A group runs where its result stood
+in the graph, so the groups cannot form a cycle.
+"""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from ..ir.bounds import at_most
+from ..ir.inline import is_view
+from ..ir.poly import Size, product
+from ..ir.program import Program
+from ..ir.scalars import Expr
+from ..ir.tensors import Call, Load, Map, Reduce, Result, Tensor
+from ..ir.terms import substitute, walk
+from .legality import Loops, fits_loops, loops_for_epilogue, loops_for_reduction, rows_of, tile_loops
+from .profit import MOST_OPERANDS, MOST_STEPS, measure_chains, why_not_inline
+
+
+@dataclass(eq=False)
+class Group:
+    """The tensors of one launch."""
+
+    result: Tensor
+    loops: Loops
+    order: tuple[int, ...]
+    """The order in which the loops run through the result's axes."""
+    members: dict[Tensor, None] = field(default_factory=dict)
+    call: Call | None = None
+    reduces: bool = False
+
+
+@dataclass(eq=False)
+class Site:
+    """An expression in the making: a group's own, or one of its call's hooks."""
+
+    group: Group
+    evaluations: Size
+    is_hook: bool = False
+    rereads: bool = False
+    steps: int = 0
+    loads: dict[Tensor, dict[Load, None]] = field(default_factory=dict)
+
+
+@dataclass
+class Grouping:
+    groups: list[Group]
+    """In the order of running."""
+    declined: dict[Tensor, str]
+    """Why each stored tensor did not join its readers."""
+
+
+Use = tuple[Site, Load]
+
+
+def form_groups(program: Program) -> Grouping:
+    return _Grouper(program).run()
+
+
+class _Grouper:
+    def __init__(self, program: Program) -> None:
+        self.tensors, self.roots = program.tensors(), set(program.roots)
+        self.chains = measure_chains(self.tensors)
+        self.sites: dict[Tensor, dict[Site, None]] = defaultdict(dict)
+        self.decided: set[Tensor] = set()
+        self.groups: list[Group] = []
+        self.declined: dict[Tensor, str] = {}
+
+    def run(self) -> Grouping:
+        first_results: dict[Call, Tensor] = {}
+        for tensor in self.tensors:
+            if isinstance(tensor.definition, Result):
+                first_results.setdefault(tensor.definition.call, tensor)
+        needed_calls: set[Call] = set()
+        for tensor in reversed(self.tensors):
+            self.decided.add(tensor)
+            uses = [(site, load) for site in self.sites.pop(tensor, ()) for load in site.loads.pop(tensor, ())]
+            needed, definition = bool(uses) or tensor in self.roots, tensor.definition
+            if isinstance(definition, Result):
+                # A call with several results runs once, ahead of the readers of any.
+                needed_calls.update([definition.call] * needed)
+                needed = definition.call in needed_calls and first_results[definition.call] is tensor
+            if needed and isinstance(definition, Map | Reduce | Result):
+                self._place(tensor, definition, uses)
+        return Grouping(self.groups[::-1], self.declined)
+
+    def _place(self, tensor: Tensor, definition: Map | Reduce | Result, uses: list[Use]) -> None:
+        if tensor in self.roots:
+            reason: str | None = "the host needs it"
+        elif isinstance(definition, Map):
+            reason = self._inline_map(tensor, definition, uses)
+        elif len(uses) != 1:
+            reason = "it has several readers"
+        elif isinstance(definition, Reduce):
+            reason = self._inline_reduction(definition, *uses[0])
+        else:
+            reason = self._take_epilogue(definition.call, *uses[0])
+        if reason:
+            self.declined[tensor] = reason
+            self._start_group(tensor, definition)
+
+    def _start_group(self, tensor: Tensor, definition: Map | Reduce | Result) -> None:
+        group = Group(tensor, Loops.over(tensor), tuple(range(tensor.rank)), {tensor: None})
+        self.groups.append(group)
+        if isinstance(definition, Result):
+            if definition.call.tile:
+                group.loops = tile_loops(definition.call.tile, tensor, group.order)
+            self._host(group, definition.call)
+        elif isinstance(definition, Reduce):
+            group.loops, group.reduces = rows_of(tensor, definition.length), True
+            body = definition((*group.loops.index, group.loops.variables[1].size))
+            self._read(Site(group, tensor.numel * definition.length), body)
+        else:
+            self._read(Site(group, tensor.numel), definition(group.loops.index))
+
+    def _host(self, group: Group, call: Call) -> None:
+        group.call = call
+        for hook in call.hooks.values():
+            self._read(Site(group, product(hook.extents), is_hook=True, rereads=hook.rereads), hook.body)
+
+    def _read(self, site: Site, value: Expr) -> None:
+        for term in walk(value):
+            if isinstance(term, Load) and term.tensor not in self.decided:
+                site.loads.setdefault(term.tensor, {})[term] = None
+                self.sites[term.tensor][site] = None
+
+    def _inline_map(self, tensor: Tensor, definition: Map, uses: list[Use]) -> str | None:
+        reason = why_not_inline(
+            tensor,
+            self.chains[tensor],
+            copies=len(uses),
+            repeated=not all(at_most(_evaluations(*use), tensor.numel) for use in uses),
+            reread=any(site.rereads for site, _ in uses),
+        )
+        if reason or any(_is_full(site) for site, _ in uses if not is_view(tensor)):
+            return reason or "its reader's kernel is large enough"
+        for site, load in uses:
+            site.steps += 1
+            site.group.members[tensor] = None
+            self._read(site, definition(load.indices, load.guard))
+        return None
+
+    def _inline_reduction(self, definition: Reduce, site: Site, use: Load) -> str | None:
+        group = site.group
+        if site.is_hook or group.call:
+            return "its reader is part of a hand-written kernel"
+        loops = group.loops if group.reduces else loops_for_reduction(group.result, use, definition.length)
+        if loops is None or (group.reduces and not fits_loops(use, definition.length, loops)):
+            return "its reader's kernel runs along other axes"
+        row, col = loops.variables
+        if not at_most(row.extent, use.tensor.numel):
+            return "it is broadcast, which would repeat its work"
+        if not group.reduces:
+            renaming = loops.renaming(group.result)
+            pending = [load for loads in site.loads.values() for load in loads]
+            site.loads, site.evaluations = {}, row.extent * col.extent
+            group.loops, group.reduces, use = loops, True, substitute(use, renaming)
+            for load in pending:
+                self._read(site, substitute(load, renaming))
+        group.members[use.tensor] = None
+        self._read(site, definition((*use.indices, col.size), use.guard))
+        return None
+
+    def _take_epilogue(self, call: Call, site: Site, use: Load) -> str | None:
+        group = site.group
+        if site.is_hook or group.call or group.reduces:
+            return "its reader's kernel already has a call or a reduction"
+        if (found := loops_for_epilogue(group.result, use, call)) is None:
+            return "its reader does not take each element once"
+        group.loops, group.order = found
+        group.members[use.tensor] = None
+        self._host(group, call)
+        return None
+
+
+def _evaluations(site: Site, load: Load) -> Size:
+    """In a kernel over rows and columns, what needs no column is computed once for each row."""
+    group = site.group
+    if group.reduces and group.loops.variables[1] not in load.free:
+        return group.loops.variables[0].extent
+    return site.evaluations
+
+
+def _is_full(site: Site) -> bool:
+    return site.steps >= MOST_STEPS or len(site.loads) >= MOST_OPERANDS

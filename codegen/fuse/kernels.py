@@ -1,0 +1,117 @@
+"""Each group as expressions that load only from stored tensors."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from ..ir.dtypes import DType
+from ..ir.inline import is_view
+from ..ir.program import Program
+from ..ir.scalars import TRUE, Expr, Parameter, const
+from ..ir.sizes import Index
+from ..ir.tensors import Call, Hook, Load, Map, Origin, Reduce, Result, Tensor, tensors_in
+from ..ir.terms import Term, expand, substitute
+from .group import Group, Grouping
+from .legality import Loops
+
+
+@dataclass(frozen=True, eq=False)
+class Reduction(Expr):
+    """`value` combined along its kernel's columns."""
+
+    kind: str
+    value: Expr
+    row: Index
+    dtype: DType
+
+    def _find_free(self) -> frozenset[Term]:
+        return frozenset([self.row])
+
+    @property
+    def parts(self) -> Sequence[Expr]:
+        return (self.value,)
+
+    def rebuilt(self, parts: Sequence[Any]) -> Expr:
+        return Reduction(self.kind, parts[0], self.row, self.dtype)
+
+
+@dataclass(frozen=True, eq=False)
+class Kernel:
+    """One launch: generated whole, or a call whose epilogue is `value`."""
+
+    result: Tensor
+    loops: Loops
+    order: tuple[int, ...]
+    value: Expr
+    reduces: bool
+    call: Call | None
+    hooks: dict[str, Hook]
+    origins: tuple[Origin, ...]
+    own_origins: tuple[Origin, ...]
+    """The nodes that compute something in `value`."""
+
+    @property
+    def reads(self) -> list[Tensor]:
+        return tensors_in(*(hook.body for hook in self.hooks.values()), self.value)
+
+    @property
+    def writes(self) -> list[Tensor]:
+        return list(self.call.results.values()) if self.call and not self.call.tile else [self.result]
+
+
+@dataclass(frozen=True)
+class Fusion:
+    program: Program
+    kernels: list[Kernel]
+    declined: dict[Tensor, str]
+
+
+def expand_groups(program: Program, grouping: Grouping) -> Fusion:
+    stored = {group.result for group in grouping.groups}
+    for group in grouping.groups:
+        if group.call and not group.call.tile:
+            stored.update(group.call.results.values())
+    # Expansion simplifies further than grouping could, and may leave a kernel with no reader.
+    needed, kernels = set(program.roots), []
+    for group in reversed(grouping.groups):
+        kernel = _expand(group, stored)
+        if not needed.isdisjoint(kernel.writes):
+            needed.update(kernel.reads)
+            kernels.append(kernel)
+    return Fusion(program, kernels[::-1], grouping.declined)
+
+
+def _expand(group: Group, stored: set[Tensor]) -> Kernel:
+    loops, call = group.loops, group.call
+
+    def defined(load: Load) -> Expr:
+        match definition := load.tensor.definition:
+            case Map():
+                return definition(load.indices, load.guard)
+            case Reduce() if load.tensor in group.members:
+                # Grouping proved that the load needs no column, whether or not this spelling of it shows that.
+                row, col = loops.variables
+                *indices, guard = (substitute(part, {col: 0}) for part in load.parts)
+                return Reduction(definition.kind, definition((*indices, col.size), guard), row, load.dtype)
+            case Result() if definition.call is call:
+                return Parameter("acc", load.dtype, loops.variables)
+        return const(0, load.dtype)  # Grouping proved that no lane reads it.
+
+    def step(term: Any) -> Expr | None:
+        is_computed = isinstance(term, Load) and isinstance(term.tensor.definition, Map | Reduce | Result)
+        return defined(term) if is_computed and term.tensor not in stored else None
+
+    def expanded(value: Expr) -> Expr:
+        result: Expr = expand(substitute(value, {}), step)
+        return result
+
+    hooks = {name: replace(hook, body=expanded(hook.body)) for name, hook in call.hooks.items()} if call else {}
+    value = expanded(defined(Load(group.result, loops.index, TRUE)))
+    computing = [member for member in group.members if not (is_view(member) or isinstance(member.definition, Result))]
+    origins, own_origins = _origins(list(group.members)), _origins(computing)
+    return Kernel(group.result, loops, group.order, value, group.reduces, call, hooks, origins, own_origins)
+
+
+def _origins(tensors: Sequence[Tensor]) -> tuple[Origin, ...]:
+    origins = {origin for tensor in tensors for origin in tensor.origins}
+    return tuple(sorted(origins, key=lambda origin: origin.position))

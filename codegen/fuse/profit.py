@@ -1,0 +1,88 @@
+"""What is worth fusing: how much work inlining a map would repeat."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from ..ir.bounds import at_most
+from ..ir.inline import is_view
+from ..ir.primitives import PRIMITIVES
+from ..ir.scalars import Apply, Cast, Expr
+from ..ir.tensors import Input, Load, Lookup, Map, Tensor, Weight
+from ..ir.terms import subterms, walk
+
+# In additions for each element. A kernel that waits on memory has this many to spare.
+SPARE_WORK = 32
+# What several kernels may each do again, to save one launch and a trip through memory.
+SHARED_WORK = 8
+# Past these, a kernel is slow to compile and short of registers.
+MOST_STEPS = 256
+MOST_OPERANDS = 48
+
+
+class Chain(NamedTuple):
+    """A map with all the maps beneath it inlined."""
+
+    work: int
+    streams: int
+    """How many loads of its own size it makes."""
+    follows_kernel: bool
+    """Whether it reads a reduction or a call, whose kernel could compute it at no cost."""
+    on_weights_alone: bool
+
+
+def measure_chains(tensors: Iterable[Tensor]) -> dict[Tensor, Chain]:
+    chains: dict[Tensor, Chain] = {}
+    for tensor in tensors:
+        definition = tensor.definition
+        if not isinstance(definition, Map):
+            is_weight = isinstance(definition, Weight)
+            chains[tensor] = Chain(0, 1, not (is_weight or isinstance(definition, Input)), is_weight)
+            continue
+        sources = [term.tensor for term in walk(definition.body) if isinstance(term, Load)]
+        large = [source for source in sources if not _is_broadcast(source, tensor)]
+        # The counts are of a tree, which can double at each step, so they stop once they are too large to matter.
+        chains[tensor] = Chain(
+            min(_work(definition.body) + sum(chains[source].work for source in sources), SPARE_WORK + 1),
+            min(sum(chains[source].streams for source in large), 2),
+            any(chains[source].follows_kernel for source in sources),
+            all(chains[source].on_weights_alone for source in sources),
+        )
+    return chains
+
+
+def _is_broadcast(source: Tensor, reader: Tensor) -> bool:
+    return source.numel != reader.numel and at_most(source.numel, reader.numel)
+
+
+def _work(body: Expr) -> int:
+    return sum(PRIMITIVES[term.op].cost if isinstance(term, Apply) else isinstance(term, Cast) for term in walk(body))
+
+
+def only_moves(tensor: Tensor) -> bool:
+    """Whether a map picks its elements by their place alone, as a view, a pad or a concatenation does."""
+    assert isinstance(tensor.definition, Map)
+    terms = list(walk(tensor.definition.body))
+    computes = any(isinstance(part, Load) for term in terms if not _is_choice(term) for part in subterms(term))
+    return (
+        not (computes or any(isinstance(term, Lookup) for term in terms))
+        and _work(tensor.definition.body) <= SPARE_WORK
+    )
+
+
+def _is_choice(term: object) -> bool:
+    return isinstance(term, Apply) and term.op == "where" and not isinstance(term.args[0], Load)
+
+
+def why_not_inline(tensor: Tensor, chain: Chain, *, copies: int, repeated: bool, reread: bool) -> str | None:
+    """Why a map should be stored, given how its readers would compute it; or None to inline it."""
+    if reread:
+        if only_moves(tensor) or (chain.on_weights_alone and chain.work <= SHARED_WORK):
+            return None
+        return "a kernel reads each element many times"
+    if is_view(tensor):
+        return None
+    if copies > 1 and (chain.follows_kernel or chain.work > SHARED_WORK or chain.streams > 1):
+        return "it has several readers, and each would repeat its work"
+    if repeated and chain.work > SPARE_WORK:
+        return "it is broadcast, which would repeat its work"
+    return None

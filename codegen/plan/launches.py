@@ -1,0 +1,192 @@
+"""A schedule for each kernel: the launcher in `kernels/` that runs it, and the loops of what is generated."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import Enum
+
+from ..fuse.kernels import Kernel
+from ..ir.build import reshaped_index
+from ..ir.dtypes import DType
+from ..ir.indexing import flatten, inverse, permuted, positions, typical_stride, unflatten
+from ..ir.poly import Size, lone_atom, product
+from ..ir.scalars import TRUE, Expr, Parameter
+from ..ir.sizes import Index
+from ..ir.tensors import Hook, Load, Lookup, Origin, Tensor
+from ..ir.terms import free_indices, substitute, walk
+from .access import Lanes, Write
+from .memory import Memory
+
+LONGEST_BLOCK = 8192
+"""The longest row that a program holds in registers."""
+LONGEST_STRIDED_BLOCK = 128
+
+
+class Schedule(Enum):
+    """The values name launchers in `kernels/generated.py`."""
+
+    FLAT = "elementwise"
+    TILED = "transposing"
+    BLOCK = "reduce_rows"
+    LOOP = "loop_rows"
+
+
+@dataclass(frozen=True, eq=False)
+class Generated:
+    kernel: Kernel
+    schedule: Schedule
+    variables: tuple[Index, ...]
+    write: Write
+    strided: bool = False
+    """Whether neighbours in memory lie in different rows."""
+
+
+@dataclass(frozen=True, eq=False)
+class Callback:
+    """A hook, ready to emit."""
+
+    variables: tuple[Index, ...]
+    body: Expr | Write
+    given: str = ""
+    """The name of the tile that the kernel hands to it, if it does."""
+
+
+Setting = Size | str | DType | Tensor | Origin | Callback
+
+
+@dataclass(frozen=True, eq=False)
+class Called:
+    kernel: Kernel
+    launcher: str
+    arguments: Mapping[str, Setting]
+
+
+Launch = Generated | Called
+
+
+def plan_launch(kernel: Kernel, memory: Memory) -> Launch:
+    if kernel.call:
+        return _call(kernel, memory)
+    if kernel.reduces:
+        return _reduction(kernel, memory)
+    return _lone_gather(kernel, memory) or _map(kernel, memory)
+
+
+def _offsets(value: Expr, memory: Memory) -> list[Size]:
+    return [memory.offset(term.tensor, term.indices) for term in walk(value) if isinstance(term, Load)]
+
+
+def _map(kernel: Kernel, memory: Memory) -> Generated:
+    """One flat index; or tiles, where a load runs along another axis than the store does."""
+    axes, shape = kernel.loops.variables, kernel.result.shape
+    order = [axis for axis in memory.order(kernel.result) if shape[axis] != 1]
+    across = [
+        axis
+        for offset in _offsets(kernel.value, memory)
+        for axis in order[:-1]
+        if abs(typical_stride(offset, axes[order[-1]])) > 1 and typical_stride(offset, axes[axis]) == 1
+    ]
+    if across:
+        outer = [*(axis for axis in order[:-1] if axis != across[0]), across[0]]
+        loops = {Index("row", product(permuted(shape, outer))): outer, Index("col", shape[order[-1]]): order[-1:]}
+    else:
+        loops = {Index("index", kernel.result.numel): order}
+    renaming: dict[Index, Size] = dict.fromkeys(axes, 0)
+    for variable, covered in loops.items():
+        renaming.update(
+            zip([axes[axis] for axis in covered], unflatten(variable.size, permuted(shape, covered)), strict=True)
+        )
+    lanes = Lanes(memory, tuple(loops))
+    value = lanes.addressed(substitute(kernel.value, renaming))
+    write = lanes.write(kernel.result, tuple(renaming.values()), value, loops)
+    return Generated(kernel, Schedule.TILED if across else Schedule.FLAT, tuple(loops), write)
+
+
+def _reduction(kernel: Kernel, memory: Memory) -> Generated:
+    row, col = kernel.loops.variables
+    steps = [(typical_stride(at, row), typical_stride(at, col)) for at in _offsets(kernel.value, memory)]
+    strided = any(down == 1 and across > 1 for down, across in steps) and not any(
+        down > 1 and across == 1 for down, across in steps
+    )
+    length = col.extent
+    fits = isinstance(length, int) and length <= (LONGEST_STRIDED_BLOCK if strided else LONGEST_BLOCK)
+    exact_fit = fits and isinstance(length, int) and length.bit_count() == 1
+    lanes = Lanes(memory, (row,) if exact_fit else (row, col))
+    over = {row}.union(*map(free_indices, kernel.loops.index))
+    write = lanes.write(kernel.result, kernel.loops.index, lanes.addressed(kernel.value, col), over)
+    return Generated(kernel, Schedule.BLOCK if fits else Schedule.LOOP, (row, col), write, strided)
+
+
+def _lone_gather(kernel: Kernel, memory: Memory) -> Called | None:
+    """A kernel that only copies whole slices of one tensor, chosen by another, is the hand-written gather."""
+    load, result = kernel.value, kernel.result
+    if not (isinstance(load, Load) and load.guard is TRUE):
+        return None
+    chosen = [(axis, atom) for axis, index in enumerate(load.indices) if isinstance(atom := lone_atom(index), Lookup)]
+    if len(chosen) != 1:
+        return None
+    (axis, place), table = chosen[0], load.tensor
+    if not (place.checker and isinstance(place.value, Load)):
+        return None
+    indices = place.value.tensor
+    extents = product(table.shape[:axis]), indices.numel, product(table.shape[axis + 1 :])
+    if product(extents) != result.numel or place.extent != table.shape[axis]:
+        return None
+    outer, which, inner = variables = positions([Index(name, n) for name, n in zip("owi", extents, strict=True)])
+    order = memory.order(result)
+    index = permuted(reshaped_index(variables, extents, permuted(result.shape, order)), inverse(order))
+    renaming = dict(zip(kernel.loops.variables, index, strict=True))
+    row = Index("row", place.extent).size
+    wanted = [(place.value, which), (load, flatten((outer, row, inner), (extents[0], place.extent, extents[2])))]
+    for found, offset in wanted:
+        if substitute(memory.offset(found.tensor, found.indices), {**renaming, place: row}) != offset:
+            return None
+    sizes = {"outer": extents[0], "length": place.extent, "count": extents[1], "inner": extents[2]}
+    return Called(kernel, "gather", {"table": table, "indices": indices, "out": result, **sizes, "node": place.checker})
+
+
+def _call(kernel: Kernel, memory: Memory) -> Called:
+    call = kernel.call
+    assert call
+    arguments: dict[str, Setting] = {}
+    for name, hook in kernel.hooks.items():
+        if not isinstance(hook.body, Parameter):
+            arguments[name] = _dense_operand(hook, memory) or _callback(hook, memory)
+    if call.tile:
+        if not isinstance(kernel.value, Parameter):
+            arguments["epilogue"] = _callback(Hook(call.tile, kernel.value, is_operand=False), memory)
+        arguments["out"] = _destination(kernel, memory)
+    else:
+        arguments.update(call.results)
+    arguments.update(call.settings)
+    if call in memory.dots:
+        arguments["dot"] = memory.dots[call]
+    return Called(kernel, call.kernel, arguments)
+
+
+def _is_dense(tensor: Tensor, index: tuple[Size, ...], tile: tuple[Index, ...], memory: Memory) -> bool:
+    return memory.offset(tensor, index) == flatten(positions(tile), [axis.extent for axis in tile])
+
+
+def _dense_operand(hook: Hook, memory: Memory) -> Tensor | None:
+    load = hook.body
+    if hook.is_operand and isinstance(load, Load) and load.guard is TRUE:
+        return load.tensor if _is_dense(load.tensor, load.indices, hook.axes, memory) else None
+    return None
+
+
+def _callback(hook: Hook, memory: Memory) -> Callback:
+    lanes = Lanes(memory, hook.axes[1:])
+    body = lanes.addressed(hook.body)
+    if hook.is_operand:
+        return Callback(hook.axes, lanes.zero_padded(body))
+    given = next((term.name for term in walk(body) if isinstance(term, Parameter)), "tile")
+    return Callback(hook.axes, body, given)
+
+
+def _destination(kernel: Kernel, memory: Memory) -> Tensor | Callback:
+    result, loops = kernel.result, kernel.loops
+    if _is_dense(result, loops.index, loops.variables, memory):
+        return result
+    tile = Parameter("tile", result.dtype.compute, loops.variables)
+    lanes = Lanes(memory, loops.variables[1:])
+    return Callback(loops.variables, lanes.write(result, loops.index, tile, loops.variables), tile.name)

@@ -1,0 +1,96 @@
+"""Which float32 tensors the 16-bit precisions store in 16 bits, and how each product is multiplied.
+
+Large weights, the operands of products and what flows out of products are narrowed. Statistics,
+masks, positions and angles are not, and neither is anything that the caller sees.
+"""
+
+import math
+from collections.abc import Sequence
+
+import ml_dtypes
+import numpy as np
+
+from ..fuse.kernels import Fusion
+from ..ir.dtypes import DType
+from ..ir.primitives import SENSITIVE
+from ..ir.scalars import Apply, Cast, Const
+from ..ir.tensors import Call, Function, Input, Map, Result, Tensor, Weight
+from ..ir.terms import Term, walk
+
+NARROW = {"fp16": DType.FLOAT16, "bf16": DType.BFLOAT16}
+LARGE_WEIGHT = 2**14
+
+
+def choose_precision(fusion: Fusion, precision: str) -> tuple[dict[Tensor, DType], dict[Call, str]]:
+    """The tensors that are stored narrower than their type, and the `dot` setting of each multiplying call."""
+    calls = {kernel.call: kernel for kernel in fusion.kernels if kernel.call and kernel.call.multiplies}
+    own = {dtype: name for name, dtype in NARROW.items()}
+    dots = {
+        call: own.get(call.multiplies or DType.FLOAT32, "tf32" if precision == "tf32" else "tf32x3") for call in calls
+    }
+    if precision not in NARROW:
+        return {}, dots
+    tensors = fusion.program.tensors()
+    too_large = _beyond_range(tensors, float(ml_dtypes.finfo(NARROW[precision].numpy).max))
+    wanted = _activations(tensors) | set(filter(_is_large_weight, tensors))
+    for call, kernel in calls.items():
+        operands = [source for hook in kernel.hooks.values() if hook.is_operand for source in hook.sources]
+        if call.multiplies is DType.FLOAT32 and too_large.isdisjoint(operands):
+            dots[call] = precision
+            wanted.update(operands)
+    wanted -= too_large | _needed_exactly(tensors) | set(fusion.program.roots)
+    narrowed = (each for each in wanted if each.dtype is DType.FLOAT32 and not isinstance(each.definition, Input))
+    return dict.fromkeys(narrowed, NARROW[precision]), dots
+
+
+def _is_large_weight(tensor: Tensor) -> bool:
+    return isinstance(tensor.definition, Weight) and tensor.rank > 1 and tensor.definition.array.size >= LARGE_WEIGHT
+
+
+def _terms(tensor: Tensor) -> list[Term]:
+    return list(walk(tensor.definition.body)) if isinstance(tensor.definition, Function) else []
+
+
+def _is_product(tensor: Tensor) -> bool:
+    return isinstance(tensor.definition, Result) and tensor.definition.call.multiplies is not None
+
+
+def _activations(tensors: Sequence[Tensor]) -> set[Tensor]:
+    found: set[Tensor] = set()
+    for tensor in tensors:
+        if _is_product(tensor) or (isinstance(tensor.definition, Map) and not found.isdisjoint(tensor.sources)):
+            found.add(tensor)
+    return found
+
+
+def _beyond_range(tensors: Sequence[Tensor], largest: float) -> set[Tensor]:
+    """Tensors that a finite constant too large for the narrow type flows into, as far as an exponential."""
+    found: set[Tensor] = set()
+    for tensor in tensors:
+        terms = _terms(tensor)
+        if isinstance(tensor.definition, Weight) and tensor.dtype is DType.FLOAT32:
+            magnitudes = np.abs(tensor.definition.array)
+            large = bool(((magnitudes > largest) & (magnitudes < math.inf)).any())
+        elif not terms or any(isinstance(term, Apply) and term.op == "exp" for term in terms):
+            large = False
+        else:
+            constants = (abs(term.value) for term in terms if isinstance(term, Const) and term.dtype.is_float)
+            large = not found.isdisjoint(tensor.sources) or any(largest < value < math.inf for value in constants)
+        if large and tensor.dtype.is_float:
+            found.add(tensor)
+    return found
+
+
+def _needed_exactly(tensors: Sequence[Tensor]) -> set[Tensor]:
+    """What becomes an angle or a whole number, back to the product that it came from."""
+    found: set[Tensor] = set()
+    for tensor in reversed(tensors):
+        if (tensor in found and not _is_product(tensor)) or any(map(magnifies_error, _terms(tensor))):
+            found.update(source for source in tensor.sources if source.dtype.is_float)
+    return found
+
+
+def magnifies_error(term: Term) -> bool:
+    if isinstance(term, Cast):
+        return term.value.dtype.is_float and term.target.is_integer
+    return isinstance(term, Apply) and term.op in SENSITIVE

@@ -1,0 +1,15 @@
+"""Rewrite: a few general rules on the IR, one to a file."""
+
+from ..ir.program import Program
+from .attention import find_attention
+from .fold import fold_constants
+from .merge import merge_matmuls
+from .split import split_long_reductions
+
+RULES = (fold_constants, find_attention, merge_matmuls, split_long_reductions)
+
+
+def rewrite(program: Program) -> Program:
+    for rule in RULES:
+        rule(program)
+    return program

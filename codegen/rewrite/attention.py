@@ -1,0 +1,146 @@
+"""`matmul, any map, softmax, any map, matmul`, seen through views, becomes one call of flash attention.
+
+The two maps travel into the kernel as hooks. So every spelling of scale, mask and guard matches
+this one rule, and keeps its own meaning.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from ..ir.build import tile
+from ..ir.dtypes import DType
+from ..ir.indexing import flatten, positions, unflatten
+from ..ir.inline import inline, is_view
+from ..ir.poly import Shape, Size
+from ..ir.program import Program
+from ..ir.scalars import TRUE, Apply, Cast, Expr, Parameter, apply, number, where
+from ..ir.sizes import Index
+from ..ir.tensors import Call, Function, Hook, Load, Map, Reduce, Result, Tensor, call_of, readers_of, tensors_in
+from ..ir.terms import free_indices, substitute, walk
+
+MOST_STEPS = 64
+WIDEST_HEAD = 256
+
+
+class Softmax(NamedTuple):
+    probability: Expr
+    logit: Expr
+
+
+def find_attention(program: Program) -> None:
+    tensors, roots = program.tensors(), set(program.roots)
+    readers = readers_of(tensors)
+    for scores in tensors:
+        if call_of(scores, "matmul") and (found := _up_to_next_call(scores, readers)):
+            between, mixed = found
+            if roots.isdisjoint(between) and (call := _attention(scores, between, mixed)):
+                mixed.origins = tuple(origin for tensor in [*between, mixed] for origin in tensor.origins)
+                mixed.definition, call.results["out"] = Result(call), mixed
+
+
+def _up_to_next_call(scores: Tensor, readers: Mapping[Tensor, list[Tensor]]) -> tuple[list[Tensor], Tensor] | None:
+    """The scores with all that is computed from them, if one call is where it all ends."""
+    between, exits = [scores], set()
+    for tensor in between:
+        for reader in readers[tensor]:
+            if not isinstance(reader.definition, Function):
+                exits.add(reader)
+            elif reader not in between:
+                between.append(reader)
+        if len(between) > MOST_STEPS or len(exits) > 1:
+            return None
+    return (between, exits.pop()) if exits else None
+
+
+def _attention(scores: Tensor, between: Sequence[Tensor], mixed: Tensor) -> Call | None:
+    first, second = call_of(scores, "matmul"), call_of(mixed, "matmul")
+    if not (first and second and first.tile) or any(source in between for source in second.hooks["b"].sources):
+        return None
+    axes = second.hooks["a"].axes
+    batch, queries, keys = second.hooks["a"].extents
+    depth, value_depth = first.hooks["a"].extents[2], second.hooks["b"].extents[1]
+    if not all(isinstance(width, int) and width <= WIDEST_HEAD for width in (depth, value_depth)):
+        return None
+    weight = inline(second.hooks["a"].body, between.__contains__)
+    if not (softmax := _find_softmax(weight, axes[2], between)):
+        return None
+    loads = [term for term in walk(softmax.logit) if isinstance(term, Load) and term.tensor in between]
+    if len(loads) != 1 or loads[0].tensor is not scores or loads[0].guard is not TRUE:
+        return None
+    group, query, key = unflatten(flatten(loads[0].indices, scores.shape), [axis.extent for axis in first.tile])
+    if not all(map(_depends_only_on, (group, query, key), (axes[:1], axes[:2], axes[::2]))):
+        return None
+
+    given = Parameter("weights", DType.FLOAT32, axes)
+    weighed = _without_rounding(substitute(weight, {softmax.probability: given}), given)
+    if any(tensor in between for tensor in tensors_in(weighed)):
+        return None
+    q, q_scale = _unscaled(_operand(first.hooks["a"], (group, query), axes[:2], tile(batch, queries, depth)))
+    k, k_scale = _unscaled(_operand(first.hooks["b"], (group, key), axes[::2], tile(batch, keys, depth)))
+    v_axes = tile(batch, keys, value_depth)
+    v_batch, v_key, v_column = positions(v_axes)
+    scaled = Parameter("scores", DType.FLOAT32, axes) * (q_scale * k_scale)
+    hooks = {
+        "q": q,
+        "k": k,
+        "v": Hook(v_axes, second.hooks["b"]((v_batch, v_column, v_key)), rereads=True),
+        "score": Hook(axes, substitute(softmax.logit, {loads[0]: scaled}), is_operand=False),
+    }
+    settings: dict[str, Size] = {"batch": batch, "queries": queries, "keys": keys}
+    settings |= {"depth": depth, "value_depth": value_depth}
+    if weighed is where(given.is_nan(), 0, given):
+        settings["nan_to_zero"] = True
+    elif weighed is not given:
+        hooks["weigh"] = Hook(axes, weighed, is_operand=False)
+    multiplies = first.multiplies if first.multiplies is second.multiplies else DType.FLOAT32
+    return Call("attention", hooks, settings, second.tile, multiplies)
+
+
+def _depends_only_on(index: Size, axes: Sequence[Index]) -> bool:
+    return free_indices(index).issubset(axes) and not tensors_in(index)
+
+
+def _find_softmax(weight: Expr, key: Index, between: Sequence[Tensor]) -> Softmax | None:
+    """A term of the form `exp(logit - max(logit)) / sum(exp(...))`, with both reductions over the keys."""
+
+    def reduces(load: Expr, kinds: Sequence[str], term: Expr) -> bool:
+        match load:
+            case Load(tensor=Tensor(definition=Reduce() as whole)) if key not in load.free:
+                over_keys = whole.kind in kinds and whole.length == key.extent
+                return over_keys and inline(whole((*load.indices, key.size)), between.__contains__) is term
+        return False
+
+    for term in walk(weight):
+        match term:
+            case Apply("div", (Apply("exp", (Apply("sub", (logit, peak)),)) as exponential, total), DType.FLOAT32):
+                if reduces(peak, ("peak", "max"), logit) and reduces(total, ("sum",), exponential):
+                    return Softmax(term, logit)
+    return None
+
+
+def _without_rounding(weighed: Expr, given: Parameter) -> Expr:
+    """The kernel rounds the weights to the type of its product itself."""
+    casts = [term for term in walk(weighed) if isinstance(term, Cast) and term.value is given]
+    result: Expr = substitute(weighed, {cast: given for cast in casts if cast.dtype is given.dtype})
+    return result
+
+
+def _operand(source: Hook, place: Shape, old_axes: Sequence[Index], axes: tuple[Index, ...]) -> Hook:
+    """`source` at the (batch, row) `place`, which is given in `old_axes`, as a hook of `axes`."""
+    renamed = dict(zip(old_axes, positions(axes), strict=False))
+    return Hook(axes, source([*(substitute(index, renamed) for index in place), positions(axes)[2]]), rereads=True)
+
+
+def _unscaled(operand: Hook) -> tuple[Hook, Expr]:
+    """The operand without its scalar factors, and their product. On the scores they are free; here they cost a pass."""
+    value, scale = inline(operand.body, is_view), number(1, DType.FLOAT32)
+    while isinstance(value, Load) and isinstance(value.tensor.definition, Map):
+        match value.tensor.definition(value.indices, value.guard):
+            case Apply("mul" | "div" as op, (Load() as rest, factor)) if not factor.free:
+                scale = apply(op, scale, factor)
+            case Apply("mul", (factor, Load() as rest)) if not factor.free:
+                scale = scale * factor
+            case _:
+                break
+        value = inline(rest, is_view)
+    return Hook(operand.axes, value, rereads=True), scale
