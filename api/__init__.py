@@ -7,11 +7,12 @@ from typing import Any
 
 import onnx
 
+from . import backend
 from .codegen.errors import CompileError
 from .codegen.options import Options
 from .codegen.pipeline import compile_package
 
-__all__ = ["CompileError", "compile"]
+__all__ = ["CompileError", "backend", "compile"]
 
 
 def compile(

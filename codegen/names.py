@@ -5,12 +5,12 @@ import keyword
 import re
 from collections.abc import Iterable
 
+from .library import modules_by_name
+
 LONGEST_NAME = 40
 
-# What generated modules import, and what their functions are handed.
-OURS = frozenset(
-    ["np", "torch", "triton", "tl", "libdevice", "fused", "self", "device", "stage", "weights", "sizes", "forward", "run", "require", "args", "Hook", "fetch", "wait_for_inputs", "checked_index", "floor_div", "floor_mod", "max_of", "min_of", "prod_of", "maximum", "minimum", "elementwise", "transposing", "reduce_rows", "loop_rows", "matmul", "attention", "gather", "topk", "scan", "nonzero"]
-)
+# What generated modules import besides the kernel library, and what their functions are handed.
+OURS = frozenset("np torch triton tl libdevice fused self device stage weights sizes forward run args".split())
 
 
 def snake_case(text: str) -> str:
@@ -35,7 +35,7 @@ class Namer:
         stem = snake_case(wish)[:LONGEST_NAME].rstrip("_") or fallback
         if stem[0].isdigit():
             stem = f"{fallback}_{stem}"
-        if keyword.iskeyword(stem) or hasattr(builtins, stem) or stem in OURS:
+        if keyword.iskeyword(stem) or hasattr(builtins, stem) or stem in OURS or stem in modules_by_name():
             stem += "_"
         name = stem
         while name in self.taken:

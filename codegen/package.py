@@ -2,11 +2,12 @@
 
 import hashlib
 import json
-from importlib import metadata, resources
+from importlib import metadata
 from typing import Any
 
 import numpy as np
 
+from . import library
 from .emit import Emitted
 from .ir.dtypes import DType
 from .ir.program import Port, Program
@@ -53,9 +54,7 @@ def package_files(model: Model, options: Options, program: Program, emitted: Emi
     """The text of each file, by its path inside the package."""
     files = {"__init__.py": _init(program, emitted), "model.py": emitted.model, "fused.py": emitted.fused}
     for folder in ("kernels", "runtime"):
-        for source in sorted(resources.files(f"{GENERATOR}.{folder}").iterdir(), key=lambda source: source.name):
-            if source.name.endswith(".py"):
-                files[f"{folder}/{source.name}"] = source.read_text("utf-8")
+        files |= {f"{folder}/{name}": text for name, text in library.sources(folder).items()}
     inputs = [
         _described(argument.port) | {"parameter": parameter, "default": emitted.defaults.get(argument.port.name)}
         for argument, parameter in zip(program.arguments, emitted.parameters, strict=True)
@@ -83,7 +82,8 @@ def digest(content: bytes) -> str:
 
 
 def _described(port: Port) -> dict[str, Any]:
-    return {"name": port.name, "dtype": str(DType(port.onnx_type)), "shape": port.shape}
+    dtype = DType(port.onnx_type)
+    return {"name": port.name, "dtype": str(dtype), "storage": str(dtype.storage), "shape": port.shape}
 
 
 def _init(program: Program, emitted: Emitted) -> str:

@@ -68,8 +68,9 @@ _TILES_16_BIT = (
 _TILES_32_BIT = (Tile(128, 128, 32, 8, 3), Tile(64, 64, 32, 4, 4), Tile(32, 32, 64, 4, 3), Tile(16, 32, 64, 4, 3))
 
 
-def choose_tile(target: Target, batch: int, m: int, n: int, k: int, dot: Dot, operand_bytes: int) -> Tile:
+def choose_tile(target: Target, extents: list[int], dot: Dot, operand_bytes: int) -> Tile:
     """The largest tile that still gives most processors a program."""
+    batch, m, n, k = extents
     if target.interpreted:
         return Tile(block_for(m, 512), block_for(n, 2048), block_for(k, 512))
     for tile in _TILES_16_BIT if dot.bytes == 2 else _TILES_32_BIT:
@@ -96,7 +97,7 @@ def matmul(
     """`out[batch, m, n] = epilogue(a[batch, m, k] @ b[batch, n, k].T)`."""
     load_a, load_b, store = loader(a, m, k), loader(b, n, k), storer(out, m, n)
     extents, how = (batch, m, n, k), DOTS[dot]
-    tile = choose_tile(stage.target, *map(capacity, extents), how, max(how.bytes, load_a.widest, load_b.widest))
+    tile = choose_tile(stage.target, [*map(capacity, extents)], how, max(how.bytes, load_a.widest, load_b.widest))
     stage.launch(
         matmul_kernel,
         capacity(batch) * blocks(m, tile.m) * blocks(n, tile.n),

@@ -45,7 +45,7 @@ def scan(
     strided: bool,
     epilogue: Hook = UNCHANGED,
 ) -> None:
-    """`kind` is "sum" or "prod", computed in `dtype`. `strided` says that neighbours in memory are in different rows."""
+    """`kind` is "sum" or "prod", computed in `dtype`. `strided` is as for generated reductions."""
     hooks = loader(x, rows, length), epilogue, storer(out, rows, length)
     tile = walking_tile(stage.target, rows, length, strided)
     stage.launch(

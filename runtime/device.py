@@ -19,7 +19,7 @@ MOST_PLANS = 256
 SLOT_WORDS = 2
 
 TRITON_LOCK = vars(triton).setdefault("_onnx2triton_lock", threading.RLock())
-"""Held to interpret or compile. The interpreter patches Triton itself, and each package has its own copy of this file."""
+"""Held to interpret or compile. The interpreter patches Triton itself, and each package has its own runtime."""
 
 
 def round_up(dim: int) -> int:
@@ -71,7 +71,7 @@ class Device:
         key = (forward, is_wide, *map(round_up, dims))
         self.wait()
         if (plan := self._plans.get(key)) is None:
-            self._plans[key] = plan = self._record(forward, key[2:], tensors, is_wide)
+            self._plans[key] = plan = self._record(forward, [*map(round_up, dims)], tensors, is_wide)
             if len(self._plans) > MOST_PLANS:
                 self._plans.popitem(last=False)
         self._plans.move_to_end(key)

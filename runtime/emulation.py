@@ -20,10 +20,8 @@ from triton.runtime.jit import JITFunction
 
 Ranges = list[tuple[int, int]]
 
-_LIBDEVICE = {
-    name: getattr(np, name)
-    for name in ["acos", "acosh", "asin", "asinh", "atan", "atanh", "cosh", "expm1", "fmod", "log1p", "pow", "rint", "sinh", "tan", "tanh"]
-}
+_LIBDEVICE = "acos acosh asin asinh atan atanh cosh expm1 fmod log1p pow rint sinh tan tanh".split()
+"""The functions that generated kernels take from libdevice. NumPy has them under the same names."""
 
 _builder = interpreter.interpreter_builder
 _interpreted = functools.cache(interpreter.InterpretedFunction)
@@ -59,6 +57,7 @@ def emulating() -> Iterator[Ranges]:
         _mend_bfloat16(ours)
         _check_accesses(ours, allowed)
         ours.set_attr(tl.tensor, "__index__", lambda self: self.handle.data.item())
+        ours.set_attr(_builder, "get_all_ones_value", _all_ones)
         ours.set_attr(_builder, "options", dataclasses.replace(_builder.options, sanitize_overflow=False))
         ours.set_attr(target_info, "current_target", lambda: None)
         with np.errstate(all="ignore"), warnings.catch_warnings():
@@ -67,6 +66,11 @@ def emulating() -> Iterator[Ranges]:
     finally:
         ours.restore()
         language.restore()
+
+
+def _all_ones(dtype: Any) -> Any:
+    """Triton's own overflows on unsigned types."""
+    return interpreter.TensorHandle(~np.zeros(1, interpreter._get_np_dtype(dtype)), dtype.scalar)
 
 
 def _call_helpers_in_place(patches: Any) -> None:
@@ -91,8 +95,8 @@ def _add_libdevice(patches: Any) -> None:
         result = function(*(each.handle.data for each in (first, *others)))
         return tl.tensor(interpreter.TensorHandle(result, first.dtype), first.type)
 
-    for name, function in _LIBDEVICE.items():
-        patches.set_attr(libdevice, name, functools.partial(apply, function))
+    for name in _LIBDEVICE:
+        patches.set_attr(libdevice, name, functools.partial(apply, getattr(np, name)))
 
 
 def _mend_bfloat16(patches: Any) -> None:

@@ -1,6 +1,7 @@
 """Running on a GPU: a plan is launched from Python once, and replayed from a CUDA graph after that."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 
@@ -10,7 +11,7 @@ from .device import TRITON_LOCK, Device, Plan
 
 class Gpu(Device):
     def __init__(self, index: int) -> None:
-        chip = torch.cuda.get_device_properties(index)
+        chip: Any = torch.cuda.get_device_properties(index)
         target = Target(10 * chip.major + chip.minor, chip.multi_processor_count, chip.shared_memory_per_block_optin)
         super().__init__(torch.device("cuda", index), target)
         self._index = index

@@ -55,7 +55,7 @@ class Model:
             self._device.raise_faults()
         if any(isinstance(value, torch.Tensor) for value in (*args, *named.values())):
             return outputs
-        return [to_numpy(output) for output in outputs]
+        return [to_numpy(each, entry["dtype"]) for each, entry in zip(outputs, self._manifest["outputs"], strict=True)]
 
     def get_inputs(self) -> list[NodeArg]:
         """The inputs that a call must give."""

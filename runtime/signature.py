@@ -41,7 +41,7 @@ class Input:
     def __init__(self, entry: Mapping[str, Any], device: torch.device) -> None:
         self.name: str = entry["name"]
         self._type: str = entry["dtype"]
-        self._dtype: torch.dtype = getattr(torch, self._type)
+        self._dtype: torch.dtype = getattr(torch, entry["storage"])
         self._shape = entry["shape"]
         self._fixed = [(axis, extent) for axis, extent in enumerate(self._shape) if isinstance(extent, int)]
         self._device = device
@@ -77,8 +77,8 @@ class Input:
         if given.dtype.kind not in "biuf":
             raise TypeError(f"input {self.name!r} must be an array or a tensor, not {type(value).__name__}")
         with np.errstate(all="ignore"):
-            array = given.astype(numpy_type(self._dtype))
-        if not (self._dtype.is_floating_point or np.array_equal(array, given)):
+            array = given.astype(numpy_type(self._type))
+        if not ("float" in self._type or np.array_equal(array, given)):
             raise TypeError(f"input {self.name!r} holds a value that is not {self._type}")
         return array
 
@@ -86,20 +86,20 @@ class Input:
         return TypeError(f"input {self.name!r} must be {self._type}, not {given}")
 
 
-def numpy_type(dtype: torch.dtype) -> np.dtype[Any]:
-    name = str(dtype).removeprefix("torch.")
+def numpy_type(name: str) -> np.dtype[Any]:
     if hasattr(np, name):
         return np.dtype(name)
     try:
         import ml_dtypes
     except ImportError:
         raise TypeError(f"NumPy has no {name}; install ml_dtypes, or pass torch tensors") from None
-    return np.dtype(getattr(ml_dtypes, name))
+    dtype: np.dtype[Any] = np.dtype(getattr(ml_dtypes, name))
+    return dtype
 
 
-def to_numpy(tensor: torch.Tensor) -> Any:
+def to_numpy(tensor: torch.Tensor, dtype: str) -> Any:
     raw = tensor.cpu().view(getattr(torch, f"uint{8 * tensor.itemsize}"))
-    return raw.numpy().view(numpy_type(tensor.dtype))
+    return raw.numpy().view(numpy_type(dtype))
 
 
 class Signature:

@@ -166,7 +166,7 @@ class Body:
     def _lookup(self, term: Lookup, value: Code, extent: Code, live: Code) -> Code:
         if term.checker:
             fault = self.argument(term.checker, "fault_ptr")
-            value = call("checked_index", value, extent, live, fault)
+            value = call("checked_index", spelling.typed(term.value, value), extent, live, fault)
         return value.method(f"to({self.index_type})")
 
     def _read(self, term: Read, mask: Code) -> Code:

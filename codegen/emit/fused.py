@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from .. import library
 from ..names import Namer
 from ..plan.launches import Callback, Called, Generated
 from ..plan.memory import Memory
@@ -18,11 +19,6 @@ Sizes that change from call to call, and the addresses of inputs and outputs, ar
 table in device memory, so that one CUDA graph serves many calls. An edit here takes effect.
 """
 '''
-_HELPERS = {
-    "indices": ("checked_index", "floor_div", "floor_mod"),
-    "numerics": ("max_of", "maximum", "min_of", "minimum", "prod_of"),
-    "table": ("fetch", "wait_for_inputs"),
-}
 _IDENTIFIER = re.compile(r"(?<![.\w])[a-z]\w*")
 
 
@@ -81,12 +77,7 @@ class FusedModule:
         used = names_used([line for definition in definitions for line in definition])
         libraries = ["import triton", "import triton.language as tl"] * bool(self._definitions)
         libraries += ["from triton.language.extra import libdevice"] * ("libdevice" in used)
-        ours = [
-            f"from .kernels.{module} import {', '.join(wanted)}"
-            for module, helpers in _HELPERS.items()
-            if (wanted := [helper for helper in helpers if helper in used])
-        ]
-        imports = "".join(f"\n{_joined(group)}" for group in (libraries, ours) if group)
+        imports = "".join(f"\n{_joined(group)}" for group in (libraries, library.imports(used)) if group)
         return _HEADER + imports + "".join(f"\n\n{_joined(definition)}" for definition in definitions)
 
 

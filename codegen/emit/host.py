@@ -9,7 +9,7 @@ from ..errors import CompileError
 from ..ir.dtypes import DType
 from ..ir.poly import Poly
 from ..ir.primitives import PRIMITIVES
-from ..ir.scalars import Apply, Cast, Const, SizeValue
+from ..ir.scalars import Apply, Cast, Const, Expr, SizeValue
 from ..ir.sizes import Binary, Dim, Max, Min, Quotient
 from ..ir.terms import Term, walk
 from . import spelling
@@ -27,7 +27,7 @@ def python(root: Term | int) -> Code:
     return codes.get(root) or literal(root)
 
 
-def negation(condition: Term) -> Code:
+def negation(condition: Expr) -> Code:
     match condition:
         case Apply(op, args) if op in _OPPOSITE and not args[0].dtype.is_float:
             return python(Apply(_OPPOSITE[op], args, DType.BOOL))

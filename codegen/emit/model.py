@@ -1,9 +1,9 @@
 """A package's `model.py`: the checks and dims, the launches, and the function that joins them."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from .. import library
 from ..ir.dtypes import DType
 from ..ir.poly import Poly, Size, content, lone_atom, long_division
 from ..ir.program import ReadBack
@@ -49,7 +49,6 @@ class ModelModule:
         self._dims = [dim.name for dim in self.program.stage_of]
         self._namer = Namer(self._dims + [stage.named(name) for stage in self._stages for name in ("sizes", "forward")])
         self._hoisted: dict[Size, str] = {}
-        self._imports: dict[str, set[str]] = defaultdict(set)
         self.variants: set[tuple[str, ...]] = set()
         """The distinct kernels, with a hand-written one counted once for each set of hooks."""
         self.names = {each.tensor: self._namer.fresh(each.port.name, "input") for each in self.program.arguments}
@@ -65,10 +64,7 @@ class ModelModule:
         functions = self._functions()
         used = names_used([line for function in functions for line in function])
         libraries = ["import numpy as np"] * ("np" in used) + ["import torch"] * ("torch" in used)
-        ours = ["from . import fused"] * ("fused" in used)
-        ours += [
-            f"from .kernels.{name} import {', '.join(sorted(self._imports[name]))}" for name in sorted(self._imports)
-        ]
+        ours = ["from . import fused"] * ("fused" in used) + library.imports(used)
         imports = "".join("\n" + "\n".join(group) + "\n" for group in (libraries, ours) if group)
         return _HEADER + imports + "".join("\n\n" + "\n".join(function) + "\n" for function in functions)
 
@@ -127,16 +123,15 @@ class ModelModule:
         for tensor in kernel.writes:
             self._allocate(tensor, kernel.origins, stage)
         if isinstance(launch, Generated):
-            module, launcher, arguments = "generated", launch.schedule.value, self._generated_arguments(launch, stage)
+            launcher, arguments = launch.schedule.value, self._generated_arguments(launch, stage)
         else:
-            module, launcher, arguments = launch.launcher, launch.launcher, self._called_arguments(launch, stage)
-        self._imports[module].add(launcher)
+            launcher, arguments = launch.launcher, self._called_arguments(launch, stage)
         stage.launches += listed(f"{launcher}(", ["stage", *arguments], ")")
 
     def _allocate(self, tensor: Tensor, origins: Sequence[Origin], stage: _Stage) -> None:
         if tensor not in self.names:
             self.names[tensor] = self._namer.fresh(buffer_name(tensor, origins), "buffer")
-        name, dtype = self.names[tensor], f"torch.{self.plan.memory.dtype(tensor)}"
+        name, dtype = self.names[tensor], f"torch.{self.plan.memory.dtype(tensor).storage}"
         if tensor in self.plan.memory.outside_arena:
             shape = tuple_of([python(extent) for extent in tensor.shape])
             stage.allocations += listed(f"{name} = device.empty(", [shape, dtype], ")")
@@ -156,7 +151,6 @@ class ModelModule:
             if isinstance(setting, Callback):
                 name, arguments = self.fused.hook(launch, role, setting)
                 hooks.append(name)
-                self._imports["launch"].add("Hook")
                 value = f"Hook({', '.join([f'fused.{name}', *(self._value(each, stage) for each in arguments)])})"
             else:
                 value = self._value(setting, stage)
@@ -173,7 +167,7 @@ class ModelModule:
             case Origin():
                 return f"stage.fault({quoted(printable(str(setting)))})"
             case DType():
-                return f"torch.{setting}"
+                return f"torch.{setting.storage}"
             case Poly():
                 return self._size(setting, stage)
         return quoted(setting) if isinstance(setting, str) else str(setting)

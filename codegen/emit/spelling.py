@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from .. import library
 from ..ir.dtypes import DType
 from ..ir.scalars import Apply, Const, Expr
 from .text import Code, call, infix, literal, prefix
@@ -72,10 +73,12 @@ def primitive(term: Apply, args: Sequence[Code], *, exact: bool) -> Code:
             return infix(args[0], "*", literal(-1.0)) if dtype.is_float else prefix("-", args[0])
         case "not":
             return prefix("~", args[0])
-        case "minimum" | "maximum":
-            return call(op if dtype.is_float else f"tl.{op}", *explicit)
+        case "minimum" | "maximum" if not dtype.is_float:
+            return call(f"tl.{op}", *explicit)
         case "sqrt" if dtype is DType.FLOAT32:
             return call("tl.sqrt_rn", *args)
+    if op in library.modules_by_name():
+        return call(op, *explicit)
     return call(f"{'tl' if op in _IN_LANGUAGE else 'libdevice'}.{op}", *explicit)
 
 

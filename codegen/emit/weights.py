@@ -22,6 +22,7 @@ class WeightFile:
         assert isinstance(tensor.definition, Weight)
         if tensor not in self._keys:
             array = np.asarray(tensor.definition.array, self.memory.dtype(tensor).numpy, order="C")
+            array = array.view(self.memory.dtype(tensor).storage.numpy)
             content = array.dtype, array.shape, hashlib.sha256(array.reshape(-1).view(np.uint8).data).digest()
             if content not in self._by_content:
                 self._by_content[content] = name = self._unused(printable(tensor.name).strip("_") or "constant")

@@ -60,7 +60,7 @@ def reshape(tensor: Tensor, shape: Sequence[Size]) -> Tensor:
 
 
 def reshaped_index(index: Shape, shape: Sequence[Size], other: Sequence[Size]) -> Shape:
-    """The place in the shape `other` of the element at `index`. Axes that both shapes end or start with pass through."""
+    """The place in the shape `other` of the element at `index`. Axes shared at either end pass through."""
     start, end = 0, 0
     shared = min(len(shape), len(other))
     while start < shared and shape[start] == other[start]:

@@ -70,6 +70,11 @@ class DType(enum.Enum):
         return DType.FLOAT32 if self in (DType.FLOAT16, DType.BFLOAT16) else self
 
     @property
+    def storage(self) -> DType:
+        """The type of the torch tensor that holds the elements' bits."""
+        return self
+
+    @property
     def limits(self) -> tuple[Number, Number]:
         """The least and the greatest value."""
         if self.is_float:

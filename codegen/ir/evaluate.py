@@ -82,7 +82,7 @@ def _as_strided(function: Function, source: Array) -> Array | None:
     if not all(isinstance(stride, int) for stride in strides):
         return None
     corner = [dict(index.terms).get((), 0) if isinstance(index, Poly) else index for index in load.indices]
-    start = source[(*(slice(place, None) for place in corner), ...)]
+    start = source[tuple(slice(place, None) for place in corner)]
     shape = _integers(function.extents)
     return np.lib.stride_tricks.as_strided(start, shape, _integers(strides), writeable=False)
 

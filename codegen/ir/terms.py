@@ -9,7 +9,7 @@ from __future__ import annotations
 import threading
 import weakref
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 Item = TypeVar("Item", bound=Hashable)
 
@@ -17,7 +17,7 @@ Item = TypeVar("Item", bound=Hashable)
 class Interned(type):
     """Calling the class twice with the same fields returns the same object."""
 
-    _living: weakref.WeakValueDictionary[tuple[Any, ...], Any] = weakref.WeakValueDictionary()
+    _living: ClassVar[weakref.WeakValueDictionary[tuple[Any, ...], Any]] = weakref.WeakValueDictionary()
     _lock = threading.RLock()
 
     def __call__(cls, *fields: Any) -> Any:

@@ -76,9 +76,10 @@ class Scope:
         assert isinstance(tensor.numel, int)
         if tensor not in self._read:
             self.claim([tensor])
-            if not isinstance(tensor.definition, Input):
-                self.stage += 1
+            is_given = isinstance(tensor.definition, Input)
+            self.stage += not is_given
             dims = tuple(self.new_dim(name, span) for _ in range(tensor.numel))
+            self.broadcast_of.update({dim: frozenset([dim]) for dim in dims if is_given})
             self.program.steps.append(ReadBack(dims, tensor))
             self._read[tensor] = [dim.size for dim in dims]
         return [refreshed(size) for size in self._read[tensor]]

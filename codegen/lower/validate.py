@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from typing import Any
 
 import onnx
 
@@ -59,7 +60,8 @@ def _check_attributes(node: Node, schema: onnx.defs.OpSchema) -> None:
     for attribute in node.proto.attribute:
         if attribute.name not in formals:
             raise CompileError(f"opset {node.opset} gives it no attribute {attribute.name!r}")
-        if attribute.type != (wanted := formals[attribute.name].type).value:
+        wanted: Any = formals[attribute.name].type
+        if attribute.type != wanted.value:
             raise CompileError(f"its attribute {attribute.name!r} must be of type {wanted.name}")
     if missing := [name for name, formal in formals.items() if formal.required and name not in node.attributes]:
         raise CompileError(f"its attribute {missing[0]!r} is missing")

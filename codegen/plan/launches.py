@@ -138,7 +138,8 @@ def _lone_gather(kernel: Kernel, memory: Memory) -> Called | None:
     row = Index("row", place.extent).size
     wanted = [(place.value, which), (load, flatten((outer, row, inner), (extents[0], place.extent, extents[2])))]
     for found, offset in wanted:
-        if substitute(memory.offset(found.tensor, found.indices), {**renaming, place: row}) != offset:
+        renamed = tuple(substitute(index, {**renaming, place: row}) for index in found.indices)
+        if memory.offset(found.tensor, renamed) != offset:
             return None
     sizes = {"outer": extents[0], "length": place.extent, "count": extents[1], "inner": extents[2]}
     return Called(kernel, "gather", {"table": table, "indices": indices, "out": result, **sizes, "node": place.checker})

@@ -109,7 +109,7 @@ def _resized_axes(x: Tensor, chosen: Sequence[int], scales: Tensor | None, sizes
         raise CompileError("it needs either scales or sizes, one for each axis")
     for extent in after:
         require_at_most(0, extent, "scales above 0")
-    found = [Axis(*fields, *ratio) for *fields, ratio in zip(chosen, before, after, ratios, strict=True)]
+    found = [Axis(axis, old, new, *ratio) for axis, old, new, ratio in zip(chosen, before, after, ratios, strict=True)]
     return [axis for axis in found if axis.over is not axis.under]
 
 

@@ -1,0 +1,84 @@
+"""Each exporter's spelling of attention is one launch, and keeps its own meaning."""
+
+import numpy as np
+import pytest
+
+from support import assert_close, normal, parse
+
+CONSTANTS = {
+    "scale": np.float32(0.3),
+    "zero": np.float32(0),
+    "lowest": np.finfo(np.float32).min,
+    "minus_infinity": np.float32(-np.inf),
+}
+TRANSPOSED = "kt = Transpose<perm=[0,1,3,2]>(k)"
+SPELLINGS = {
+    "scaled scores, finite mask": f"""{TRANSPOSED}  raw = MatMul(q, kt)  scores = Div(raw, scale)
+        added = Where(mask, zero, lowest)  logits = Add(scores, added)  p = Softmax(logits)""",
+    "scaled operands, infinite mask, guard": f"""{TRANSPOSED}  qs = Mul(q, scale)  ks = Mul(scale, kt)
+        scores = MatMul(qs, ks)  added = Where(mask, zero, minus_infinity)  logits = Add(scores, added)
+        raw = Softmax(logits)  bad = IsNaN(raw)  p = Where(bad, zero, raw)""",
+    "infinite mask, no guard": f"""{TRANSPOSED}  scores = MatMul(q, kt)
+        logits = Where(mask, scores, minus_infinity)  p = Softmax(logits)""",
+    "decomposed softmax, map on the weights": f"""{TRANSPOSED}  scores = MatMul(q, kt)  peak = ReduceMax(scores, last)
+        shifted = Sub(scores, peak)  e = Exp(shifted)  total = ReduceSum(e, last)  raw = Div(e, total)
+        squared = Mul(raw, raw)  p = Where(mask, squared, zero)""",
+}
+
+
+def attention(body, depth=15, value_depth=24, outputs="y"):
+    inputs = f"float[b,3,m,{depth}] q, float[b,3,n,{depth}] k, float[b,3,n,{value_depth}] v, bool[b,1,m,n] mask"
+    return parse(f"({inputs}) => ({outputs}) {{ {body}  y = MatMul(p, v) }}", last=[-1], **CONSTANTS)
+
+
+def inputs(batch, queries, keys, depth=15, value_depth=24):
+    mask = normal(batch, 1, queries, keys) > -0.5
+    mask[:1, 0, 0] = False
+    mask[1:, :, :, : keys // 2] = False
+    return normal(batch, 3, queries, depth), normal(batch, 3, keys, depth), normal(batch, 3, keys, value_depth), mask
+
+
+@pytest.mark.parametrize("spelling", SPELLINGS)
+def test_attention_is_one_launch(build_tiled, spelling):
+    model = build_tiled(attention(SPELLINGS[spelling]))
+    model.check(*inputs(2, 19, 70))
+    model.check(*inputs(1, 1, 3))
+    assert model.launchers == ["attention"]
+
+
+@pytest.mark.parametrize("spelling", SPELLINGS)
+def test_attention_over_no_keys_is_zero(build, spelling):
+    assert_close(build(attention(SPELLINGS[spelling]))(*inputs(2, 3, 0)), np.zeros((2, 3, 3, 24), np.float32))
+
+
+@pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 2e-5), ("tf32", 2e-2), ("fp16", 1e-2), ("bf16", 8e-2)])
+@pytest.mark.parametrize("depth", [64, 256])
+def test_wide_heads_in_each_precision(build, precision, tolerance, depth):
+    model = build(attention(SPELLINGS["scaled operands, infinite mask, guard"], depth, depth), precision=precision)
+    model.check(*inputs(12, 200, 130, depth, depth), tolerance=tolerance)
+
+
+def test_weights_with_a_second_reader_are_stored(build):
+    model = build(attention(SPELLINGS["scaled scores, finite mask"], outputs="y, p"))
+    model.check(*inputs(2, 5, 9))
+    assert model.launchers == ["matmul", "loop_rows", "matmul"]
+
+
+def test_a_softmax_over_the_queries_is_not_attention(build):
+    model = build(attention(f"{TRANSPOSED}  scores = MatMul(q, kt)  p = Softmax<axis=2>(scores)"))
+    model.check(*inputs(2, 6, 6))
+    assert "attention" not in model.launchers
+
+
+def test_grouped_heads_and_a_causal_mask_built_from_ranges(build_tiled):
+    graph = """(float[b,4,s,8] q, float[b,2,s,8] kv) => (y) {
+        shape = Shape(q)  length = Gather(shape, two)  places = Range(start, length, one)
+        rows = Unsqueeze(places, second)  visible = LessOrEqual(places, rows)
+        paired = Unsqueeze(kv, third)  repeated = Expand(paired, twice)  k = Reshape(repeated, shape)
+        kt = Transpose<perm=[0,1,3,2]>(k)  scores = MatMul(q, kt)  logits = Where(visible, scores, lowest)
+        p = Softmax(logits)  mixed = MatMul(p, k)  y = Transpose<perm=[0,2,1,3]>(mixed)
+    }"""
+    constants = {"start": 0, "one": 1, "two": 2, "second": [1], "third": [2], "twice": [1, 1, 2, 1, 1]}
+    model = build_tiled(parse(graph, **constants, **CONSTANTS))
+    model.check(normal(2, 4, 21, 8), normal(2, 2, 21, 8))
+    assert model.launchers == ["attention"]

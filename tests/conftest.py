@@ -1,0 +1,44 @@
+import itertools
+from functools import partial
+
+import pytest
+import torch
+
+from support import Compiled, RunsOn, parse
+from support.devices import CHIPS, load_compiling_for
+
+torch.set_num_threads(1)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--graphs", type=int, default=100, help="how many random graphs to try")
+    parser.addoption("--compile-for", choices=CHIPS, help="use this chip's tiles, and also compile every launch for it")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not torch.cuda.is_available():
+        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("gpu")])
+        items[:] = [item for item in items if not item.get_closest_marker("gpu")]
+
+
+def _builder(request, folder, runs_on):
+    serial, chip = itertools.count(), request.config.getoption("--compile-for")
+    load = partial(load_compiling_for, CHIPS[chip]) if chip else runs_on.load
+
+    def build(model, **options):
+        source = parse(model) if isinstance(model, str) else model
+        return Compiled(source, folder / f"pkg{next(serial)}", load, **options)
+
+    return build
+
+
+@pytest.fixture
+def build(request, tmp_path):
+    """Compiles, imports and loads a model, or a graph's text."""
+    return _builder(request, tmp_path, RunsOn.DEFAULT)
+
+
+@pytest.fixture(params=RunsOn, ids=lambda runs_on: runs_on.name.lower())
+def build_tiled(request, tmp_path):
+    """As `build`, and then again in the interpreter with a GPU's tiles."""
+    return _builder(request, tmp_path, request.param)

@@ -1,0 +1,23 @@
+import numpy as np
+import pytest
+
+from support import assert_close, normal, parse
+
+
+@pytest.mark.parametrize(("exclusive", "reverse"), [(0, 0), (1, 0), (0, 1), (1, 1)])
+@pytest.mark.parametrize(("shape", "axis"), [((3, 5000), 1), ((300, 40), 0)])
+def test_running_sums(build_tiled, shape, axis, exclusive, reverse):
+    graph = f"(int64[a,b] x) => (y) {{ y = CumSum<exclusive={exclusive}, reverse={reverse}>(x, axis) }}"
+    build_tiled(parse(graph, axis=axis)).check((1e12 * normal(*shape)).astype(np.int64))
+
+
+def test_maps_fuse_into_both_ends(build):
+    model = build(parse("(float[a,b] x) => (y) { e = Exp(x)  s = CumSum(e, axis)  y = Log(s) }", axis=-1))
+    model.check(normal(5, 77))
+    assert model.launchers == ["scan"]
+
+
+def test_running_products(build_tiled):
+    x = 1 + normal(300, 3) / 100
+    model = build_tiled(parse("(float[a,b] x) => (y) { y = CumProd(x, axis) }", opset=26, axis=0))
+    assert_close(model(x), np.cumprod(x, 0))

@@ -1,0 +1,95 @@
+"""Where a test's kernels run. Each package has its own runtime, so devices are made from the package's classes."""
+
+import enum
+import importlib
+from contextlib import contextmanager
+
+import torch
+import triton
+from triton.backends.compiler import GPUTarget
+
+A100 = {"capability": 80, "processors": 108, "shared_bytes": 163 * 1024}
+RTX_4090 = {"capability": 89, "processors": 128, "shared_bytes": 99 * 1024}
+H100 = {"capability": 90, "processors": 132, "shared_bytes": 227 * 1024}
+
+
+CHIPS = {"sm_80": A100, "sm_89": RTX_4090, "sm_90": H100}
+
+
+class RunsOn(enum.Enum):
+    DEFAULT = "the GPU if there is one, or else the interpreter with its huge tiles"
+    GPU_TILES = "the interpreter, with the tiles of an H100"
+
+    def device(self, package):
+        if self is RunsOn.GPU_TILES:
+            return interpreter(package, H100)
+        if torch.cuda.is_available():
+            return _module(package, "runtime.gpu").Gpu(0)
+        return _module(package, "runtime.interpreter").Interpreter()
+
+    def load(self, package):
+        return package.load(self.device(package))
+
+
+def _module(package, name):
+    return importlib.import_module(f"{package.__name__}.{name}")
+
+
+def interpreter(package, chip):
+    return _module(package, "runtime.interpreter").Interpreter(_module(package, "kernels.launch").Target(**chip))
+
+
+class _AbsentGpu:
+    def __init__(self, capability):
+        self.target = GPUTarget("cuda", capability, 32)
+
+    def get_current_device(self):
+        return f"sm_{self.target.arch}"
+
+    def get_current_stream(self, device):
+        return 0
+
+    def get_current_target(self):
+        return self.target
+
+
+@contextmanager
+def _driver(driver):
+    previous = triton.runtime.driver._active
+    triton.runtime.driver.set_active(driver)
+    try:
+        yield
+    finally:
+        triton.runtime.driver.set_active(previous)
+
+
+def _built(chip, plan):
+    """What the JIT would build on `chip` for each launch. Triton does not compare shared memory with the chip's."""
+    with _driver(_AbsentGpu(chip["capability"])):
+        kernels = [
+            each.kernel.warmup(*each.args, grid=(1,), **each.options, enable_fp_fusion=True) for each in plan.launches
+        ]
+    for kernel in kernels:
+        assert kernel.metadata.shared <= chip["shared_bytes"], f"{kernel.name} needs too much shared memory"
+    return kernels
+
+
+def compile_for(chip, package, *inputs):
+    """The kernels of one call on `chip`. Nothing runs, so the model must read no size back."""
+    device, kernels = interpreter(package, chip), []
+    device.execute = lambda plan, tensors: kernels.extend(_built(chip, plan))
+    package.load(device)(*inputs)
+    return kernels
+
+
+def load_compiling_for(chip, package):
+    """The model in the interpreter with the chip's tiles, which also compiles each launch for that chip."""
+    device = interpreter(package, chip)
+    interpret = device.execute
+
+    def execute(plan, tensors):
+        _built(chip, plan)
+        interpret(plan, tensors)
+
+    device.execute = execute
+    return package.load(device)
