@@ -1,0 +1,45 @@
+# Each target sets up the environment that it needs.
+PYTHON ?= python3
+JOBS ?= auto
+
+.PHONY: demo test test-oldest conformance lint bench
+
+demo: .venv/demo.installed
+	.venv/bin/python examples/rank_sentences.py
+
+test: .venv/test.installed
+	.venv/bin/pytest -q -n $(JOBS)
+
+# The same tests under the oldest Triton that we support.
+test-oldest: .venv-oldest/installed
+	.venv-oldest/bin/pytest -q -n $(JOBS)
+
+# ONNX's own suite, from the release of onnx that the results are recorded for.
+conformance: .venv-oldest/installed
+	.venv-oldest/bin/pytest -q -n $(JOBS) tests/conformance
+
+# mypy cannot follow the mapping from folders to packages, so it checks a copy that is laid out as installed.
+lint: .venv/lint.installed
+	.venv/bin/ruff check .
+	.venv/bin/ruff format --check .
+	rm -rf build/mypy && mkdir -p build/mypy
+	cp -r api build/mypy/onnx2triton
+	cp -r codegen kernels runtime build/mypy/onnx2triton
+	.venv/bin/mypy build/mypy/onnx2triton benchmarks examples
+
+bench: .venv/bench.installed
+	.venv/bin/python -m benchmarks
+
+.venv/bin/python:
+	$(PYTHON) -m venv .venv
+
+.venv/%.installed: pyproject.toml | .venv/bin/python
+	.venv/bin/pip install --quiet --editable ".[$*]"
+	touch $@
+
+# A CUDA build of torch pins its own Triton, so the one that we want goes in afterwards.
+.venv-oldest/installed: pyproject.toml
+	$(PYTHON) -m venv .venv-oldest
+	.venv-oldest/bin/pip install --quiet torch==2.13.0 onnx==1.23.1 --editable ".[test]"
+	.venv-oldest/bin/pip install --quiet --no-deps triton==3.6.0
+	touch $@
