@@ -1,0 +1,1 @@
+"""Timings on a GPU. Run `python -m benchmarks --help`."""

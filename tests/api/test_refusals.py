@@ -1,0 +1,52 @@
+import pytest
+
+import onnx2triton
+from support import parse
+
+RELU = parse("(float[n] x) => (y) { y = Relu(x) }")
+SQUEEZE = parse("(float[1,n] x, int64[1] axes) => (y) { y = Squeeze(x, axes) }")
+
+
+@pytest.mark.parametrize(
+    ("model", "options", "message"),
+    [
+        (b"", {}, "is empty"),
+        (b"<html>not found</html>", {}, "not an ONNX model"),
+        ("absent.onnx", {}, "cannot read absent.onnx"),
+        (RELU, {"precision": "fp8"}, "precision must be one of"),
+        (RELU, {"dims": {"m": 3}}, "no dynamic dim 'm'; it has 'n'"),
+        (RELU, {"dims": {"n": -3}}, "whole number"),
+        (RELU, {"consts": {"z": 1}}, "no input 'z'"),
+        (SQUEEZE, {}, "--const axes=JSON"),
+        (SQUEEZE, {"consts": {"axes": [0.5]}}, "does not fit its type"),
+        (SQUEEZE, {"consts": {"axes": [[0]]}}, r"has shape \[1, 1\], not \[1\]"),
+        (SQUEEZE, {"consts": {"axes": [4]}}, "axis 4 is out of range"),
+        (parse("(float[2] x, float[3] z) => (y) { [sum] y = Add(x, z) }"), {}, "'sum'.*not 2 and 3"),
+        (parse("(float[2] x, int64[2] z) => (y) { y = Add(x, z) }"), {}, "float32 and int64"),
+        (parse("(float[2] x) => (y) { y = Add(x, ghost) }"), {}, "'ghost', which nothing defines"),
+        (parse("(float[2] x) => (y) { t = Neg(y)  y = Add(x, t) }"), {}, "cycle"),
+        (parse("(float[2] x) => (y) { y = Elu<alpha=2>(x) }"), {}, "'alpha' must be of type FLOAT"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_refusal_names_its_cause_and_writes_nothing(tmp_path, model, options, message):
+    with pytest.raises(onnx2triton.CompileError, match=message):
+        onnx2triton.compile(model, tmp_path / "pkg", **options)
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_a_name_that_cannot_be_imported(tmp_path):
+    with pytest.raises(onnx2triton.CompileError, match="try 'my_model'"):
+        onnx2triton.compile(RELU, tmp_path / "my-model")
+
+
+@pytest.mark.parametrize("is_package", [False, True])
+def test_files_that_we_did_not_write_are_never_replaced(tmp_path, is_package):
+    folder = tmp_path / "pkg"
+    folder.mkdir()
+    if is_package:
+        onnx2triton.compile(RELU, folder)
+    (folder / "notes.txt").write_text("mine")
+    with pytest.raises(onnx2triton.CompileError, match="generated package"):
+        onnx2triton.compile(RELU, folder, force=True)
+    assert (folder / "notes.txt").read_text() == "mine"

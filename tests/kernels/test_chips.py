@@ -1,0 +1,51 @@
+"""The kernels compile for real chips, within their shared memory. This needs no GPU."""
+
+import re
+
+import numpy as np
+import pytest
+
+from support import normal, parse
+from support.devices import CHIPS, H100, compile_for, load_compiling_for
+from support.transformer import encoder_inputs, encoder_layer
+
+
+@pytest.mark.parametrize("chip", ["sm_80", "sm_90"])
+def test_every_kind_of_kernel(build, chip):
+    model = build(encoder_layer(), precision="fp16")
+    assert set(model.launchers) == {
+        "gather",
+        "matmul",
+        "attention",
+        "reduce_rows",
+        "topk",
+        "scan",
+        "transposing",
+        "loop_rows",
+    }
+    assert len(compile_for(CHIPS[chip], model.package, *encoder_inputs(1, 50))) == 12
+
+
+@pytest.mark.parametrize("chip", ["sm_80", "sm_90"])
+def test_kernels_after_a_read_back(build, chip):
+    model = load_compiling_for(CHIPS[chip], build("(float[n] x) => (y) { y = NonZero(x) }").package)
+    assert model(np.array([0, 2, 0, 1], np.float32)).tolist() == [[1, 3]]
+
+
+@pytest.mark.parametrize("chip", CHIPS)
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+def test_the_largest_tiles(build, chip, precision):
+    graph = """(float[b,s,128] x) => (y) {
+        q = MatMul(x, w)  k = Transpose<perm=[0,2,1]>(q)  scores = MatMul(q, k)  p = Softmax(scores)  y = MatMul(p, q)
+    }"""
+    model = build(parse(graph, w=normal(128, 128)), precision=precision)
+    assert len(compile_for(CHIPS[chip], model.package, np.zeros((64, 512, 128), np.float32))) == 2
+
+
+def test_loads_are_wide_and_products_run_on_tensor_cores(build):
+    model = build(encoder_layer(), precision="fp16")
+    kernels = compile_for(H100, model.package, *encoder_inputs(64, 128))
+    for kernel in kernels:
+        assert not re.search(r"(ld|st)\.global\.b16", kernel.asm["ptx"]), kernel.name
+    for kernel in (kernel for kernel in kernels if re.match("matmul|attention", kernel.name)):
+        assert "wgmma" in kernel.asm["ptx"] and "cp.async" in kernel.asm["ptx"], kernel.name

@@ -1,0 +1,49 @@
+import importlib
+import random
+
+import pytest
+import torch
+
+from onnx2triton.runtime.arena import place
+from onnx2triton.runtime.stage import Buffer
+from support import RunsOn, normal, parse
+from support.models import import_package
+
+LAYERS = parse(
+    "(float[n,16] x, int64[m] i) => (y) { a = MatMul(x, w)  b = Softmax(a)  c = MatMul(b, w)  y = Gather(c, i) }",
+    w=normal(16, 16),
+)
+
+
+def test_buffers_that_live_together_never_overlap():
+    rng = random.Random(0)
+    buffers = [Buffer(rng.randrange(5000), torch.float16, first, first + rng.randrange(6)) for first in range(200)]
+    needed = place(buffers)
+    for one in buffers:
+        assert one.offset % 16 == 0 and one.offset + one.nbytes <= needed
+        for other in buffers[one.first + 1 : one.last + 1]:
+            assert one.offset + one.nbytes <= other.offset or other.offset + other.nbytes <= one.offset
+    assert needed < sum(buffer.nbytes for buffer in buffers) / 10
+
+
+def test_one_recording_serves_a_bucket_of_sizes(build, monkeypatch):
+    model = build(LAYERS)
+    generated, recorded = importlib.import_module(f"{model.package.__name__}.model"), []
+    forward = generated.forward
+    monkeypatch.setattr(generated, "forward", lambda *args: recorded.append(forward(*args)))
+    for rows in (17, 32, 20, 25, 200, 129):
+        model.check(normal(rows, 16), torch.tensor([rows - 1, 0]).numpy())
+    assert len(recorded) == 2
+
+
+def test_64_bit_indices_give_the_same_answer(build, monkeypatch):
+    model = build(LAYERS)
+    monkeypatch.setattr(f"{model.package.__name__}.runtime.stage.NARROW_LIMIT", 0)
+    model.check(normal(70, 16), torch.tensor([69, -3]).numpy())
+
+
+def test_the_interpreter_stops_a_kernel_that_overruns(build):
+    model = build("(float[5] x) => (y) { y = Exp(x) }")
+    (model.folder / "fused.py").write_text(model.text("fused.py").replace("index < 5", "index < 6"))
+    with pytest.raises(RuntimeError, match="outside its tensors"):
+        RunsOn.GPU_TILES.load(import_package(model.folder))(normal(5))
