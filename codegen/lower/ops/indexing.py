@@ -1,10 +1,10 @@
 """Loads at indices that come from data."""
 
 from ...errors import CompileError
-from ...ir.build import replaced, tabulate
+from ...ir.build import replaced, tabulate, view
 from ...ir.dtypes import DType
 from ...ir.poly import Shape, Size
-from ...ir.scalars import Expr, equal, less, where
+from ...ir.scalars import Expr, equal, less, number, where
 from ...ir.tensors import Tensor, lookup
 from ..registry import op
 from ..scope import require, require_at_most, require_equal, scope
@@ -85,3 +85,16 @@ def one_hot(indices: Tensor, depth: Tensor, values: Tensor, *, axis: int = -1, o
         return where(wanted.equal(index[axis]), values.at([1]), values.at([0]))
 
     return tabulate((*indices.shape[:axis], count, *indices.shape[axis:]), values.dtype, hot)
+
+
+@op("ReverseSequence")
+def reverse_sequence(x: Tensor, sequence_lens: Tensor, *, batch_axis: int = 1, time_axis: int = 0) -> Tensor:
+    require(x.rank >= 2 and {batch_axis, time_axis} == {0, 1}, "batch and time as its first two axes")
+    require(sequence_lens.rank == 1, "a vector of lengths")
+    require_equal(sequence_lens.shape[0], x.shape[batch_axis], "one length for each sequence")
+
+    def source(index: Shape) -> Shape:
+        length, step = sequence_lens.at([index[batch_axis]]), number(index[time_axis])
+        return replaced(index, time_axis, checked(where(step < length, length - 1 - step, step), x.shape[time_axis]))
+
+    return view(x, x.shape, source)

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from ...errors import CompileError
 from ...ir import build
 from ...ir.bounds import nonnegative
-from ...ir.poly import Size, product
+from ...ir.indexing import inverse, permuted, unflatten
+from ...ir.poly import Shape, Size, product
 from ...ir.scalars import equal, less, where
 from ...ir.sizes import floordiv, maximum, mod, refreshed
 from ...ir.tensors import Tensor
@@ -115,3 +116,43 @@ def tile(x: Tensor, repeats: Tensor) -> Tensor:
     require(len(counts) == x.rank, "one repeat count for each axis")
     shape = [count * extent for count, extent in zip(counts, x.shape, strict=True)]
     return build.view(x, shape, lambda index: [mod(*pair) for pair in zip(index, x.shape, strict=True)])
+
+
+# For each mode, the axes of [batch, channel, row, row in block, col, col in block] as they lie in the deep form.
+_DEEP_ORDERS = {"DCR": (0, 3, 5, 1, 2, 4), "CRD": (0, 1, 3, 5, 2, 4)}
+
+
+def _deep_order(x: Tensor, blocksize: int, mode: str) -> Sequence[int]:
+    require(x.rank == 4, "an input of rank 4")
+    require(blocksize > 0, "a blocksize above 0")
+    require(mode in _DEEP_ORDERS, "the mode DCR or CRD")
+    return _DEEP_ORDERS[mode]
+
+
+def _divided(extent: Size, divisor: int) -> Size:
+    require_equal(mod(extent, divisor), 0, f"an extent that is a multiple of {divisor}")
+    return floordiv(extent, divisor)
+
+
+@op("DepthToSpace")
+def depth_to_space(x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
+    order = _deep_order(x, blocksize, mode)
+    batch, depth, rows, cols = x.shape
+    channels = _divided(depth, blocksize**2)
+    deep = build.reshape(x, permuted((batch, channels, rows, blocksize, cols, blocksize), order))
+    return build.reshape(build.transpose(deep, inverse(order)), (batch, channels, rows * blocksize, cols * blocksize))
+
+
+@op("SpaceToDepth")
+def space_to_depth(x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
+    order = _deep_order(x, blocksize, mode)
+    batch, channels, height, width = x.shape
+    rows, cols = _divided(height, blocksize), _divided(width, blocksize)
+
+    def source(index: Shape) -> Shape:
+        blocked = permuted((batch, channels, rows, blocksize, cols, blocksize), order)
+        deep = (index[0], *unflatten(index[1], blocked[1:4]), *index[2:])
+        image, channel, row, down, col, across = permuted(deep, inverse(order))
+        return image, channel, row * blocksize + down, col * blocksize + across
+
+    return build.view(x, (batch, channels * blocksize**2, rows, cols), source)
