@@ -95,7 +95,7 @@ def operand_name(read: Read, reader: Term | None, is_first: bool, taken: Contain
     if not isinstance(tensor.definition, Weight):
         return "x" if is_first else "skip" if role == "add" else "y"
     named = [part for part in re.split(r"[./:]+", tensor.name) if re.match(r"(?!weight$)[A-Za-z]", part)]
-    if named and (tensor.dtype.is_integer or any(isinstance(term, Lookup) for term in walk(read.offset))):
+    if named and (tensor.rank > 1 or any(isinstance(term, Lookup) for term in walk(read.offset))):
         return named[-1]
     if role == "add":
         return "shift" if "bias" in taken else "bias"

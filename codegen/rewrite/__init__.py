@@ -3,10 +3,11 @@
 from ..ir.program import Program
 from .attention import find_attention
 from .fold import fold_constants
+from .formulas import recover_formulas
 from .merge import merge_matmuls
 from .split import split_long_reductions
 
-RULES = (fold_constants, find_attention, merge_matmuls, split_long_reductions)
+RULES = (fold_constants, recover_formulas, find_attention, merge_matmuls, split_long_reductions)
 
 
 def rewrite(program: Program) -> Program:

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import safetensors.numpy
 
 from support import normal, parse
 
@@ -118,3 +119,13 @@ def test_weights_alone_are_folded_unless_they_would_grow(build):
     model.check(normal(64, 64, seed=1))
     assert model.launchers == ["elementwise"]
     assert (model.folder / "weights.safetensors").stat().st_size < 1.1 * 64 * 64 * 4
+
+
+def test_a_table_of_even_steps_is_not_stored(build):
+    grid = np.stack(np.meshgrid(np.arange(3), 8 - 2 * np.arange(5), indexing="ij"), -1)
+    graph = (
+        "(float[3,9] x) => (y, z) { picked = GatherND(x, grid)  y = Where(always, picked, half)  z = Gather(x, odd) }"
+    )
+    model = build(parse(graph, grid=grid, always=np.ones((3, 5), bool), odd=[0, 2, 1], **CONSTANTS))
+    model.check(normal(3, 9), tolerance=0)
+    assert list(safetensors.numpy.load_file(model.folder / "weights.safetensors")) == ["odd"]

@@ -23,7 +23,8 @@ def test_every_kind_of_kernel(build, chip):
         "transposing",
         "loop_rows",
     }
-    assert len(compile_for(CHIPS[chip], model.package, *encoder_inputs(1, 50))) == 12
+    kernels = compile_for(CHIPS[chip], model.package, *encoder_inputs(1, 50))
+    assert len(kernels) == len(model.launchers) + 1  # A long row's topk is two kernels.
 
 
 @pytest.mark.parametrize("chip", ["sm_80", "sm_90"])
