@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -228,6 +228,13 @@ def less(left: Size, right: Size) -> Expr:
 
 def equal(left: Size, right: Size) -> Expr:
     return number(left).equal(right)
+
+
+def all_of(conditions: Iterable[Expr]) -> Expr:
+    result: Expr = TRUE
+    for condition in conditions:
+        result &= condition
+    return result
 
 
 def apply(op: str, *operands: Operand) -> Expr:

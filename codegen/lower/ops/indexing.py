@@ -20,7 +20,7 @@ def checked(index: Expr, extent: Size) -> Size:
 def gather(data: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
     axis = axis_in(axis, data.rank)
     extent, after = data.shape[axis], axis + indices.rank
-    _require_rows(indices, extent)
+    require_indexable(indices, extent)
 
     def picked(index: Shape) -> Expr:
         place = checked(indices.at(index[axis:after]), extent)
@@ -29,20 +29,34 @@ def gather(data: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
     return tabulate(replaced(data.shape, axis, *indices.shape), data.dtype, picked)
 
 
-def _require_rows(indices: Tensor, *extents: Size) -> None:
+def require_indexable(indices: Tensor, *extents: Size) -> None:
     """A bad index is replaced by 0 until the call can raise, so there must be an element 0."""
     for extent in extents:
         require(less(0, extent) | equal(indices.numel, 0), "a non-empty axis to index")
 
 
-@op("GatherElements")
-def gather_elements(data: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
+def require_within(indices: Tensor, data: Tensor, axis: int) -> None:
+    """Each index stands for the element of `data` at its own place, but for `axis`."""
     require(data.rank == indices.rank, "data and indices of one rank")
-    axis = axis_in(axis, data.rank)
-    _require_rows(indices, data.shape[axis])
+    require_indexable(indices, data.shape[axis])
     for other in range(data.rank):
         if other != axis:
             require_at_most(indices.shape[other], data.shape[other], "indices no larger than the data off its axis")
+
+
+def tuple_length(indices: Tensor, most: int) -> int:
+    """How many axes each tuple along the last axis of `indices` covers."""
+    require(indices.rank > 0, "indices with an axis of tuples")
+    if not isinstance(length := indices.shape[-1], int):
+        raise CompileError("the last extent of its indices fixes a rank, so it must be static; bind it with --dim")
+    require(length <= most, "index tuples no longer than the data's rank")
+    return length
+
+
+@op("GatherElements")
+def gather_elements(data: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
+    axis = axis_in(axis, data.rank)
+    require_within(indices, data, axis)
 
     def picked(index: Shape) -> Expr:
         return data.at(replaced(index, axis, checked(indices.at(index), data.shape[axis])))
@@ -53,14 +67,11 @@ def gather_elements(data: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
 @op("GatherND")
 def gather_nd(data: Tensor, indices: Tensor, *, batch_dims: int = 0) -> Tensor:
     require(0 <= batch_dims < indices.rank, "fewer batch dims than its indices have axes")
-    depth, outer = indices.shape[-1], indices.rank - 1
-    if not isinstance(depth, int):
-        raise CompileError("the last extent of its indices fixes a rank, so it must be static; bind it with --dim")
-    require(batch_dims + depth <= data.rank, "index tuples no longer than the data's rank")
+    depth, outer = tuple_length(indices, data.rank - batch_dims), indices.rank - 1
     for axis in range(batch_dims):
         require_equal(data.shape[axis], indices.shape[axis], "equal batch extents")
     extents = data.shape[batch_dims : batch_dims + depth]
-    _require_rows(indices, *extents)
+    require_indexable(indices, *extents)
 
     def picked(index: Shape) -> Expr:
         places = [checked(indices.at((*index[:outer], part)), extent) for part, extent in enumerate(extents)]

@@ -7,7 +7,7 @@ from ...ir.bounds import at_most
 from ...ir.build import tabulate, view
 from ...ir.dtypes import DType
 from ...ir.poly import Shape, Size
-from ...ir.scalars import TRUE, Expr, const, equal, less, number, where
+from ...ir.scalars import Expr, all_of, const, equal, less, number, where
 from ...ir.sizes import clamp, floordiv, maximum, minimum, mod
 from ...ir.tensors import Tensor
 from ..registry import op
@@ -62,11 +62,11 @@ def _padded_shape(x: Tensor, margins: Margins) -> Shape:
 
 def _filled(x: Tensor, margins: Margins, fill: Expr) -> Tensor:
     def padded(index: Shape) -> Expr:
-        source = list(index)
-        inside: Expr = TRUE
-        for axis, (before, _) in margins.items():
-            source[axis] -= before
-            inside &= (number(index[axis]) >= before) & less(index[axis], before + x.shape[axis])
+        source = [place - margins.get(axis, (0, 0))[0] for axis, place in enumerate(index)]
+        inside = all_of(
+            (number(index[axis]) >= before) & less(index[axis], before + x.shape[axis])
+            for axis, (before, _) in margins.items()
+        )
         return where(inside, x.at(source, inside), fill)
 
     return tabulate(_padded_shape(x, margins), x.dtype, padded)

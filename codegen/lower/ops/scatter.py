@@ -1,0 +1,151 @@
+"""Stores at indices that come from data.
+
+The result is always a map over the data, so it fuses with its readers. A few updates are compared
+with each index in turn. For more, a kernel first gathers what arrives at each place.
+"""
+
+from collections.abc import Callable, Sequence
+
+from ...errors import CompileError
+from ...ir.build import operand, replaced, tabulate
+from ...ir.dtypes import DType
+from ...ir.indexing import flatten, unflatten
+from ...ir.poly import Shape, Size, product
+from ...ir.primitives import COMBINERS
+from ...ir.scalars import Expr, all_of, apply, equal, less, number, where
+from ...ir.sizes import mod
+from ...ir.tensors import Call, Tensor, lookup
+from ..broadcast import pointwise
+from ..registry import op
+from ..scope import require, require_at_most, require_equal
+from ..values import axis_in
+from .indexing import checked, require_indexable, require_within, tuple_length
+
+FEW_UPDATES = 8
+_KINDS = {"add": "sum", "mul": "prod", "max": "max", "min": "min"}
+
+Target = Callable[[Shape], Sequence[Size]]
+
+
+def scatter(data: Tensor, updates: Tensor, target: Target, reduction: str = "none", *, sliced: int = 0) -> Tensor:
+    """`data` with each update stored at `target` of its own index, which must be in range: see `checked`.
+
+    The last `sliced` axes of the two tensors are the same, and `target` neither takes nor gives them.
+    With no reduction, the last of the updates to one place wins.
+    """
+    if reduction != "none" and reduction not in _KINDS:
+        raise CompileError(f"reduction {reduction!r} is not supported")
+    batch, slots = updates.shape[: updates.rank - sliced], data.shape[: data.rank - sliced]
+    if isinstance(count := product(batch), int) and count <= FEW_UPDATES:
+        return _unrolled(data, updates, target, reduction, [unflatten(place, batch) for place in range(count)])
+    places = tabulate(batch, DType.INT64, lambda index: number(flatten(target(index), slots)))
+    if reduction == "none":
+        return _replaced(data, updates, places, slots)
+    wide = _wide(data.dtype)
+    arrived = _combined(_KINDS[reduction], places, pointwise(lambda x: x.to(wide), updates, dtype=wide), data.shape)
+    return pointwise(lambda old, new: _reduced(reduction, old, new), data, arrived, dtype=data.dtype)
+
+
+def _wide(dtype: DType) -> DType:
+    """A type that has atomics, and holds every value of `dtype`."""
+    return dtype.compute if dtype.compute.numpy.itemsize >= 4 else DType.INT32
+
+
+def _reduced(reduction: str, old: Expr, new: Expr) -> Expr:
+    if reduction == "none":
+        return new
+    wide = _wide(old.dtype)
+    return apply(COMBINERS[_KINDS[reduction]], old.to(wide), new.to(wide)).to(old.dtype)
+
+
+def _unrolled(data: Tensor, updates: Tensor, target: Target, reduction: str, each: Sequence[Shape]) -> Tensor:
+    def updated(index: Shape) -> Expr:
+        value = data.at(index)
+        for source in each:
+            places = target(source)
+            hit = all_of(map(equal, places, index))
+            value = where(hit, _reduced(reduction, value, updates.at((*source, *index[len(places) :]))), value)
+        return value
+
+    return tabulate(data.shape, data.dtype, updated)
+
+
+def _combined(kind: str, places: Tensor, updates: Tensor, shape: Shape) -> Tensor:
+    """At each place in `shape`, the reduction of the updates that go there."""
+    count, slice_shape = places.numel, updates.shape[places.rank :]
+    rows, cols = product(shape[: len(shape) - len(slice_shape)]), product(slice_shape)
+    hooks = {"places": operand(places, 1, 1, count), "updates": operand(updates, 1, count, cols)}
+    call = Call("scatter", hooks, {"count": count, "rows": rows, "cols": cols, "kind": kind})
+    return call.result("out", shape, updates.dtype)
+
+
+def _replaced(data: Tensor, updates: Tensor, places: Tensor, slots: Shape) -> Tensor:
+    """Each place takes the update with the highest number, so that a race cannot choose among duplicates."""
+    require_at_most(places.numel, 2**31 - 1, "fewer than 2**31 indices")
+    numbers = tabulate(places.shape, DType.INT32, lambda index: number(flatten(index, places.shape), DType.INT32))
+    winners = _combined("max", places, numbers, slots)
+
+    def updated(index: Shape) -> Expr:
+        winner = winners.at(index[: len(slots)])
+        hit, source = winner >= 0, unflatten(lookup(winner, places.numel), places.shape)
+        return where(hit, updates.at((*source, *index[len(slots) :]), hit), data.at(index))
+
+    return tabulate(data.shape, data.dtype, updated)
+
+
+def _require_shape(tensor: Tensor, shape: Shape, purpose: str) -> None:
+    require(tensor.rank == len(shape), purpose)
+    for own, extent in zip(tensor.shape, shape, strict=True):
+        require_equal(own, extent, purpose)
+
+
+@op("Scatter", "ScatterElements")
+def scatter_elements(
+    data: Tensor, indices: Tensor, updates: Tensor, *, axis: int = 0, reduction: str = "none"
+) -> Tensor:
+    axis = axis_in(axis, data.rank)
+    require_within(indices, data, axis)
+    _require_shape(updates, indices.shape, "updates of the same shape as its indices")
+    return scatter(data, updates, lambda at: replaced(at, axis, checked(indices.at(at), data.shape[axis])), reduction)
+
+
+@op("ScatterND")
+def scatter_nd(data: Tensor, indices: Tensor, updates: Tensor, *, reduction: str = "none") -> Tensor:
+    depth = tuple_length(indices, data.rank)
+    require_indexable(indices, *data.shape[:depth])
+    _require_shape(updates, (*indices.shape[:-1], *data.shape[depth:]), "one slice of updates for each index tuple")
+
+    def target(index: Shape) -> Sequence[Size]:
+        return [checked(indices.at((*index, part)), extent) for part, extent in enumerate(data.shape[:depth])]
+
+    return scatter(data, updates, target, reduction, sliced=data.rank - depth)
+
+
+@op("TensorScatter")
+def tensor_scatter(
+    past: Tensor, update: Tensor, write_indices: Tensor | None = None, *, axis: int = -2, mode: str = "linear"
+) -> Tensor:
+    """One run of places along the axis changes, so each place can work out its own source."""
+    axis = axis_in(axis, past.rank)
+    require(axis > 0 and past.rank == update.rank, "a cache and an update of one rank, and an axis after the batch")
+    require(mode in ("linear", "circular"), "the mode linear or circular")
+    room, length = past.shape[axis], update.shape[axis]
+    _require_shape(update, replaced(past.shape, axis, length), "an update that matches the cache off its axis")
+    require_at_most(length, room, "an update no longer than the cache")
+    if write_indices:
+        _require_shape(write_indices, past.shape[:1], "one write index for each sample")
+
+    def start(sample: Size) -> Size:
+        if write_indices is None:
+            return 0
+        given = write_indices.at([sample])
+        if mode == "linear":
+            return checked(given + (length - 1), room) - (length - 1)
+        return lookup(apply("rem", apply("rem", given, room) + room, room), room)
+
+    def written(index: Shape) -> Expr:
+        step = mod(index[axis] - start(index[0]), room)
+        hit = less(step, length)
+        return where(hit, update.at(replaced(index, axis, step), hit), past.at(index))
+
+    return tabulate(past.shape, past.dtype, written)
