@@ -123,21 +123,32 @@ def _mend_bfloat16(patches: Any) -> None:
 
 def _check_accesses(patches: Any, allowed: Ranges) -> None:
     load, store = _builder.create_masked_load, _builder.create_masked_store
+    update, swap = _builder.create_atomic_rmw, _builder.create_atomic_cas
 
     def check(pointers: Any, mask: Any) -> None:
-        live = pointers.data[np.broadcast_to(mask.data, pointers.data.shape).astype(bool, copy=False)]
+        live = pointers.data[np.broadcast_to(mask, pointers.data.shape).astype(bool, copy=False)]
         if live.size:
             first, last = int(live.min()), int(live.max())
             if not any(start <= first and last < end for start, end in allowed):
                 raise RuntimeError("a kernel touched memory outside its tensors")
 
     def checked_load(pointers: Any, mask: Any, *rest: Any, **options: Any) -> Any:
-        check(pointers, mask)
+        check(pointers, mask.data)
         return load(pointers, mask, *rest, **options)
 
     def checked_store(pointers: Any, value: Any, mask: Any, *rest: Any, **options: Any) -> Any:
-        check(pointers, mask)
+        check(pointers, mask.data)
         return store(pointers, value, mask, *rest, **options)
 
+    def checked_update(operation: Any, pointers: Any, value: Any, mask: Any, *rest: Any) -> Any:
+        check(pointers, mask.data)
+        return update(operation, pointers, value, mask, *rest)
+
+    def checked_swap(pointers: Any, *rest: Any) -> Any:
+        check(pointers, True)
+        return swap(pointers, *rest)
+
+    patches.set_attr(_builder, "create_atomic_rmw", checked_update)
+    patches.set_attr(_builder, "create_atomic_cas", checked_swap)
     patches.set_attr(_builder, "create_masked_load", checked_load)
     patches.set_attr(_builder, "create_masked_store", checked_store)

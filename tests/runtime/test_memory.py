@@ -47,3 +47,13 @@ def test_the_interpreter_stops_a_kernel_that_overruns(build):
     (model.folder / "fused.py").write_text(model.text("fused.py").replace("index < 5", "index < 6"))
     with pytest.raises(RuntimeError, match="outside its tensors"):
         RunsOn.GPU_TILES.load(import_package(model.folder))(normal(5))
+
+
+@pytest.mark.parametrize("reduction", ["add", "mul"])
+def test_the_interpreter_stops_an_atomic_that_overruns(build, reduction):
+    graph = f'(float[5] x, int64[n] i, float[n] u) => (y) {{ y = ScatterElements<reduction="{reduction}">(x, i, u) }}'
+    model = build(graph)
+    kernel = model.folder / "kernels" / "scatter.py"
+    kernel.write_text(kernel.read_text().replace("* cols + col", "* cols + col + 1"))
+    with pytest.raises(RuntimeError, match="outside its tensors"):
+        RunsOn.GPU_TILES.load(import_package(model.folder))(normal(5), torch.tensor([4]).numpy(), normal(1))
