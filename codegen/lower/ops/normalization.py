@@ -3,15 +3,22 @@
 import operator
 from collections.abc import Sequence
 
-from ...ir.build import reduce
+from ...ir.build import reduce, reshape, tabulate, view
 from ...ir.dtypes import DType
-from ...ir.scalars import apply
+from ...ir.indexing import flatten, permuted
+from ...ir.poly import product
+from ...ir.scalars import Expr, apply, number, where
+from ...ir.sizes import floordiv
 from ...ir.tensors import Tensor
 from ..broadcast import broadcast_to, pointwise
 from ..registry import op
-from ..values import axis_in
+from ..scope import require, require_equal
+from ..values import axes_in, axis_in
+from .channels import per_channel, share_of, spatial_axes
 from .conversion import converted
+from .pooling import lp_norm, pooled
 from .reduction import mean, square
+from .windows import Window
 
 
 def _softmax_axes(x: Tensor, axis: int | None, opset: int) -> Sequence[int]:
@@ -38,6 +45,19 @@ def softmax(x: Tensor, *, axis: int | None = None, opset: int = 13) -> Tensor:
 def log_softmax(x: Tensor, *, axis: int | None = None, opset: int = 13) -> Tensor:
     shifted, _, total = _exponentials(x, _softmax_axes(x, axis, opset))
     return pointwise(operator.sub, shifted, pointwise(lambda value: apply("log", value), total), dtype=x.dtype)
+
+
+@op("Hardmax")
+def hardmax(x: Tensor, *, axis: int | None = None, opset: int = 13) -> Tensor:
+    axes = _softmax_axes(x, axis, opset)
+    extents = permuted(x.shape, axes)
+    places = tabulate(x.shape, DType.INT64, lambda index: number(flatten(permuted(index, axes), extents)))
+
+    def place_if_peak(place: Expr, value: Expr, peak: Expr) -> Expr:
+        return where(value.equal(peak) | value.is_nan(), place, product(extents))
+
+    first = reduce("min", pointwise(place_if_peak, places, x, reduce("max", x, axes)), axes)
+    return pointwise(lambda place, hot: place.equal(hot).to(x.dtype.compute), places, first, dtype=x.dtype)
 
 
 def centered(x: Tensor, average: Tensor) -> Tensor:
@@ -72,3 +92,97 @@ def layer_norm(
 @op("RMSNormalization")
 def rms_norm(x: Tensor, scale: Tensor, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1) -> Tensor:
     return _rescaled(x, inverse_rms(x, range(axis_in(axis, x.rank), x.rank), epsilon), scale)
+
+
+def _standardized(x: Tensor, axes: Sequence[int], epsilon: float) -> Tensor:
+    deviation = centered(x, mean(x, axes))
+    return pointwise(operator.mul, deviation, inverse_rms(deviation, axes, epsilon))
+
+
+def _affine(x: Tensor, scale: Tensor, bias: Tensor, dtype: DType) -> Tensor:
+    return pointwise(lambda value, gain, shift: value * gain + shift, x, scale, bias, dtype=dtype)
+
+
+@op("InstanceNormalization")
+def instance_norm(x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float = 1e-5) -> Tensor:
+    return _affine(_standardized(x, spatial_axes(x), epsilon), per_channel(scale, x), per_channel(bias, x), x.dtype)
+
+
+@op("GroupNormalization")
+def group_norm(
+    x: Tensor, scale: Tensor, bias: Tensor, *, num_groups: int, epsilon: float = 1e-5, stash_type: int = 1, opset: int
+) -> Tensor:
+    area = product(permuted(x.shape, spatial_axes(x)))
+    depth = share_of(x.shape[1], num_groups, "channels")
+
+    def spread(values: Tensor) -> Tensor:
+        """Before opset 21, the channels of a group shared one value."""
+        if opset >= 21:
+            return per_channel(values, x)
+        require(values.rank == 1, "a value for each group")
+        require_equal(values.shape[0], num_groups, "a value for each group")
+        return per_channel(view(values, x.shape[1:2], lambda index: [floordiv(index[0], depth)]), x)
+
+    groups = _standardized(reshape(x, (x.shape[0], num_groups, depth * area)), [2], epsilon)
+    return _affine(reshape(groups, x.shape), spread(scale), spread(bias), x.dtype)
+
+
+@op("BatchNormalization")
+def batch_norm(
+    x: Tensor,
+    scale: Tensor,
+    bias: Tensor,
+    running_mean: Tensor,
+    running_var: Tensor,
+    *,
+    epsilon: float = 1e-5,
+    momentum: float = 0.9,
+    training_mode: int = 0,
+    spatial: int = 1,
+    opset: int,
+    outputs: int,
+) -> list[Tensor]:
+    images = reshape(x, (*x.shape, 1)) if x.rank == 1 else x
+    axes = [0, *spatial_axes(images)] if spatial else [0]
+    gain, shift, average, variance = (
+        converted(per_channel(values, images, images.rank - len(axes)), x.dtype.compute)
+        for values in (scale, bias, running_mean, running_var)
+    )
+    statistics = []
+    # Before opset 14, asking for the statistics is what meant training.
+    if training_mode or (opset < 14 and outputs > 1):
+        before, average = (average, variance), mean(images, axes)
+        variance = mean(square(centered(images, average)), axes)
+        statistics = [
+            pointwise(lambda old, new: old * momentum + new * (1 - momentum), *pair)
+            for pair in zip(before, (average, variance), strict=True)
+        ] + [average, variance]
+    # With fixed statistics, these two fold into weights.
+    factor = pointwise(lambda by, spread: by / apply("sqrt", spread + epsilon), gain, variance)
+    offset = pointwise(lambda to, middle, by: to - middle * by, shift, average, factor)
+    y = reshape(_affine(images, factor, offset, x.dtype), x.shape)
+    return [y, *(converted(reshape(each, running_mean.shape), running_mean.dtype) for each in statistics)]
+
+
+@op("MeanVarianceNormalization")
+def mean_variance_norm(x: Tensor, *, axes: Sequence[int] = (0, 2, 3)) -> Tensor:
+    chosen = axes_in(axes, x.rank) or range(x.rank)
+    deviation = centered(x, mean(x, chosen))
+    # The operator's function body adds this to the deviation, not to the variance.
+    spread = pointwise(lambda variance: apply("sqrt", variance) + 1e-9, mean(square(deviation), chosen))
+    return pointwise(operator.truediv, deviation, spread, dtype=x.dtype)
+
+
+@op("LpNormalization")
+def lp_normalization(x: Tensor, *, axis: int = -1, p: int = 2) -> Tensor:
+    norm = lp_norm(x, [axis_in(axis, x.rank)], p)
+    return pointwise(lambda value, length: where(length.equal(0), 0, value / length), x, norm)
+
+
+@op("LRN")
+def local_response_norm(x: Tensor, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0) -> Tensor:
+    require(size > 0, "a size from 1 up")
+    alone = [Window(x.shape[axis], x.shape[axis]) for axis in spatial_axes(x)]
+    neighbours = Window(x.shape[1], x.shape[1], size, before=(size - 1) // 2)
+    energy = pooled("sum", x, [neighbours, *alone], lambda value: value * value)
+    return pointwise(lambda value, total: value / apply("pow", bias + alpha / size * total, beta), x, energy)

@@ -1,0 +1,27 @@
+"""Tensors of [images, channels, *spatial], and what goes with their channels."""
+
+from ...ir.build import reshape
+from ...ir.poly import Size
+from ...ir.scalars import equal, less
+from ...ir.sizes import floordiv, mod
+from ...ir.tensors import Tensor
+from ..scope import require, require_equal
+
+
+def spatial_axes(x: Tensor) -> range:
+    require(x.rank >= 2, "an input with a batch and channels")
+    return range(2, x.rank)
+
+
+def per_channel(values: Tensor, x: Tensor, rank: int = 1) -> Tensor:
+    """`values`, which has `rank` of the axes of `x` from its channels on, shaped to broadcast against it."""
+    purpose = "a value for each channel" + f" in {values.name!r}" * bool(values.name)
+    require(values.rank == rank < x.rank, purpose)
+    shape = [require_equal(own, extent, purpose) for own, extent in zip(values.shape, x.shape[1:], strict=False)]
+    return reshape(values, shape + [1] * (x.rank - 1 - rank))
+
+
+def share_of(count: Size, groups: Size, what: str) -> Size:
+    """How many of `count` things each group has."""
+    require(less(0, groups) & equal(mod(count, groups), 0), f"{what} that divide into equal groups")
+    return floordiv(count, groups)

@@ -1,0 +1,236 @@
+"""Convolutions, as matrix products whose left operand is a view of the input's windows.
+
+Fusion inlines that view into the matmul's loads, so the windows are never stored. Channels are
+innermost in both the sum and the product: one convolution writes what the next reads in wide loads.
+"""
+
+import operator
+from collections.abc import Callable, Sequence
+from functools import reduce
+from itertools import product as every
+
+from ...ir.bounds import at_most
+from ...ir.build import full, replaced, reshape, tabulate, transpose, view
+from ...ir.dtypes import DType
+from ...ir.indexing import flatten, unflatten
+from ...ir.poly import Shape, Size, product
+from ...ir.scalars import TRUE, Expr, apply, number, where
+from ...ir.sizes import ceildiv, floordiv, mod
+from ...ir.tensors import Tensor, lookup
+from ..broadcast import pointwise
+from ..registry import op
+from ..scope import require, require_at_most, require_equal
+from ..values import sizes
+from .channels import per_channel, share_of
+from .conversion import converted
+from .linear import times_transposed
+from .slicing import concat
+from .windows import Sliding, Taps, TransposedWindow, Window, over_windows, taps_at
+
+FEW_FILTERS = 4
+"""A channel with no more filters than this would leave most of a tensor core idle."""
+
+Sampler = Callable[[Shape, Taps], Expr]
+"""The input's value under some taps, given its image and channel and then the output's place."""
+
+
+def convolve(x: Tensor, w: Tensor, windows: Sequence[Window], group: int, sample: Sampler | None = None) -> Tensor:
+    """`x` of [images, channels, *spatial] by `w` of [filters, channels of a group, *kernel]."""
+    depth = require_equal(share_of(x.shape[1], group, "channels"), w.shape[1], "weights for a group's channels")
+    width = share_of(w.shape[0], group, "filters")
+    if sample is None and depth == 1 and at_most(width, FEW_FILTERS):
+        return _depthwise(x, w, windows, width)
+
+    def padded(index: Shape, taps: Taps) -> Expr:
+        return where(taps.inside, taps.read(x, *index[:2]), 0)
+
+    # Each group, and each phase of a transposed convolution, is a product of its own.
+    batch = (group, *(window.phases for window in windows))
+    rows = (x.shape[0], *(ceildiv(window.count, window.phases) for window in windows))
+    inner = (*(window.steps for window in windows), depth)
+
+    def patch(index: Shape) -> Expr:
+        (part, *phases), (image, *cycles), (*steps, channel) = map(unflatten, index, (batch, rows, inner))
+        places = tuple(cycle * period + phase for cycle, period, phase in zip(cycles, batch[1:], phases, strict=True))
+        return (sample or padded)((image, part * depth + channel, *places), taps_at(windows, places, tuple(steps)))
+
+    packed = transpose(w, [0, *range(2, w.rank), 1])
+
+    def filters(index: Shape) -> Expr:
+        (part, *phases), (*steps, channel) = unflatten(index[0], batch), unflatten(index[2], inner)
+        taps = taps_at(windows, tuple(phases), tuple(steps))
+        return where(taps.exists, packed.at((part * width + index[1], *taps.weight, channel), taps.exists), 0)
+
+    def place_in_product(index: Shape) -> Shape:
+        image, channel, *places = index
+        part, col = unflatten(channel, (group, width))
+        phases, cycles = map(mod, places, batch[1:]), map(floordiv, places, batch[1:])
+        return flatten((part, *phases), batch), flatten((image, *cycles), rows), col
+
+    left = tabulate((product(batch), product(rows), product(inner)), x.dtype, patch)
+    right = tabulate((product(batch), width, product(inner)), w.dtype, filters)
+    shape = (x.shape[0], w.shape[0], *(window.count for window in windows))
+    return view(times_transposed(left, right), shape, place_in_product)
+
+
+def _depthwise(x: Tensor, w: Tensor, windows: Sequence[Window], width: Size) -> Tensor:
+    packed = transpose(w, [*range(1, w.rank), 0])
+
+    def term(index: Shape, taps: Taps) -> Expr:
+        return taps.read(x, index[0], floordiv(index[1], width)) * packed.at((0, *taps.weight, index[1]), taps.exists)
+
+    return pointwise(lambda total: total, over_windows("sum", (x.shape[0], w.shape[0]), windows, term), dtype=x.dtype)
+
+
+def kernel_of(w: Tensor, declared: Sequence[int]) -> Shape:
+    if not declared:
+        return w.shape[2:]
+    purpose = "weights of its kernel_shape"
+    require(len(declared) == w.rank - 2, purpose)
+    return tuple(require_equal(own, extent, purpose) for own, extent in zip(w.shape[2:], declared, strict=True))
+
+
+def biased(y: Tensor, bias: Tensor | None) -> Tensor:
+    return pointwise(operator.add, y, per_channel(bias, y)) if bias else y
+
+
+@op("Conv")
+def conv(
+    x: Tensor,
+    w: Tensor,
+    bias: Tensor | None = None,
+    *,
+    group: int = 1,
+    kernel_shape: Sequence[int] = (),
+    strides: Sequence[int] = (),
+    dilations: Sequence[int] = (),
+    pads: Sequence[int] = (),
+    auto_pad: str = "NOTSET",
+) -> Tensor:
+    windows = Sliding(strides, dilations, pads, auto_pad).windows(x.shape[2:], kernel_of(w, kernel_shape))
+    return biased(convolve(x, w, windows, group), bias)
+
+
+@op("ConvTranspose")
+def conv_transpose(
+    x: Tensor,
+    w: Tensor,
+    bias: Tensor | None = None,
+    *,
+    group: int = 1,
+    kernel_shape: Sequence[int] = (),
+    strides: Sequence[int] = (),
+    dilations: Sequence[int] = (),
+    pads: Sequence[int] = (),
+    auto_pad: str = "NOTSET",
+    output_padding: Sequence[int] = (),
+    output_shape: Sequence[int] = (),
+) -> Tensor:
+    # Some exporters list the batch and the channels too.
+    counts = output_shape[2:] if len(output_shape) == x.rank else output_shape
+    sliding = Sliding(strides, dilations, pads, auto_pad)
+    windows = sliding.transposed(x.shape[2:], kernel_of(w, kernel_shape), output_padding, counts)
+    depth, width, kernel = share_of(w.shape[0], group, "channels"), w.shape[1], w.shape[2:]
+    by_filter = transpose(reshape(w, (group, depth, width, *kernel)), [0, 2, 1, *range(3, w.rank + 1)])
+    return biased(convolve(x, reshape(by_filter, (group * width, depth, *kernel)), windows, group), bias)
+
+
+@op("DeformConv")
+def deform_conv(
+    x: Tensor,
+    w: Tensor,
+    offset: Tensor,
+    bias: Tensor | None = None,
+    mask: Tensor | None = None,
+    *,
+    group: int = 1,
+    offset_group: int = 1,
+    kernel_shape: Sequence[int] = (),
+    strides: Sequence[int] = (),
+    dilations: Sequence[int] = (),
+    pads: Sequence[int] = (),
+) -> Tensor:
+    kernel = kernel_of(w, kernel_shape)
+    windows = Sliding(strides, dilations, pads).windows(x.shape[2:], kernel)
+    sharing, rank = share_of(x.shape[1], offset_group, "channels"), len(windows)
+    for tensor, per_tap, purpose in (
+        (offset, rank, "an offset for each tap and axis"),
+        (mask, 1, "a mask for each tap"),
+    ):
+        if tensor:
+            require(tensor.rank == x.rank, purpose)
+            wanted = (x.shape[0], offset_group * product(kernel) * per_tap, *(window.count for window in windows))
+            for own, extent in zip(tensor.shape, wanted, strict=True):
+                require_equal(own, extent, purpose)
+
+    def sample(index: Shape, taps: Taps) -> Expr:
+        tap = flatten((floordiv(index[1], sharing), *taps.weight), (offset_group, *kernel))
+        shifts = [offset.at(replaced(index, 1, tap * rank + axis)) for axis in range(rank)]
+        value = _interpolated(x, index[:2], taps.source, shifts)
+        return value * mask.at(replaced(index, 1, tap)) if mask else value
+
+    return biased(convolve(x, w, windows, group, sample), bias)
+
+
+def _interpolated(x: Tensor, leading: Shape, origin: Shape, shifts: Sequence[Expr]) -> Expr:
+    """`x` between its elements, at `origin` plus `shifts`, with zeros all round it."""
+
+    def neighbours(start: Size, shift: Expr, length: Size) -> list[tuple[Size, Expr, Expr]]:
+        whole = apply("floor", shift)
+        below, found = whole + number(start, whole.dtype), []
+        for at, share in ((below, 1 - (shift - whole)), (below + 1, shift - whole)):
+            found.append((lookup(at.to(DType.INT64).clip(0, length - 1), length), (at >= 0) & (at < length), share))
+        return found
+
+    def corner(*sides: tuple[Size, Expr, Expr]) -> Expr:
+        places, insides, shares = zip(*sides, strict=True)
+        inside = reduce(operator.and_, insides, TRUE)
+        return where(inside, reduce(operator.mul, shares, x.at((*leading, *places), inside)), 0)
+
+    return reduce(operator.add, (corner(*sides) for sides in every(*map(neighbours, origin, shifts, x.shape[2:]))))
+
+
+@op("CausalConvWithState")
+def causal_conv(
+    x: Tensor, w: Tensor, bias: Tensor | None = None, past: Tensor | None = None, *, activation: str = "none"
+) -> tuple[Tensor, Tensor]:
+    require(x.rank == w.rank == 3, "an input and weights of rank 3")
+    require(activation in ("none", "silu", "swish"), f"a known activation, not {activation!r}")
+    require_equal(w.shape[0], x.shape[1], "a filter for each channel")
+    require_equal(w.shape[1], 1, "filters that each see one channel")
+    require_at_most(1, w.shape[2], "a kernel that is not empty")
+    length, state = x.shape[2], (*x.shape[:2], w.shape[2] - 1)
+    history = concat(past or full(state, 0, x.dtype), x, axis=2)
+    require_equal(history.shape[2], state[2] + length, "a state one shorter than its kernel")
+    y = biased(_depthwise(history, w, [Window(history.shape[2], length, w.shape[2])], 1), bias)
+    if activation != "none":
+        y = pointwise(lambda value: value * apply("sigmoid", value), y)
+    return y, view(history, state, lambda index: replaced(index, 2, length + index[2]))
+
+
+@op("Col2Im")
+def col2im(
+    x: Tensor,
+    image_shape: Tensor,
+    block_shape: Tensor,
+    *,
+    strides: Sequence[int] = (),
+    dilations: Sequence[int] = (),
+    pads: Sequence[int] = (),
+) -> Tensor:
+    require(x.rank == 3, "an input of rank 3")
+    image, block = tuple(sizes(image_shape, "extent")), sizes(block_shape, "block")
+    for extent in image:
+        require_at_most(0, extent, "extents from 0 up")
+    cut = Sliding(strides, dilations, pads).windows(image, block)
+    grid = [window.count for window in cut]
+    require_equal(x.shape[2], product(grid), "a column for each block of the image")
+    channels = share_of(x.shape[1], product(block), "rows")
+    windows = [TransposedWindow(w.count, w.length, w.kernel, w.stride, w.dilation, w.before, w.after) for w in cut]
+
+    def term(index: Shape, taps: Taps) -> Expr:
+        row = flatten((index[1], *taps.weight), (channels, *block))
+        value = x.at((index[0], row, flatten(taps.source, grid)), taps.inside)
+        return value.to(DType.INT32) if x.dtype is DType.BOOL else value
+
+    return converted(over_windows("sum", (x.shape[0], channels), windows, term), x.dtype)

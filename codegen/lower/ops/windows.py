@@ -1,0 +1,193 @@
+"""The geometry of sliding windows, which convolutions and pools share."""
+
+import math
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial, reduce
+from itertools import product as every
+from typing import NamedTuple
+
+from ...ir.build import combine, identity_of, tabulate
+from ...ir.poly import Shape, Size, product
+from ...ir.primitives import COMBINERS
+from ...ir.scalars import TRUE, Expr, apply, less, number, where
+from ...ir.sizes import ceildiv, floordiv, maximum, minimum, mod, refreshed
+from ...ir.tensors import Tensor
+from ..scope import require, require_at_most
+
+LONGEST_UNROLLED = 27
+"""Up to this many steps, a window is written out load by load, so that no lane of a tile is spent on padding."""
+
+
+class Tap(NamedTuple):
+    """What one step of a window meets, along one axis."""
+
+    source: Size
+    """The place in the input."""
+    weight: Size
+    """The place in the kernel."""
+    exists: Expr
+    """Whether the kernel has that place. It rests on the output's place only through its phase."""
+
+
+@dataclass(frozen=True)
+class Window:
+    """One axis of an input of `length`, of which each of `count` outputs sees a window."""
+
+    length: Size
+    count: Size
+    kernel: Size = 1
+    stride: int = 1
+    dilation: int = 1
+    before: Size = 0
+    after: Size = 0
+
+    @property
+    def steps(self) -> Size:
+        return self.kernel
+
+    @property
+    def phases(self) -> int:
+        """Outputs this far apart meet the same weights."""
+        return 1
+
+    def tap(self, place: Size, step: Size) -> Tap:
+        return Tap(place * self.stride + step * self.dilation - self.before, step, TRUE)
+
+
+class TransposedWindow(Window):
+    """Each input spreads over a window of the output. An output steps through only the taps that land on it."""
+
+    @property
+    def _tap_period(self) -> int:
+        """Taps this far apart land on the same outputs."""
+        return self.stride // math.gcd(self.stride, self.dilation)
+
+    @property
+    def steps(self) -> Size:
+        return ceildiv(self.kernel, self._tap_period)
+
+    @property
+    def phases(self) -> int:
+        return self.stride
+
+    def tap(self, place: Size, step: Size) -> Tap:
+        """Solves `source * stride + weight * dilation == place + before`."""
+        target, period = place + self.before, self._tap_period
+        shared = self.stride // period
+        weight = mod(floordiv(target, shared) * pow(self.dilation // shared, -1, period), period) + step * period
+        exists = less(weight, self.kernel) & less(mod(target, shared), 1)
+        return Tap(floordiv(target - weight * self.dilation, self.stride), weight, exists)
+
+
+class Taps(NamedTuple):
+    """What one step of a window meets, along every axis."""
+
+    source: Shape
+    weight: Shape
+    exists: Expr
+    inside: Expr
+    """Whether the tap exists and falls on the input, not on its padding."""
+
+    def read(self, x: Tensor, *leading: Size) -> Expr:
+        return x.at((*leading, *self.source), self.inside)
+
+
+def taps_at(windows: Sequence[Window], places: Shape, steps: Shape) -> Taps:
+    taps = [window.tap(place, step) for window, place, step in zip(windows, places, steps, strict=True)]
+    inside = exists = reduce(operator.and_, (tap.exists for tap in taps))
+    for window, tap in zip(windows, taps, strict=True):
+        inside = inside & (number(tap.source) >= 0) & less(tap.source, window.length)
+    return Taps(tuple(tap.source for tap in taps), tuple(tap.weight for tap in taps), exists, inside)
+
+
+def over_windows(kind: str, leading: Shape, windows: Sequence[Window], term: Callable[[Shape, Taps], Expr]) -> Tensor:
+    """The tensor of `leading` axes and one for each window, which combines `term` of the taps that are inside."""
+    shape, steps = (*leading, *(window.count for window in windows)), [window.steps for window in windows]
+
+    def padded(index: Shape, step: Shape) -> Expr:
+        taps = taps_at(windows, index[len(leading) :], step)
+        value = term(index, taps)
+        return where(taps.inside, value, identity_of(kind, value.dtype))
+
+    if not (isinstance(total := product(steps), int) and 0 < total <= LONGEST_UNROLLED):
+        return combine(kind, shape, steps, padded)
+    unrolled = list(every(*(range(count) for count in steps if isinstance(count, int))))
+    merge = partial(apply, COMBINERS[kind])
+    return tabulate(shape, None, lambda index: reduce(merge, (padded(index, step) for step in unrolled)))
+
+
+@dataclass(frozen=True)
+class Sliding:
+    """The attributes that place a node's windows."""
+
+    strides: Sequence[int] = ()
+    dilations: Sequence[int] = ()
+    pads: Sequence[int] = ()
+    auto_pad: str = "NOTSET"
+
+    def windows(self, lengths: Shape, kernel: Sequence[Size], *, ceil_mode: int = 0) -> list[Window]:
+        found = []
+        for length, taps, stride, dilation, before, after in self._axes(lengths, kernel):
+            span, overhang = (taps - 1) * dilation + 1, 0
+            if self._is_same:
+                before, after = self._split(span - 1 - mod(length - 1, stride))
+            elif ceil_mode and self.auto_pad == "NOTSET":
+                overhang = stride - 1
+            # In ceil mode the last window may overhang the padding, but it may not start in it.
+            reach = minimum(after - span + overhang, -1) if ceil_mode else after - span
+            count = _at_least_one(floordiv(length + before + reach, stride) + 1, "an input that its window fits in")
+            found.append(Window(refreshed(length), count, taps, stride, dilation, before, after))
+        return found
+
+    def transposed(
+        self, lengths: Shape, kernel: Sequence[Size], extra: Sequence[int] = (), counts: Sequence[Size] = ()
+    ) -> list[Window]:
+        """The output has the extents `counts`; or else what the windows cover, with `extra` and less the pads."""
+        extra = _per_axis(extra, len(lengths), 0, "output_padding")
+        require(len(counts) in (0, len(lengths)), "an output extent for each spatial axis")
+        found: list[Window] = []
+        for axis, (length, taps, stride, dilation, before, after) in enumerate(self._axes(lengths, kernel)):
+            covered = (length - 1) * stride + (taps - 1) * dilation + 1 + extra[axis]
+            count = counts[axis] if counts else length * stride if self._is_same else covered - before - after
+            if counts or self._is_same:
+                before, after = self._split(covered - count)
+            count = _at_least_one(count, "an output that its pads leave something of")
+            found.append(TransposedWindow(refreshed(length), count, taps, stride, dilation, before, after))
+        return found
+
+    def _axes(self, lengths: Shape, kernel: Sequence[Size]) -> list[tuple[Size, Size, int, int, Size, Size]]:
+        rank = len(lengths)
+        require(rank > 0, "an input with a spatial axis after its batch and channels")
+        require(len(kernel) == rank, f"a kernel with {rank} axes, as its input has that many spatial ones")
+        require(self.auto_pad in ("NOTSET", "VALID") or self._is_same, f"a known auto_pad, not {self.auto_pad!r}")
+        for taps in kernel:
+            require_at_most(1, taps, "a kernel that is not empty")
+        strides, dilations = (
+            _per_axis(self.strides, rank, 1, "strides"),
+            _per_axis(self.dilations, rank, 1, "dilations"),
+        )
+        pads = _per_axis(self.pads if self.auto_pad == "NOTSET" else (), 2 * rank, 0, "pads")
+        return list(zip(lengths, kernel, strides, dilations, pads[:rank], pads[rank:], strict=True))
+
+    @property
+    def _is_same(self) -> bool:
+        return self.auto_pad in ("SAME_UPPER", "SAME_LOWER")
+
+    def _split(self, padding: Size) -> tuple[Size, Size]:
+        padding = maximum(padding, 0)
+        half = floordiv(padding, 2)
+        return (half, padding - half) if self.auto_pad == "SAME_UPPER" else (padding - half, half)
+
+
+def _per_axis(values: Sequence[int], count: int, least: int, name: str) -> Sequence[int]:
+    """An attribute whose default is its least value."""
+    values = values or [least] * count
+    require(len(values) == count and min(values, default=least) >= least, f"{count} {name} from {least} up")
+    return values
+
+
+def _at_least_one(count: Size, purpose: str) -> Size:
+    require(less(0, count), purpose)
+    return refreshed(count)
