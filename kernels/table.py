@@ -4,7 +4,10 @@ One CUDA graph serves calls with different sizes and different inputs, so an arg
 is a reference into a table in device memory. It is one of:
 
     (slot, factor)    a size, `factor` times the integer in the slot
-    (slot,)           a pointer, of the slot's own type, to the address in the slot
+    (slot, dtype)     a pointer to elements of `dtype`, at the address in the slot
+
+The second item is a constexpr. Triton 3.6 names a helper's variants by their flattened arguments
+and the places of their constexprs, so it would confuse a bare `(slot,)` with a plain pointer.
 """
 
 import triton
@@ -18,12 +21,11 @@ def fetch(argument):
     """The value of an argument, whether it is a reference or not."""
     if not isinstance(argument, tl.tuple):
         return argument
-    elif len(argument) == 2:
-        return tl.load(argument[0]) * argument[1]
-    else:
-        address = tl.load(argument[0].to(tl.pointer_type(tl.int64)))
+    elif isinstance(argument[1], tl.dtype):
         # The runtime copies an input that is not aligned. Without this hint, loads are narrow.
-        return tl.multiple_of(address.to(argument[0].dtype), 16)
+        return tl.multiple_of(tl.load(argument[0]).to(tl.pointer_type(argument[1])), 16)
+    else:
+        return tl.load(argument[0]) * argument[1]
 
 
 @triton.jit

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 import triton.language as tl
 
-from ..kernels.launch import Extent, Size, Target, capacity
+from ..kernels.launch import Extent, Size, Target, capacity, triton_type
 
 # Indices are 32 bits wide below this, which leaves room for the spare lanes of a last tile.
 NARROW_LIMIT = 2**31 - 2**24
@@ -82,7 +82,7 @@ class Recording:
                 case Buffer():
                     return arena[value.offset : value.offset + value.nbytes].view(value.dtype)
                 case Address():
-                    return (table[value.slot :].view(value.dtype),)
+                    return table[value.slot :], tl.constexpr(triton_type(value.dtype))
                 case Size():
                     return table[value.slot :].view(torch.int64 if wide else torch.int32), tl.constexpr(value.factor)
             return value

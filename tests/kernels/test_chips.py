@@ -50,3 +50,9 @@ def test_loads_are_wide_and_products_run_on_tensor_cores(build):
         assert not re.search(r"(ld|st)\.global\.b16", kernel.asm["ptx"]), kernel.name
     for kernel in (kernel for kernel in kernels if re.match("matmul|attention", kernel.name)):
         assert "wgmma" in kernel.asm["ptx"] and "cp.async" in kernel.asm["ptx"], kernel.name
+
+
+def test_a_weight_is_not_mistaken_for_a_reference_to_the_table(build):
+    model = build(parse("(float[n,8] x) => (y) { y = MatMul(x, w) }", w=normal(8, 8)))
+    (kernel,) = compile_for(H100, model.package, normal(6, 8))
+    assert kernel.asm["ttir"].count("tt.int_to_ptr") == 2
