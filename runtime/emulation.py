@@ -43,9 +43,8 @@ def interpret(kernel: Any, programs: int, args: Sequence[Any], options: Mapping[
 def _as_argument(value: Any) -> Any:
     if isinstance(value, tuple):
         return tl.tuple([_as_argument(item) for item in value])
-    if isinstance(value, tl.constexpr) and isinstance(value.value, tl.dtype):
-        return value.value
-    return interpreter._implicit_cvt(value)
+    # The compiler makes a literal a tensor when it is unpacked; the interpreter would leave it half of each.
+    return interpreter._implicit_cvt(value.value if isinstance(value, tl.constexpr) else value)
 
 
 @contextmanager
