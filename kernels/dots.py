@@ -1,4 +1,4 @@
-"""The ways to multiply tiles on tensor cores. All of them add up in float32."""
+"""The ways to multiply tiles on tensor cores."""
 
 from typing import NamedTuple
 
@@ -10,9 +10,13 @@ class Dot(NamedTuple):
     precision: str
     """Triton's `input_precision`, which only float32 heeds."""
     bytes: int
+    accumulator: tl.dtype = tl.float32
+    least_depth: int = 16
+    """The shortest inner extent that a tile can have."""
 
 
 DOTS = {
+    "int8": Dot(tl.int8, "tf32", 1, tl.int32, 32),
     "fp16": Dot(tl.float16, "tf32", 2),
     "bf16": Dot(tl.bfloat16, "tf32", 2),
     "tf32": Dot(tl.float32, "tf32", 4),

@@ -24,7 +24,7 @@ def place_tile(tile, tiles_m, tiles_n):
 def matmul_kernel(
     extents, a_args, b_args, epilogue_args, store_args,
     LOAD_A: tl.constexpr, LOAD_B: tl.constexpr, EPILOGUE: tl.constexpr, STORE: tl.constexpr,
-    DOT: tl.constexpr, PRECISION: tl.constexpr,
+    DOT: tl.constexpr, PRECISION: tl.constexpr, ACC: tl.constexpr,
     BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_K: tl.constexpr, INDEX: tl.constexpr,
 ):  # fmt: skip
     batches, m, n, k = fetch_all(extents)
@@ -39,12 +39,12 @@ def matmul_kernel(
     wait_for_inputs()
     if batch >= batches:
         return
-    acc = tl.zeros((BLOCK_M, BLOCK_N), tl.float32)
+    acc = tl.zeros((BLOCK_M, BLOCK_N), ACC)
     for start in range(0, k, BLOCK_K):
         inner = start + tl.arange(0, BLOCK_K).to(INDEX)
         a = LOAD_A(batch, row, inner[None, :], a_args)
         b = LOAD_B(batch, col, inner[:, None], b_args)
-        acc = tl.dot(a.to(DOT), b.to(DOT), acc, input_precision=PRECISION)
+        acc = tl.dot(a.to(DOT), b.to(DOT), acc, input_precision=PRECISION, out_dtype=ACC)
     STORE(EPILOGUE(acc, batch, row, col, epilogue_args), batch, row, col, store_args)
 
 
@@ -73,8 +73,9 @@ def choose_tile(target: Target, extents: list[int], dot: Dot, operand_bytes: int
     batch, m, n, k = extents
     if target.interpreted:
         return Tile(block_for(m, 512), block_for(n, 2048), block_for(k, 512))
-    for tile in _TILES_16_BIT if dot.bytes == 2 else _TILES_32_BIT:
-        tile = Tile(block_for(m, tile.m, 16), block_for(n, tile.n, 16), block_for(k, tile.k, 16), *tile[3:])
+    for tile in _TILES_16_BIT if dot.bytes <= 2 else _TILES_32_BIT:
+        depth = block_for(k, tile.k, dot.least_depth)
+        tile = Tile(block_for(m, tile.m, 16), block_for(n, tile.n, 16), depth, *tile[3:])
         if batch * blocks(m, tile.m) * blocks(n, tile.n) >= 0.7 * target.processors:
             break
     stage_bytes = (tile.m + tile.n) * tile.k * operand_bytes
@@ -103,7 +104,7 @@ def matmul(
         capacity(batch) * blocks(m, tile.m) * blocks(n, tile.n),
         *(extents, load_a.args, load_b.args, epilogue.args, store.args),
         *(load_a.function, load_b.function, epilogue.function, store.function, how.dtype, how.precision),
-        *(tile.m, tile.n, tile.k),
+        *(how.accumulator, tile.m, tile.n, tile.k),
         num_warps=tile.warps,
         num_stages=tile.stages,
     )
