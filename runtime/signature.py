@@ -7,7 +7,14 @@ from typing import Any
 import numpy as np
 import torch
 
-_ONNX_TYPE_NAMES = {"float32": "float", "float64": "double"}
+_ONNX_TYPE_NAMES = {
+    "float32": "float",
+    "float64": "double",
+    "float8_e8m0fnu": "float8e8m0",
+    "float6_e2m3fn": "float6e2m3",
+    "float6_e3m2fn": "float6e3m2",
+    "float4_e2m1fn": "float4e2m1",
+}
 
 
 @dataclass(frozen=True)
@@ -20,7 +27,7 @@ class NodeArg:
 
     @staticmethod
     def of(entry: Mapping[str, Any]) -> "NodeArg":
-        element = _ONNX_TYPE_NAMES.get(entry["dtype"], entry["dtype"])
+        element = _ONNX_TYPE_NAMES.get(entry["dtype"], entry["dtype"].replace("_", ""))
         return NodeArg(entry["name"], f"tensor({element})", list(entry["shape"]))
 
 

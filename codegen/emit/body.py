@@ -9,7 +9,7 @@ from ..fuse.kernels import Reduction
 from ..ir.bounds import nonnegative
 from ..ir.dtypes import DType
 from ..ir.poly import Atom, Poly, lone_atom
-from ..ir.scalars import TRUE, Apply, Cast, Const, Expr, Parameter, SizeValue, size_of
+from ..ir.scalars import TRUE, Apply, Cast, Const, Expr, Parameter, Reinterpret, SizeValue, size_of
 from ..ir.sizes import Binary, Dim, Index, Max, Min, Quotient
 from ..ir.tensors import Lookup, Origin, Tensor, Weight
 from ..ir.terms import Term, free_indices, postorder, subterms, walk
@@ -137,6 +137,8 @@ class Body:
                 return parts[0].method(f"to({spelling.type_name(term.dtype)})")
             case Cast():
                 return self._cast(term, parts[0])
+            case Reinterpret():
+                return spelling.reinterpretation(term, parts[0])
             case Apply():
                 return self._apply(term, parts)
             case Reduction():
@@ -153,9 +155,7 @@ class Body:
     def _cast(self, term: Cast, value: Code) -> Code:
         if isinstance(term.value, SizeValue):
             value = self._code[term.value.size]
-        for dtype in dict.fromkeys([term.target, term.dtype]):
-            value = value.method(f"to({spelling.type_name(dtype)})")
-        return value
+        return spelling.conversion(value, term.value.dtype, term.target)
 
     def _apply(self, term: Apply, args: list[Code]) -> Code:
         sizes = [size for arg in term.args if (size := size_of(arg)) is not None]
@@ -201,7 +201,7 @@ def _known_to_host(root: Term) -> set[Term]:
 
 
 def _is_operation(term: Term) -> bool:
-    return isinstance(term, Apply | Cast | Binary | Reduction)
+    return isinstance(term, Apply | Cast | Reinterpret | Binary | Reduction)
 
 
 def _size_operation(term: Binary, left: Code, right: Code) -> Code:

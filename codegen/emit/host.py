@@ -48,9 +48,9 @@ def _spell(term: Term, parts: Sequence[Code]) -> Code:
             return infix(parts[0], "//" if isinstance(term, Quotient) else "%", parts[1])
         case SizeValue():
             return parts[0]
-        case Const():
+        case Const() if not term.dtype.is_coded:
             return _converted(spelling.constant(term), term.dtype) if term.dtype.is_float else literal(term.value)
-        case Cast() if term.target is not DType.BFLOAT16:
+        case Cast() if term.target is not DType.BFLOAT16 and not term.target.is_coded:
             value = _converted(parts[0], term.target)
             return value if term.dtype is term.target else _converted(value, term.dtype)
         case Apply():

@@ -6,7 +6,7 @@ from itertools import groupby
 
 from ..fuse.kernels import Reduction
 from ..ir.poly import lone_atom
-from ..ir.scalars import Apply, Cast, Const, SizeValue
+from ..ir.scalars import Apply, Cast, Const, Reinterpret, SizeValue
 from ..ir.sizes import Index, Quotient, Remainder
 from ..ir.tensors import Input, Lookup, Origin, Tensor, Weight
 from ..ir.terms import Term, walk
@@ -133,7 +133,7 @@ def value_name(term: Term, names: Mapping[Term, str]) -> str:
             return "scaled"
         case Apply(op):
             return _NOUNS.get(op, f"{op}_value")
-        case Cast():
+        case Cast() | Reinterpret():
             return f"as_{term.target}"
         case Lookup():
             return "picked"

@@ -1,12 +1,13 @@
 """How Triton spells each type, constant and primitive."""
 
+import re
 from collections.abc import Sequence
 
 import numpy as np
 
 from .. import library
 from ..ir.dtypes import DType
-from ..ir.scalars import Apply, Const, Expr
+from ..ir.scalars import Apply, Const, Expr, Reinterpret
 from .text import Code, call, infix, literal, prefix
 
 OPERATORS = {
@@ -29,11 +30,13 @@ _FLOAT32 = np.finfo(np.float32)
 
 
 def type_name(dtype: DType) -> str:
-    return "tl.int1" if dtype is DType.BOOL else f"tl.{dtype}"
+    return "tl.int1" if dtype is DType.BOOL else f"tl.{dtype.storage}"
 
 
 def constant(value: Const) -> Code:
     """A bare literal, which takes the type of the tensor beside it."""
+    if value.dtype.is_coded:
+        return Code(f"0x{np.array(value.value, value.dtype.numpy).view(np.uint8).item():02X}")
     if value.dtype is DType.FLOAT32 and abs(value.value) < _FLOAT32.max:
         return literal(float(str(np.float32(value.value))))
     return literal(value.value)
@@ -46,6 +49,36 @@ def typed(term: Expr, code: Code) -> Code:
     if term.dtype is DType.FLOAT32 and not 0 < abs(term.value) < _FLOAT32.tiny:
         return code
     return call("tl.full", "()", code, type_name(term.dtype))
+
+
+def conversion(value: Code, source: DType, target: DType) -> Code:
+    """`value` rounded to `target`. A coded type converts only to and from its `decoded`."""
+    if source.is_coded or target.is_coded:
+        return _coding("decode", value, source) if source.is_coded else _coding("encode", value, target)
+    for dtype in dict.fromkeys([target, target.compute]):
+        value = value.method(f"to({type_name(dtype)})")
+    return value
+
+
+def _coding(direction: str, value: Code, dtype: DType) -> Code:
+    """A call into `kernels/codes.py`. The name of a float spells out its format."""
+    if dtype is DType.FLOAT8_E8M0FNU:
+        return call(f"{direction}_power", value)
+    if parts := re.search(r"_e(\d)m(\d)(\w*)", str(dtype)):
+        return call(f"{direction}_float", value, parts[1], parts[2], f'"{parts[3]}"')
+    return call(
+        f"{direction}_integer", value, dtype.bits, *["SIGNED=True"] * (dtype.is_signed and direction == "decode")
+    )
+
+
+def reinterpretation(term: Reinterpret, value: Code) -> Code:
+    if isinstance(term.value, Const):
+        value = call("tl.full", "()", value, type_name(term.value.dtype))
+    if term.source is not term.value.dtype:
+        value = value.method(f"to({type_name(term.source)})")
+    if term.source.storage is not term.target.storage:
+        value = value.method(f"to({type_name(term.target)}, bitcast=True)")
+    return value if term.target is term.dtype else value.method(f"to({type_name(term.dtype)})")
 
 
 def primitive(term: Apply, args: Sequence[Code], *, exact: bool) -> Code:

@@ -1,11 +1,17 @@
-"""Element types. A tensor is stored in its own type, and computed on in that type's `compute`."""
+"""Element types. A tensor is stored as its type's `storage`, and kernels hold its elements as its `compute`.
+
+The floats of 8 bits or fewer and the integers of fewer than 8 are coded: kernels carry an element's
+code in a byte, which they can move and choose but must decode to do arithmetic.
+"""
 
 from __future__ import annotations
 
 import enum
 import math
+import re
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 import onnx
 from numpy.typing import NDArray
@@ -17,7 +23,7 @@ Number = bool | int | float
 
 
 class DType(enum.Enum):
-    """The values are ONNX's type codes; the names, in lower case, are NumPy's and torch's."""
+    """The values are ONNX's type codes; the names, in lower case, are NumPy's or ml_dtypes'."""
 
     FLOAT32 = 1
     UINT8 = 2
@@ -32,6 +38,18 @@ class DType(enum.Enum):
     UINT32 = 12
     UINT64 = 13
     BFLOAT16 = 16
+    FLOAT8_E4M3FN = 17
+    FLOAT8_E4M3FNUZ = 18
+    FLOAT8_E5M2 = 19
+    FLOAT8_E5M2FNUZ = 20
+    UINT4 = 21
+    INT4 = 22
+    FLOAT4_E2M1FN = 23
+    FLOAT8_E8M0FNU = 24
+    UINT2 = 25
+    INT2 = 26
+    FLOAT6_E2M3FN = 27
+    FLOAT6_E3M2FN = 28
 
     def __str__(self) -> str:
         return self.name.lower()
@@ -66,13 +84,33 @@ class DType(enum.Enum):
         return self.is_float or self.name.startswith("INT")
 
     @property
+    def bits(self) -> int:
+        return _BITS[self]
+
+    @property
+    def is_coded(self) -> bool:
+        return self.bits <= 8 if self.is_float else self.bits < 8
+
+    @property
+    def decoded(self) -> DType:
+        """The type that arithmetic is done in."""
+        if self.is_coded:
+            return DType.FLOAT32 if self.is_float else DType.INT32
+        return self.compute
+
+    @property
+    def accumulator(self) -> DType:
+        """The type of a matrix product of such elements."""
+        return DType.INT32 if self is DType.INT8 else self
+
+    @property
     def compute(self) -> DType:
         return DType.FLOAT32 if self in (DType.FLOAT16, DType.BFLOAT16) else self
 
     @property
     def storage(self) -> DType:
         """The type of the torch tensor that holds the elements' bits."""
-        return self
+        return DType.UINT8 if self.is_coded else self
 
     @property
     def limits(self) -> tuple[Number, Number]:
@@ -81,4 +119,7 @@ class DType(enum.Enum):
             return -math.inf, math.inf
         if self is DType.BOOL:
             return False, True
-        return np.iinfo(self.numpy).min, np.iinfo(self.numpy).max
+        return ml_dtypes.iinfo(self.numpy).min, ml_dtypes.iinfo(self.numpy).max
+
+
+_BITS = {dtype: int(width[0]) if (width := re.search(r"\d+", dtype.name)) else 8 for dtype in DType}

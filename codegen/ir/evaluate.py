@@ -10,7 +10,7 @@ from .build import identity_of
 from .dtypes import Array
 from .poly import Poly, Size, atoms_of, linear_in
 from .primitives import COMBINERS, PRIMITIVES
-from .scalars import TRUE, Apply, Cast, Const, SizeValue
+from .scalars import TRUE, Apply, Cast, Const, Reinterpret, SizeValue, reinterpreted
 from .sizes import Binary, Index, Max, Min, Quotient, Remainder, dims_in
 from .tensors import Function, Load, Lookup, Map, Reduce, Result, Tensor, Weight, call_of, in_order
 from .terms import Term, walk
@@ -52,7 +52,8 @@ def _values(tensor: Tensor, arrays: Mapping[Tensor, Array]) -> Any:
         case Map():
             return _tabulate(definition, arrays)
         case Result():
-            a, b = (_tabulate(hook, arrays).astype(np.float32) for hook in definition.call.hooks.values())
+            working = np.float32 if tensor.dtype.is_float else np.int32
+            a, b = (_tabulate(hook, arrays).astype(working) for hook in definition.call.hooks.values())
             return (a @ b.mT).reshape(_integers(tensor.shape))
     raise AssertionError(f"{tensor.name} has no value at compile time")
 
@@ -109,6 +110,8 @@ def _compute(term: Term, parts: list[Any], arrays: Mapping[Tensor, Array]) -> An
             return np.asarray(parts[0]).astype(term.dtype.numpy)
         case Cast():
             return parts[0].astype(term.target.numpy).astype(term.dtype.numpy)
+        case Reinterpret():
+            return reinterpreted(parts[0], term.source, term.target)
         case Apply():
             return np.asarray(PRIMITIVES[term.op].numpy(*parts))
         case Lookup():

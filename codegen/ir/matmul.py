@@ -10,4 +10,5 @@ def matmul_call(a: Tensor, b: Tensor, extents: Shape, shape: Shape) -> Tensor:
     batch, m, n, k = extents
     hooks = {"a": operand(a, batch, m, k, rereads=True), "b": operand(b, batch, n, k, rereads=True)}
     settings = {"batch": batch, "m": m, "n": n, "k": k}
-    return Call("matmul", hooks, settings, tile(batch, m, n), multiplies=a.dtype).result("out", shape, a.dtype)
+    call = Call("matmul", hooks, settings, tile(batch, m, n), multiplies=a.dtype)
+    return call.result("out", shape, a.dtype.accumulator)

@@ -17,7 +17,7 @@ import numpy as np
 from ..errors import CompileError
 from . import sizes
 from .bounds import at_most, nonnegative
-from .dtypes import DType, Number
+from .dtypes import Array, DType, Number
 from .poly import Poly, Size
 from .primitives import PRIMITIVES
 from .terms import Term
@@ -159,6 +159,26 @@ class Cast(Expr):
 
 
 @dataclass(frozen=True, eq=False)
+class Reinterpret(Expr):
+    """The bits that `value` has as a `source`, read as a `target` of the same width."""
+
+    value: Expr
+    source: DType
+    target: DType
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        object.__setattr__(self, "dtype", self.target.compute)
+
+    @property
+    def parts(self) -> Sequence[Expr]:
+        return (self.value,)
+
+    def rebuilt(self, parts: Sequence[Any]) -> Expr:
+        return reinterpret(parts[0], self.source, self.target)
+
+
+@dataclass(frozen=True, eq=False)
 class Apply(Expr):
     op: str
     args: tuple[Expr, ...]
@@ -174,6 +194,8 @@ class Apply(Expr):
 
 def const(value: Any, dtype: DType) -> Const:
     """`value` rounded to `dtype`."""
+    if dtype is DType.FLOAT8_E8M0FNU and float(value) == 0:
+        value = 2.0**-127  # It has no zero. This is what a byte of zeros means.
     with np.errstate(all="ignore"):
         rounded = np.asarray(value).astype(dtype.numpy).astype(dtype.compute.numpy).item()
     if rounded != rounded:
@@ -215,7 +237,28 @@ def cast(value: Expr, target: DType) -> Expr:
         return SizeValue(value.size, target)
     if target is DType.BOOL:
         return apply("ne", value, 0)
+    for coded, other in ((value.dtype, target), (target, value.dtype)):
+        if coded.is_coded and other is not coded.decoded:
+            return cast(cast(value, coded.decoded), target)
     return value if isinstance(value, Cast) and value.target is target else Cast(value, target)
+
+
+def reinterpret(value: Expr, source: DType, target: DType) -> Expr:
+    if source is target:
+        return value
+    if source is DType.BOOL:
+        return reinterpret(value.to(DType.UINT8), DType.UINT8, target)
+    if target is DType.BOOL:
+        return reinterpret(value, source, DType.UINT8).to(DType.BOOL)
+    if isinstance(value, Const):
+        result = const(reinterpreted(np.array(value.value), source, target), target)
+        if result.value == result.value:  # A constant NaN would lose its bits.
+            return result
+    return Reinterpret(value, source, target)
+
+
+def reinterpreted(values: Array, source: DType, target: DType) -> Array:
+    return values.astype(source.numpy).view(target.numpy).astype(target.compute.numpy)
 
 
 def where(condition: Expr, if_true: Operand, if_false: Operand) -> Expr:
@@ -243,6 +286,8 @@ def apply(op: str, *operands: Operand) -> Expr:
     dtypes = list(dict.fromkeys(value.dtype for value in values if isinstance(value, Expr))) or [DType.INT64]
     if len(dtypes) > 1:
         raise CompileError(f"the operands have different types, {dtypes[0]} and {dtypes[1]}")
+    if dtypes[0].is_coded and op != "where":
+        return apply(op, *(each.to(each.dtype.decoded) if isinstance(each, Expr) else each for each in operands))
     args = tuple(number(operand, dtypes[0]) for operand in operands)
     dtype = DType.BOOL if PRIMITIVES[op].is_test else dtypes[0]
     if len(constants := [arg for arg in args if isinstance(arg, Const)]) == len(args):

@@ -101,9 +101,17 @@ class Lanes:
 
     def write(self, tensor: Tensor, index: Shape, value: Expr, over: Collection[Term]) -> Write:
         stored = self.memory.dtype(tensor)
-        if isinstance(value, Cast) and value.target is stored and stored.is_float and value.value.dtype.is_float:
+        if (
+            isinstance(value, Cast)
+            and value.target is stored
+            and all(map(_is_native_float, (stored, value.value.dtype)))
+        ):
             value = value.value  # The store rounds.
         return Write(tensor, self.memory.offset(tensor, index), value, self.mask(over))
+
+
+def _is_native_float(dtype: DType) -> bool:
+    return dtype.is_float and not dtype.is_coded
 
 
 def _or_else(condition: Expr, value: Expr, other: Expr) -> Expr:

@@ -13,7 +13,7 @@ import numpy as np
 from ..fuse.kernels import Fusion
 from ..ir.dtypes import DType
 from ..ir.primitives import SENSITIVE
-from ..ir.scalars import Apply, Cast, Const
+from ..ir.scalars import Apply, Cast, Const, Reinterpret
 from ..ir.tensors import Call, Function, Input, Map, Result, Tensor, Weight
 from ..ir.terms import Term, walk
 
@@ -24,7 +24,7 @@ LARGE_WEIGHT = 2**14
 def choose_precision(fusion: Fusion, precision: str) -> tuple[dict[Tensor, DType], dict[Call, str]]:
     """The tensors that are stored narrower than their type, and the `dot` setting of each multiplying call."""
     calls = {kernel.call: kernel for kernel in fusion.kernels if kernel.call and kernel.call.multiplies}
-    own = {dtype: name for name, dtype in NARROW.items()}
+    own = {dtype: name for name, dtype in NARROW.items()} | {DType.INT8: "int8"}
     dots = {
         call: own.get(call.multiplies or DType.FLOAT32, "tf32" if precision == "tf32" else "tf32x3") for call in calls
     }
@@ -82,7 +82,7 @@ def _beyond_range(tensors: Sequence[Tensor], largest: float) -> set[Tensor]:
 
 
 def _needed_exactly(tensors: Sequence[Tensor]) -> set[Tensor]:
-    """What becomes an angle or a whole number, back to the product that it came from."""
+    """What becomes an angle, a whole number or a code, back to the product that it came from."""
     found: set[Tensor] = set()
     for tensor in reversed(tensors):
         if (tensor in found and not _is_product(tensor)) or any(map(magnifies_error, _terms(tensor))):
@@ -92,5 +92,5 @@ def _needed_exactly(tensors: Sequence[Tensor]) -> set[Tensor]:
 
 def magnifies_error(term: Term) -> bool:
     if isinstance(term, Cast):
-        return term.value.dtype.is_float and term.target.is_integer
-    return isinstance(term, Apply) and term.op in SENSITIVE
+        return term.value.dtype.is_float and (term.target.is_integer or term.target.is_coded)
+    return isinstance(term, Reinterpret) or (isinstance(term, Apply) and term.op in SENSITIVE)

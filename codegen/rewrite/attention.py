@@ -56,6 +56,8 @@ def _attention(scores: Tensor, between: Sequence[Tensor], mixed: Tensor) -> Call
     first, second = call_of(scores, "matmul"), call_of(mixed, "matmul")
     if not (first and second and first.tile) or any(source in between for source in second.hooks["b"].sources):
         return None
+    if not (scores.dtype.is_float and mixed.dtype.is_float):
+        return None
     axes = second.hooks["a"].axes
     batch, queries, keys = second.hooks["a"].extents
     depth, value_depth = first.hooks["a"].extents[2], second.hooks["b"].extents[1]

@@ -86,7 +86,7 @@ def _merge(group: Sequence[Projection]) -> None:
     matrices = [_array(member.weight).reshape(-1, _array(member.weight).shape[-1]) for member in group]
     stacked = weight(np.concatenate(matrices), _joined([member.weight.name for member in group]))
     width, dtype = stacked.shape[0], first.raw.dtype
-    source = tabulate((rows, depth), dtype, lambda index: left((0, *index)))
+    source = tabulate((rows, depth), first.call.multiplies, lambda index: left((0, *index)))
     merged = whole = matmul_call(source, stacked, (1, rows, width, depth), (rows, width))
     merged.origins = tuple(origin for member in group for origin in member.raw.origins)
     if biased := [member for member in group if member.bias]:

@@ -1,21 +1,60 @@
 """Changes of element type."""
 
+import ml_dtypes
+
 from ...ir.dtypes import DType
+from ...ir.scalars import Expr, apply, reinterpret, where
 from ...ir.tensors import Tensor
 from ..broadcast import pointwise
 from ..registry import op
+from ..scope import require
+
+_UNIT = 1 << 23
+"""One step of the exponent, in the bits of a float32."""
+_CARRIES = {"up": _UNIT - 1, "nearest": _UNIT // 2, "down": 0}
 
 
 def converted(x: Tensor, dtype: DType) -> Tensor:
     return x if x.dtype is dtype else pointwise(lambda value: value.to(dtype), x, dtype=dtype)
 
 
-# `saturate` and `round_mode` concern only 8-bit floats.
+def rounded(value: Expr, dtype: DType, saturate: int, round_mode: str = "up") -> Expr:
+    """`value` as a `dtype`. The options concern only the 8-bit floats."""
+    if dtype is DType.FLOAT8_E8M0FNU:
+        return _power_of_two(value.to(DType.FLOAT32), saturate, round_mode)
+    if saturate and dtype.is_float and dtype.bits == 8:
+        largest = float(ml_dtypes.finfo(dtype.numpy).max)
+        value = value.to(DType.FLOAT32).clip(-largest, largest)
+    return value.to(dtype)
+
+
+def _power_of_two(value: Expr, saturate: int, round_mode: str) -> Expr:
+    """The magnitude as an E8M0, whose code is the exponent that is left after a carry from the mantissa."""
+    require(round_mode in _CARRIES, f"a round_mode of up, down or nearest, not {round_mode!r}")
+    bits = reinterpret(value, DType.FLOAT32, DType.INT32) & 0x7FFFFFFF
+    # The least power, 2**-127, is a subnormal float32. This continues the normal ones' scale down to it.
+    bits = where(bits < _UNIT, 2 * bits - _UNIT, bits)
+    inside = bits.clip(0, 254 * _UNIT)
+    code = apply("shift_right", inside + _CARRIES[round_mode], 23)
+    is_nan = value.is_nan() if saturate else ~bits.equal(inside)
+    return reinterpret(where(is_nan, 255, code).to(DType.UINT8), DType.UINT8, DType.FLOAT8_E8M0FNU)
+
+
 @op("Cast")
 def cast(x: Tensor, *, to: int, saturate: int = 1, round_mode: str = "up") -> Tensor:
-    return converted(x, DType.from_onnx(to))
+    dtype = DType.from_onnx(to)
+    if x.dtype is dtype:
+        return x
+    return pointwise(lambda value: rounded(value, dtype, saturate, round_mode), x, dtype=dtype)
 
 
 @op("CastLike")
 def cast_like(x: Tensor, like: Tensor, *, saturate: int = 1, round_mode: str = "up") -> Tensor:
-    return converted(x, like.dtype)
+    return cast(x, to=like.dtype.value, saturate=saturate, round_mode=round_mode)
+
+
+@op("BitCast")
+def bit_cast(x: Tensor, *, to: int) -> Tensor:
+    dtype = DType.from_onnx(to)
+    require(dtype.bits == x.dtype.bits, f"types of one width, not {x.dtype} and {dtype}")
+    return pointwise(lambda value: reinterpret(value, x.dtype, dtype), x, dtype=dtype)

@@ -1,5 +1,7 @@
 """Matrix products."""
 
+from collections.abc import Callable
+
 from ...ir import build
 from ...ir.dtypes import DType
 from ...ir.matmul import matmul_call
@@ -13,10 +15,15 @@ from ..scope import require, require_equal
 
 @op("MatMul")
 def matmul(a: Tensor, b: Tensor) -> Tensor:
+    return as_matmul(times_transposed, a, b)
+
+
+def as_matmul(multiply: Callable[[Tensor, Tensor], Tensor], a: Tensor, b: Tensor) -> Tensor:
+    """NumPy's `matmul`, from a function that takes its operands as `times_transposed` does."""
     require(a.rank > 0 and b.rank > 0, "operands that are not scalars")
     left = build.reshape(a, (1, *a.shape)) if a.rank == 1 else a
     right = build.reshape(b, (1, *b.shape)) if b.rank == 1 else _swapped(b)
-    result = times_transposed(left, right)
+    result = multiply(left, right)
     return build.reshape(result, result.shape[:-2] + a.shape[-2:-1] + right.shape[-2:-1] * (b.rank > 1))
 
 
@@ -29,7 +36,7 @@ def times_transposed(a: Tensor, b: Tensor) -> Tensor:
     k = require_equal(a.shape[-1], b.shape[-1], "equal inner extents")
     batch, m, n = broadcast_shape(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-2]
     left = _spread(a, (*batch, m, k))
-    if k in (0, 1) or a.dtype.compute is not DType.FLOAT32:
+    if k in (0, 1) or a.dtype.compute not in (DType.FLOAT32, DType.INT8):
         return _summed_products(left, _spread(b, (*batch, n, k)))
     if product(b.shape[:-2]) == 1:
         # One right-hand matrix serves the whole batch, which therefore counts as more rows.
@@ -43,12 +50,14 @@ def _spread(x: Tensor, shape: Shape) -> Tensor:
 
 def _summed_products(a: Tensor, b: Tensor) -> Tensor:
     """For types that tensor cores lack, and for outer products, which often carry positions and must stay exact."""
+    dtype = a.dtype.accumulator
 
     def term(index: Shape, inner: Shape) -> Expr:
-        return a.at((*index[:-1], *inner)) * b.at((*index[:-2], index[-1], *inner))
+        left, right = a.at((*index[:-1], *inner)), b.at((*index[:-2], index[-1], *inner))
+        return left.to(dtype.compute) * right.to(dtype.compute)
 
     total = build.combine("sum", (*a.shape[:-1], b.shape[-2]), a.shape[-1:], term)
-    return pointwise(lambda value: value, total, dtype=a.dtype)
+    return pointwise(lambda value: value, total, dtype=dtype)
 
 
 @op("Gemm")

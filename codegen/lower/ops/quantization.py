@@ -1,0 +1,196 @@
+"""Affine quantization, and products of quantized tensors.
+
+Tensor cores multiply int8 and nothing else that is whole, and a value less its zero point needs
+nine bits. So a product is taken of the values as they are, and corrected with the operands' sums.
+"""
+
+from functools import partial
+
+from ...ir.build import full, reduce, replaced, reshape, view
+from ...ir.dtypes import DType
+from ...ir.poly import Shape
+from ...ir.scalars import Expr, apply, number, reinterpret, where
+from ...ir.sizes import ceildiv, floordiv
+from ...ir.tensors import Tensor, Weight
+from ..broadcast import broadcast_to, pointwise
+from ..registry import op
+from ..scope import require, require_equal
+from ..values import axis_in
+from .conversion import converted, rounded
+from .linear import as_matmul, times_transposed
+
+
+def quantized(steps: Expr, zero: Expr | None, dtype: DType, saturate: int = 1) -> Expr:
+    """The `dtype` nearest to a real number of `steps` from the zero point."""
+    offset = None if zero is None else zero.to(steps.dtype)
+    if dtype.is_float:
+        return rounded(steps if offset is None else steps + offset, dtype, saturate)
+    whole = apply("rint", steps) if offset is None else apply("rint", steps) + offset
+    # Chips disagree on what integer a NaN converts to. Here it is the least.
+    least, greatest = dtype.limits
+    return where(whole > greatest, greatest, where(whole > least, whole, least)).to(dtype)
+
+
+def _spread(parameter: Tensor, x: Tensor, axis: int, block_size: int) -> Tensor:
+    """A scale or a zero point, for the whole tensor, along an axis or in blocks, so that it broadcasts to `x`."""
+    if parameter.numel == 1 and not block_size:
+        return reshape(parameter, ())
+    axis = axis_in(axis, x.rank)
+    if not block_size:
+        require(parameter.rank == 1, "a block_size, or scales and zero points that are scalars or vectors")
+        return broadcast_to(reshape(parameter, (*parameter.shape, *[1] * (x.rank - axis - 1))), x.shape)
+    purpose = "a scale and a zero point for each block"
+    require(block_size > 0 and parameter.rank == x.rank, purpose)
+    for own, extent in zip(parameter.shape, replaced(x.shape, axis, ceildiv(x.shape[axis], block_size)), strict=True):
+        require_equal(own, extent, purpose)
+    return view(parameter, x.shape, lambda index: replaced(index, axis, floordiv(index[axis], block_size)))
+
+
+@op("QuantizeLinear")
+def quantize_linear(
+    x: Tensor,
+    scale: Tensor,
+    zero: Tensor | None = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: int = 0,
+    saturate: int = 1,
+    precision: int = 0,
+    opset: int,
+) -> Tensor:
+    dtype = DType.from_onnx(output_dtype) if output_dtype else zero.dtype if zero else DType.UINT8
+    require(zero is None or zero.dtype is dtype, "an output_dtype that is its zero point's type")
+    require(dtype.is_coded or (dtype.is_integer and dtype.bits <= 16), f"a type to quantize to, not {dtype}")
+    # Only from opset 23 on is the division said to have the precision of the scale.
+    follows_scale = opset >= 23 and scale.dtype in (DType.FLOAT16, DType.BFLOAT16)
+    working = DType.from_onnx(precision) if precision else scale.dtype if follows_scale else DType.FLOAT32
+    require(working.is_float and not working.is_coded, f"a precision to divide in, not {working}")
+
+    def element(value: Expr, step: Expr, origin: Expr | None) -> Expr:
+        return quantized((value.to(working) / step.to(working)).to(working), origin, dtype, saturate)
+
+    spread = partial(_spread, x=x, axis=axis, block_size=block_size)
+    return pointwise(element, x, spread(scale), spread(zero) if zero and not is_zero(zero) else None, dtype=dtype)
+
+
+@op("DequantizeLinear")
+def dequantize_linear(
+    x: Tensor, scale: Tensor, zero: Tensor | None = None, *, axis: int = 1, block_size: int = 0, output_dtype: int = 0
+) -> Tensor:
+    dtype = DType.from_onnx(output_dtype) if output_dtype else scale.dtype
+    require(dtype.compute is DType.FLOAT32, f"an output_dtype of float32, float16 or bfloat16, not {dtype}")
+
+    def element(value: Expr, step: Expr, origin: Expr | None) -> Expr:
+        return _real(value, origin) * step.to(DType.FLOAT32)
+
+    spread = partial(_spread, x=x, axis=axis, block_size=block_size)
+    return pointwise(element, x, spread(scale), spread(zero) if zero and not is_zero(zero) else None, dtype=dtype)
+
+
+def _real(value: Expr, zero: Expr | None) -> Expr:
+    return value.to(DType.FLOAT32) if zero is None else value.to(DType.FLOAT32) - zero.to(DType.FLOAT32)
+
+
+def is_zero(zero: Tensor, offset: int = 0) -> bool:
+    """Whether a zero point is known to be `offset` throughout."""
+    return isinstance(zero.definition, Weight) and bool((zero.definition.array.astype(float) == offset).all())
+
+
+@op("DynamicQuantizeLinear")
+def dynamic_quantize_linear(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    low, high = (
+        pointwise(partial(apply, f"{kind}imum", 0), reshape(reduce(kind, x, range(x.rank)), ()))
+        for kind in ("min", "max")
+    )
+    scale = pointwise(lambda least, most: _quotient(where(most.equal(least), 1, most - least), 255), low, high)
+    zero = pointwise(lambda least, step: quantized(-least / step, None, DType.UINT8), low, scale)
+    return (
+        pointwise(lambda value, step, origin: quantized(value / step, origin, DType.UINT8), x, scale, zero),
+        scale,
+        zero,
+    )
+
+
+def _quotient(value: Expr, divisor: Expr | int) -> Expr:
+    """Correctly rounded, whichever kernel it lands in: the last bit of a scale settles ties."""
+    return (value.to(DType.FLOAT64) / number(divisor, value.dtype).to(DType.FLOAT64)).to(DType.FLOAT32)
+
+
+def as_signed(x: Tensor, zero: Tensor | None) -> tuple[Tensor, Tensor | None]:
+    """An int8 tensor and an int32 zero point that differ by as much as these 8-bit ones do. None stands for 0."""
+    shift = 0 if x.dtype is DType.INT8 else 128
+    if shift:
+        x = pointwise(lambda value: reinterpret(value ^ shift, DType.UINT8, DType.INT8), x)
+    if zero is None:
+        return x, full((), -shift, DType.INT32) if shift else None
+    return x, None if is_zero(zero, shift) else pointwise(lambda value: value.to(DType.INT32) - shift, zero)
+
+
+def centered_product(a: Tensor, b: Tensor, a_zero: Tensor | None, b_zero: Tensor | None) -> Tensor:
+    """The exact int32 product of `a` [..., m, k] and `b` [..., n, k], each less its zero point, all from `as_signed`.
+
+    The zero points broadcast to the product [..., m, n]: `a_zero` along its rows, and `b_zero` along its columns.
+    """
+    result = times_transposed(a, b)
+    a_zero, b_zero = (zero and broadcast_to(zero, result.shape) for zero in (a_zero, b_zero))
+
+    def sums(x: Tensor, shape: Shape) -> Tensor:
+        return reshape(reduce("sum", converted(x, DType.INT32), [x.rank - 1]), (*x.shape[:-2], *shape))
+
+    def less_product(total: Tensor, left: Tensor, right: Tensor) -> Tensor:
+        return pointwise(lambda value, one, other: value - one * other, total, left, right)
+
+    if b_zero:
+        result = less_product(result, b_zero, sums(a, (a.shape[-2], 1)))
+    if a_zero:
+        columns = sums(b, (1, b.shape[-2]))
+        if b_zero:
+            columns = less_product(columns, b_zero, full((), a.shape[-1], DType.INT32))
+        result = less_product(result, a_zero, columns)
+    return result
+
+
+def requantized(total: Tensor, a_scale: Tensor, b_scale: Tensor, scale: Tensor, zero: Tensor) -> Tensor:
+    """A product of quantized operands, quantized in turn. The scales and the zero point broadcast to it."""
+    scales = (converted(each, DType.FLOAT32) for each in (a_scale, b_scale, scale))
+    factor = pointwise(lambda one, other, step: _quotient(one * other, step), *scales)
+    return pointwise(
+        lambda value, by, origin: quantized(value.to(DType.FLOAT32) * by, origin, zero.dtype),
+        *(total, broadcast_to(factor, total.shape), broadcast_to(zero, total.shape)),
+        dtype=zero.dtype,
+    )
+
+
+def _by_row(parameter: Tensor) -> Tensor:
+    """A vector that goes with a left operand has an element for each of its rows."""
+    return reshape(parameter, (*parameter.shape, 1)) if parameter.rank == 1 else parameter
+
+
+def _exact_product(a: Tensor, b: Tensor, a_zero: Tensor | None, b_zero: Tensor | None) -> Tensor:
+    a_zero = a_zero and _by_row(a_zero)
+    for zero, inner in ((a_zero, -1), (b_zero, -2)):
+        if zero and zero.rank > 1:
+            require_equal(zero.shape[inner], 1, "zero points that are the same along the inner axis")
+    (a, a_zero), (b, b_zero) = as_signed(a, a_zero), as_signed(b, b_zero)
+    return centered_product(a, b, a_zero, b_zero)
+
+
+@op("MatMulInteger")
+def matmul_integer(a: Tensor, b: Tensor, a_zero: Tensor | None = None, b_zero: Tensor | None = None) -> Tensor:
+    return as_matmul(partial(_exact_product, a_zero=a_zero, b_zero=b_zero), a, b)
+
+
+@op("QLinearMatMul")
+def qlinear_matmul(
+    a: Tensor, a_scale: Tensor, a_zero: Tensor, b: Tensor, b_scale: Tensor, b_zero: Tensor, scale: Tensor, zero: Tensor
+) -> Tensor:
+    def product(left: Tensor, right: Tensor) -> Tensor:
+        if a.dtype.is_integer and b.dtype.is_integer:
+            total = _exact_product(left, right, a_zero, b_zero)
+        else:
+            by_column = reshape(b_zero, (*b_zero.shape[:-2], *b_zero.shape[-1:], 1))
+            total = times_transposed(pointwise(_real, left, _by_row(a_zero)), pointwise(_real, right, by_column))
+        return requantized(total, _by_row(a_scale), b_scale, _by_row(scale), _by_row(zero))
+
+    return as_matmul(product, a, b)
