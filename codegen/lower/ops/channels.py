@@ -1,11 +1,17 @@
 """Tensors of [images, channels, *spatial], and what goes with their channels."""
 
 from ...ir.build import reshape
-from ...ir.poly import Size
+from ...ir.poly import Shape, Size
 from ...ir.scalars import equal, less
 from ...ir.sizes import floordiv, mod
 from ...ir.tensors import Tensor
 from ..scope import require, require_equal
+
+
+def require_shape(tensor: Tensor, shape: Shape, purpose: str) -> None:
+    require(tensor.rank == len(shape), purpose)
+    for own, extent in zip(tensor.shape, shape, strict=True):
+        require_equal(own, extent, purpose)
 
 
 def spatial_axes(x: Tensor) -> range:
@@ -16,9 +22,9 @@ def spatial_axes(x: Tensor) -> range:
 def per_channel(values: Tensor, x: Tensor, rank: int = 1) -> Tensor:
     """`values`, which has `rank` of the axes of `x` from its channels on, shaped to broadcast against it."""
     purpose = "a value for each channel" + f" in {values.name!r}" * bool(values.name)
-    require(values.rank == rank < x.rank, purpose)
-    shape = [require_equal(own, extent, purpose) for own, extent in zip(values.shape, x.shape[1:], strict=False)]
-    return reshape(values, shape + [1] * (x.rank - 1 - rank))
+    shape = x.shape[1 : 1 + rank]
+    require_shape(values, shape, purpose)
+    return reshape(values, shape + (1,) * (x.rank - 1 - rank))
 
 
 def share_of(count: Size, groups: Size, what: str) -> Size:

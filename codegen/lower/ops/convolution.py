@@ -14,14 +14,14 @@ from ...ir.build import full, replaced, reshape, tabulate, transpose, view
 from ...ir.dtypes import DType
 from ...ir.indexing import flatten, unflatten
 from ...ir.poly import Shape, Size, product
-from ...ir.scalars import TRUE, Expr, apply, number, where
+from ...ir.scalars import Expr, all_of, apply, number, where
 from ...ir.sizes import ceildiv, floordiv, mod
 from ...ir.tensors import Tensor, lookup
 from ..broadcast import pointwise
 from ..registry import op
 from ..scope import require, require_at_most, require_equal
 from ..values import sizes
-from .channels import per_channel, share_of
+from .channels import per_channel, require_shape, share_of
 from .conversion import converted
 from .linear import times_transposed
 from .slicing import concat
@@ -83,11 +83,9 @@ def _depthwise(x: Tensor, w: Tensor, windows: Sequence[Window], width: Size) -> 
 
 
 def kernel_of(w: Tensor, declared: Sequence[int]) -> Shape:
-    if not declared:
-        return w.shape[2:]
-    purpose = "weights of its kernel_shape"
-    require(len(declared) == w.rank - 2, purpose)
-    return tuple(require_equal(own, extent, purpose) for own, extent in zip(w.shape[2:], declared, strict=True))
+    if declared:
+        require_shape(w, (*w.shape[:2], *declared), "weights of its kernel_shape")
+    return tuple(declared) or w.shape[2:]
 
 
 def biased(y: Tensor, bias: Tensor | None) -> Tensor:
@@ -153,15 +151,10 @@ def deform_conv(
     kernel = kernel_of(w, kernel_shape)
     windows = Sliding(strides, dilations, pads).windows(x.shape[2:], kernel)
     sharing, rank = share_of(x.shape[1], offset_group, "channels"), len(windows)
-    for tensor, per_tap, purpose in (
-        (offset, rank, "an offset for each tap and axis"),
-        (mask, 1, "a mask for each tap"),
-    ):
-        if tensor:
-            require(tensor.rank == x.rank, purpose)
-            wanted = (x.shape[0], offset_group * product(kernel) * per_tap, *(window.count for window in windows))
-            for own, extent in zip(tensor.shape, wanted, strict=True):
-                require_equal(own, extent, purpose)
+    taps_in_all, counts = offset_group * product(kernel), [window.count for window in windows]
+    require_shape(offset, (x.shape[0], taps_in_all * rank, *counts), "an offset for each tap and axis")
+    if mask:
+        require_shape(mask, (x.shape[0], taps_in_all, *counts), "a mask for each tap")
 
     def sample(index: Shape, taps: Taps) -> Expr:
         tap = flatten((floordiv(index[1], sharing), *taps.weight), (offset_group, *kernel))
@@ -184,7 +177,7 @@ def _interpolated(x: Tensor, leading: Shape, origin: Shape, shifts: Sequence[Exp
 
     def corner(*sides: tuple[Size, Expr, Expr]) -> Expr:
         places, insides, shares = zip(*sides, strict=True)
-        inside = reduce(operator.and_, insides, TRUE)
+        inside = all_of(insides)
         return where(inside, reduce(operator.mul, shares, x.at((*leading, *places), inside)), 0)
 
     return reduce(operator.add, (corner(*sides) for sides in every(*map(neighbours, origin, shifts, x.shape[2:]))))
@@ -196,8 +189,7 @@ def causal_conv(
 ) -> tuple[Tensor, Tensor]:
     require(x.rank == w.rank == 3, "an input and weights of rank 3")
     require(activation in ("none", "silu", "swish"), f"a known activation, not {activation!r}")
-    require_equal(w.shape[0], x.shape[1], "a filter for each channel")
-    require_equal(w.shape[1], 1, "filters that each see one channel")
+    require_shape(w, (x.shape[1], 1, w.shape[2]), "one filter for each channel")
     require_at_most(1, w.shape[2], "a kernel that is not empty")
     length, state = x.shape[2], (*x.shape[:2], w.shape[2] - 1)
     history = concat(past or full(state, 0, x.dtype), x, axis=2)

@@ -12,9 +12,9 @@ from ...ir.sizes import floordiv
 from ...ir.tensors import Tensor
 from ..broadcast import broadcast_to, pointwise
 from ..registry import op
-from ..scope import require, require_equal
+from ..scope import require
 from ..values import axes_in, axis_in
-from .channels import per_channel, share_of, spatial_axes
+from .channels import per_channel, require_shape, share_of, spatial_axes
 from .conversion import converted
 from .pooling import lp_norm, pooled
 from .reduction import mean, square
@@ -119,8 +119,7 @@ def group_norm(
         """Before opset 21, the channels of a group shared one value."""
         if opset >= 21:
             return per_channel(values, x)
-        require(values.rank == 1, "a value for each group")
-        require_equal(values.shape[0], num_groups, "a value for each group")
+        require_shape(values, (num_groups,), "a value for each group")
         return per_channel(view(values, x.shape[1:2], lambda index: [floordiv(index[0], depth)]), x)
 
     groups = _standardized(reshape(x, (x.shape[0], num_groups, depth * area)), [2], epsilon)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from ...ir.build import combine, identity_of, reduce, replaced, tabulate
+from ...ir.build import combine, full, identity_of, reduce, replaced, reshape, tabulate
 from ...ir.dtypes import DType
 from ...ir.indexing import flatten, unflatten
 from ...ir.poly import Shape, Size, product
@@ -11,10 +11,12 @@ from ...ir.sizes import ceildiv, maximum, minimum
 from ...ir.tensors import Tensor, lookup
 from ..broadcast import pointwise
 from ..registry import op
-from ..scope import require, require_at_most, require_equal
-from .channels import spatial_axes
-from .indexing import checked
+from ..scope import require, require_equal
+from .channels import require_shape, spatial_axes
+from .creation import extents
+from .indexing import checked, require_indexable
 from .reduction import mean, sum_
+from .scatter import scatter
 from .windows import Sliding, Taps, Window, over_windows
 
 
@@ -42,14 +44,16 @@ def max_pool(
     outputs: int,
 ) -> tuple[Tensor, Tensor | None]:
     windows = Sliding(strides, dilations, pads, auto_pad).windows(x.shape[2:], kernel_shape, ceil_mode=ceil_mode)
-    peaks = _stored_like(x, pooled("max", x, windows))
-    return peaks, _places_of(peaks, x, windows, storage_order) if outputs > 1 else None
+    places = _places_of_peaks(x, windows, storage_order) if outputs > 1 else None
+    return _stored_like(x, pooled("max", x, windows)), places
 
 
-def _places_of(peaks: Tensor, x: Tensor, windows: Sequence[Window], column_major: int) -> Tensor:
+def _places_of_peaks(x: Tensor, windows: Sequence[Window], column_major: int) -> Tensor:
     """Where each window first holds its peak, as an index into all of `x`."""
     spatial = x.shape[2:]
     area = product(spatial)
+    # Not the operator's own result, which may be stored in 16 bits and then equal nothing in its window.
+    peaks = pooled("max", x, windows)
 
     def place_if_peak(index: Shape, taps: Taps) -> Expr:
         value = taps.read(x, *index[:2])
@@ -65,6 +69,29 @@ def _places_of(peaks: Tensor, x: Tensor, windows: Sequence[Window], column_major
         return place + flatten(index[:2], x.shape[:2]) * area
 
     return tabulate(peaks.shape, DType.INT64, in_input)
+
+
+@op("MaxUnpool")
+def max_unpool(
+    x: Tensor,
+    indices: Tensor,
+    output_shape: Tensor | None = None,
+    *,
+    kernel_shape: Sequence[int],
+    strides: Sequence[int] = (),
+    pads: Sequence[int] = (),
+) -> Tensor:
+    """The indices count through the output, which has the shape that MaxPool took them from."""
+    require_shape(indices, x.shape, "an index for each element")
+    if output_shape:
+        shape = tuple(extents(output_shape))
+        require(len(shape) == x.rank, "an output_shape of its input's rank")
+    else:
+        windows = Sliding(strides, pads=pads).transposed(x.shape[2:], kernel_shape)
+        shape = (*x.shape[:2], *(window.count for window in windows))
+    zeros = full([product(shape)], 0, x.dtype)
+    require_indexable(indices, zeros.numel)
+    return reshape(scatter(zeros, x, lambda index: [checked(indices.at(index), zeros.numel)]), shape)
 
 
 @op("AveragePool")
@@ -142,7 +169,7 @@ def max_roi_pool(x: Tensor, rois: Tensor, *, pooled_shape: Sequence[int], spatia
     require(x.rank == 4 and rois.rank == 2, "images of rank 4 and a matrix of regions")
     require(len(pooled_shape) == 2 and min(pooled_shape) > 0, "a pooled_shape of two extents from 1 up")
     require_equal(rois.shape[1], 5, "an image and two corners for each region")
-    require_at_most(minimum(rois.shape[0], 1), x.shape[0], "an image for its regions")
+    require_indexable(rois, x.shape[0])
     lowest = identity_of("max", x.dtype)
 
     def edges(index: Shape, axis: int) -> tuple[Expr, Expr]:

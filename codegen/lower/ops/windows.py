@@ -1,7 +1,6 @@
 """The geometry of sliding windows, which convolutions and pools share."""
 
 import math
-import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
@@ -11,7 +10,7 @@ from typing import NamedTuple
 from ...ir.build import combine, identity_of, tabulate
 from ...ir.poly import Shape, Size, product
 from ...ir.primitives import COMBINERS
-from ...ir.scalars import TRUE, Expr, apply, less, number, where
+from ...ir.scalars import TRUE, Expr, all_of, apply, less, number, where
 from ...ir.sizes import ceildiv, floordiv, maximum, minimum, mod, refreshed
 from ...ir.tensors import Tensor
 from ..scope import require, require_at_most
@@ -96,7 +95,7 @@ class Taps(NamedTuple):
 
 def taps_at(windows: Sequence[Window], places: Shape, steps: Shape) -> Taps:
     taps = [window.tap(place, step) for window, place, step in zip(windows, places, steps, strict=True)]
-    inside = exists = reduce(operator.and_, (tap.exists for tap in taps))
+    inside = exists = all_of(tap.exists for tap in taps)
     for window, tap in zip(windows, taps, strict=True):
         inside = inside & (number(tap.source) >= 0) & less(tap.source, window.length)
     return Taps(tuple(tap.source for tap in taps), tuple(tap.weight for tap in taps), exists, inside)

@@ -68,3 +68,26 @@ def test_max_roi_pool(build):
     assert model(x, rois[:0]).shape == (0, 5, 3, 4)
     with pytest.raises(IndexError, match="MaxRoiPool"):
         model(x[:1], rois)
+
+
+def test_max_unpool_puts_each_peak_back(build):
+    geometry = "kernel_shape=[2,3], strides=[2,3]"
+    graph = f"""(float[n,3,h,w] x) => (y) {{
+        peaks, places = MaxPool<{geometry}>(x)  shape = Shape(x)  y = MaxUnpool<{geometry}>(peaks, places, shape)
+    }}"""
+    build(graph).check(normal(2, 3, 21, 20), tolerance=0)
+
+
+def test_max_unpool_infers_its_shape_and_checks_its_indices(build):
+    node = "MaxUnpool<kernel_shape=[3], strides=[2], pads=[1,1]>(x, places)"
+    model = build(f"(float[n,2,t] x, int64[n,2,t] places) => (y) {{ y = {node} }}")
+    x, places = normal(3, 2, 5), np.random.default_rng(0).permutation(54)[:30].reshape(3, 2, 5)
+    model.check(x, places, tolerance=0)
+    with pytest.raises(IndexError, match="MaxUnpool"):
+        model(x, places + 54)
+
+
+def test_indices_do_not_rest_on_a_rounded_peak(build):
+    nodes = "square = Mul(x, x)  y, at = MaxPool<kernel_shape=[2], strides=[2]>(square)"
+    _, at = build(f"(float16[1,1,4] x) => (y, at) {{ {nodes} }}")(np.float16([[[1.1, 0.3, 0.2, 0.7]]]))
+    assert at.ravel().tolist() == [0, 3]
