@@ -88,7 +88,9 @@ def choose_tile(target: Target, batch: int, queries: int, keys: int, row_bytes: 
     most_keys = block_for(target.shared_bytes // (16 * row_bytes), 128 if roomy else 32, 16)
     if batch * blocks(queries, 64) < target.processors or row_bytes > 512:
         return Tile(16, block_for(keys, most_keys, 16), 4, 1 if keys <= most_keys or not roomy else 2)
-    return Tile(block_for(queries, 64, 16), block_for(keys, min(most_keys, 64), 16), 4, 2)
+    # Keys that fit one tile need no loop. In a loop, smaller tiles overlap their loads better.
+    tile_keys = block_for(keys, most_keys if keys <= most_keys else min(most_keys, 64), 16)
+    return Tile(block_for(queries, 64, 16), tile_keys, 4, 1 if keys <= tile_keys else 2)
 
 
 def attention(

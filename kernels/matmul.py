@@ -62,21 +62,20 @@ _TILES_16_BIT = (
     Tile(64, 128, 64, 4, 4),
     Tile(64, 64, 64, 4, 6),
     Tile(64, 32, 128, 4, 4),
-    Tile(32, 32, 128, 4, 4),
-    Tile(16, 32, 128, 4, 4),
+    Tile(64, 16, 128, 4, 4),
 )
-_TILES_32_BIT = (Tile(128, 128, 32, 8, 3), Tile(64, 64, 32, 4, 4), Tile(32, 32, 64, 4, 3), Tile(16, 32, 64, 4, 3))
+_TILES_32_BIT = (Tile(128, 64, 32, 4, 3), Tile(64, 64, 32, 4, 4), Tile(64, 32, 64, 4, 3), Tile(64, 16, 64, 4, 3))
 
 
 def choose_tile(target: Target, extents: list[int], dot: Dot, operand_bytes: int) -> Tile:
-    """The largest tile that still gives most processors a program."""
+    """The largest tile that still gives half of the processors a program."""
     batch, m, n, k = extents
     if target.interpreted:
         return Tile(block_for(m, 512), block_for(n, 2048), block_for(k, 512))
     for tile in _TILES_16_BIT if dot.bytes <= 2 else _TILES_32_BIT:
         depth = block_for(k, tile.k, dot.least_depth)
         tile = Tile(block_for(m, tile.m, 16), block_for(n, tile.n, 16), depth, *tile[3:])
-        if batch * blocks(m, tile.m) * blocks(n, tile.n) >= 0.7 * target.processors:
+        if 2 * batch * blocks(m, tile.m) * blocks(n, tile.n) >= target.processors:
             break
     stage_bytes = (tile.m + tile.n) * tile.k * operand_bytes
     return tile._replace(stages=max(1, min(tile.stages, target.shared_bytes // stage_bytes - 1)))
