@@ -27,12 +27,16 @@ def round_up(dim: int) -> int:
     return 1 << (abs(dim) - 1).bit_length() if dim else 0
 
 
+def _host_words(count: int, reader: torch.device) -> torch.Tensor:
+    return torch.zeros(count, dtype=torch.int64, device="cpu", pin_memory=reader.type == "cuda")
+
+
 class Table:
     """The dims and addresses of one call, on the host and on the device."""
 
     def __init__(self, entries: int, location: torch.device) -> None:
         words = SLOT_WORDS * max(entries, 1)
-        self.staged = torch.zeros(words, dtype=torch.int64, pin_memory=location.type == "cuda")
+        self.staged = _host_words(words, location)
         self.words = self.staged.to(location)
         self._bytes, self._format = self.staged.numpy().data, struct.Struct("<" + "q8x" * entries)
 
@@ -79,6 +83,7 @@ class Device:
         plan.uses += 1
         self.execute(plan, tensors)
 
+    @torch.inference_mode(False)  # What is allocated here is written to by later calls, in any mode.
     def _record(
         self, forward: Callable[..., None], capacities: Sequence[int], tensors: Sequence[torch.Tensor], is_wide: bool
     ) -> Plan:
@@ -98,7 +103,7 @@ class Device:
     def _fault(self, node: str) -> torch.Tensor:
         """Where kernels leave a bad index of this node's. It is host memory, so a good call costs no copy."""
         if node not in self._faults:
-            slot = torch.zeros(1, dtype=torch.int64, pin_memory=self.location.type == "cuda")
+            slot = _host_words(1, self.location)
             self._faults[node] = slot, slot.numpy().data
         return self._faults[node][0]
 

@@ -1,6 +1,7 @@
 """Running on a GPU: a plan is launched from Python once, and replayed from a CUDA graph after that."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -17,6 +18,11 @@ class Gpu(Device):
         self._index = index
         self._capture_stream = torch.cuda.Stream(index)
         self._finished, self._is_busy = torch.cuda.Event(), False
+
+    def __del__(self) -> None:
+        """Kernels that are still running need the table and the arena."""
+        with suppress(Exception):
+            self.wait()
 
     def wait(self) -> None:
         if self._is_busy:

@@ -99,3 +99,11 @@ def test_threads_get_their_own_answers(build):
     with ThreadPoolExecutor(4) as pool:
         for rows, y in enumerate(pool.map(call, range(24))):
             assert_close(y, normal(rows, 3) * rows)
+
+
+def test_calls_inside_and_outside_inference_mode(build):
+    model = build(parse("(float[n,3] x) => (y) { p = MatMul(x, w)  y = Softmax(p) }", w=normal(3, 3)))
+    with torch.inference_mode():
+        model.check(normal(9, 3))
+    for rows in (9, 2):
+        model.check(normal(rows, 3))

@@ -31,12 +31,13 @@ def test_replays_give_the_same_bits(build):
 def test_a_call_runs_only_our_kernels_and_copies(build):
     model, inputs = build(encoder_layer(), precision="fp16"), encoder_inputs(2, 50)
     ours = re.findall(r"^def (\w+)", "".join(path.read_text() for path in model.folder.rglob("*.py")), re.MULTILINE)
-    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
-        for _ in range(3):
+    for _ in ("launched from Python", "replayed"):
+        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
             model(*inputs)
-    ran = {event.name for event in profile.events() if event.device_type.name == "CUDA"}
-    assert {"attention_kernel", "gather_kernel"} <= ran
-    assert {name for name in ran if not name.startswith("Memcpy")} <= set(ours)
+        ran = {event.name for event in profile.events() if event.device_type.name == "CUDA"}
+        assert {"attention_kernel", "gather_kernel"} <= ran
+        assert {name for name in ran if not name.startswith("Memcpy")} <= set(ours)
+        model(*inputs)  # As it starts a capture, torch resets its random generator with a kernel of its own.
 
 
 def test_calls_on_different_streams_keep_their_order(build):
