@@ -8,7 +8,7 @@ from contextvars import ContextVar
 
 from ..errors import CompileError
 from ..ir.bounds import interval, nonnegative
-from ..ir.poly import Atom, Size, atoms_of, linear_in, lone_atom
+from ..ir.poly import Atom, Shape, Size, atoms_of, linear_in, lone_atom
 from ..ir.program import Check, Derive, Program, ReadBack
 from ..ir.scalars import FALSE, TRUE, Apply, Expr, equal, number, size_of
 from ..ir.sizes import LARGEST_SIZE, Dim, Knowledge, Max, Min, Quotient, dims_in, refreshed
@@ -159,6 +159,12 @@ def require(condition: Expr | bool, purpose: str) -> None:
 def require_at_most(left: Size, right: Size, purpose: str) -> None:
     condition = number(left) <= number(right)
     require(condition, f"{purpose}, but {left} is more than {right}" if condition is FALSE else purpose)
+
+
+def require_shape(tensor: Tensor, shape: Shape, purpose: str) -> None:
+    require(tensor.rank == len(shape), purpose)
+    for own, extent in zip(tensor.shape, shape, strict=True):
+        require_equal(own, extent, purpose)
 
 
 def require_equal(left: Size, right: Size, purpose: str) -> Size:

@@ -1,65 +1,39 @@
-"""Resize. Each axis is resampled on its own, and fusion joins them."""
+"""Resize and Upsample. Each axis is resampled on its own, and fusion joins them."""
 
-import operator
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import reduce
 
 from ...errors import CompileError
-from ...ir.build import replaced, tabulate, view
+from ...ir.build import combine, replaced, tabulate, view
 from ...ir.dtypes import DType
 from ...ir.poly import Shape, Size
-from ...ir.scalars import Const, Expr, apply, equal, less, number, where
-from ...ir.sizes import floordiv
-from ...ir.tensors import Tensor, lookup
+from ...ir.scalars import FALSE, Expr, all_of, apply, const, equal, less, number, where
+from ...ir.sizes import ceildiv, floordiv, maximum
+from ...ir.tensors import Tensor
+from ..broadcast import pointwise
+from ..filters import LINEAR, Filter, blending_type, cubic, sum_of
 from ..registry import op
-from ..scope import require, require_at_most
-from ..values import as_sizes, axes_in, elements
+from ..resampling import CROPPING, REAL, Axis, Change, by_scales, by_sizes
+from ..scope import require
+from ..values import axes_in, elements
 from .creation import extents
 
-REAL = DType.FLOAT64
+# How opsets before 11 choose the nearest element: down where the axis grows, and up where it shrinks.
+_EARLY_ROUNDING = "by_direction"
+# Under these, a whole scale repeats each element.
+_REPEATING = {
+    ("asymmetric", "floor"),
+    ("asymmetric", _EARLY_ROUNDING),
+    ("half_pixel", "round_prefer_floor"),
+    ("half_pixel", "round_prefer_ceil"),
+}
 
 
-@dataclass(frozen=True)
-class Axis:
-    """One axis of `before` elements becoming `after`, at a scale of `over / under`.
-
-    The scale stays a ratio so that a coordinate takes one division, and an exact tie stays exact.
-    """
-
-    number: int
-    before: Size
-    after: Size
-    over: Expr
-    under: Expr
-
-    def coordinate(self, place: Size, transform: str) -> Expr:
-        """Where the output's `place` falls in the input."""
-        x, before, after = (number(size, REAL) for size in (place, self.before, self.after))
-        half_pixel = ((2 * x + 1) * self.under - self.over) / (2 * self.over)
-        match transform:
-            case "half_pixel":
-                return half_pixel
-            case "pytorch_half_pixel":
-                return where(less(1, self.after), half_pixel, 0)
-            case "half_pixel_symmetric":
-                return half_pixel + (before - after * self.under / self.over) / 2
-            case "align_corners":
-                return where(less(1, self.after), x * (before - 1) / (after - 1), 0)
-            case "asymmetric":
-                return x * self.under / self.over
-            case "tf_half_pixel_for_nn":
-                return (2 * x + 1) * self.under / (2 * self.over)
-        raise CompileError(f"coordinate_transformation_mode {transform!r} is not supported")
-
-    def source(self, coordinate: Expr) -> Size:
-        """A whole coordinate as an index into the input."""
-        return lookup(coordinate.to(DType.INT64).clip(0, self.before - 1), self.before)
-
-    @property
-    def whole_scale(self) -> int | None:
-        scale = self.over / self.under
-        return int(scale.value) if isinstance(scale, Const) and scale.value % 1 == 0 and scale.value > 0 else None
+@op("Upsample")
+def upsample(x: Tensor, scales: Tensor | Sequence[float], *, mode: str = "nearest") -> Tensor:
+    factors = elements(scales) if isinstance(scales, Tensor) else [const(scale, DType.FLOAT32) for scale in scales]
+    axes = _changed_axes(x, range(x.rank), by_scales(x.shape, factors), "asymmetric")
+    require(mode in ("nearest", "linear"), "the mode nearest or linear")
+    return _nearest(x, axes, _EARLY_ROUNDING) if mode == "nearest" else _interpolated(x, axes, LINEAR)
 
 
 @op("Resize")
@@ -80,60 +54,59 @@ def resize(
     extrapolation_value: float = 0.0,
     opset: int,
 ) -> Tensor:
-    transform = coordinate_transformation_mode
-    if opset < 11:
-        scales, transform, nearest_mode = roi, "asymmetric", "floor"
-    if mode not in ("nearest", "linear") or antialias or keep_aspect_ratio_policy != "stretch":
-        raise CompileError("only the modes nearest and linear are supported, with no antialias or aspect ratio policy")
-    chosen = list(range(x.rank)) if axes is None else axes_in(axes, x.rank)
-    result = x
-    for axis in _resized_axes(x, chosen, scales, sizes):
-        require(less(0, axis.before) | equal(axis.after, 0), "a non-empty axis to sample")
-        result = (
-            _nearest(result, axis, transform, nearest_mode) if mode == "nearest" else _linear(result, axis, transform)
-        )
-    return result
-
-
-def _resized_axes(x: Tensor, chosen: Sequence[int], scales: Tensor | None, sizes: Tensor | None) -> list[Axis]:
+    if opset < 11 and roi:
+        return upsample(x, scales=roi, mode=mode)
+    chosen, transform = axes_in(axes or range(x.rank), x.rank), coordinate_transformation_mode
     before = [x.shape[axis] for axis in chosen]
     if sizes and sizes.numel != 0:
-        after = extents(sizes)
-        require(len(after) == len(chosen), "one size for each axis")
-        ratios = [(number(new, REAL), number(old, REAL)) for new, old in zip(after, before, strict=True)]
-    elif scales and scales.numel == len(chosen):
-        factors = elements(scales)
-        after = as_sizes([_scaled(*pair) for pair in zip(before, factors, strict=True)], "extent")
-        ratios = [(factor.to(REAL), number(1, REAL)) for factor in factors]
+        changes = by_sizes(before, extents(sizes), keep_aspect_ratio_policy)
     else:
-        raise CompileError("it needs either scales or sizes, one for each axis")
-    for extent in after:
-        require_at_most(0, extent, "scales above 0")
-    found = [Axis(axis, old, new, *ratio) for axis, old, new, ratio in zip(chosen, before, after, ratios, strict=True)]
-    return [axis for axis in found if axis.over is not axis.under]
+        changes = by_scales(before, elements(scales) if scales else [])
+    changed = _changed_axes(x, chosen, changes, transform, roi if transform == CROPPING else None)
+    if mode == "nearest":
+        result = _nearest(x, changed, nearest_mode)
+    elif mode in ("linear", "cubic"):
+        filter_ = LINEAR if mode == "linear" else cubic(cubic_coeff_a)
+        result = _interpolated(x, changed, filter_, antialias=bool(antialias), exclude_outside=bool(exclude_outside))
+    else:
+        raise CompileError(f"mode {mode!r} is not supported")
+    return _extrapolated(result, changed, extrapolation_value) if transform == CROPPING else result
 
 
-def _scaled(extent: Size, scale: Expr) -> Expr:
-    if isinstance(scale, Const) and scale.value % 1 == 0:
-        return number(extent * int(scale.value))
-    return apply("floor", number(extent, scale.dtype) * scale).to(DType.INT64)
+def _changed_axes(
+    x: Tensor, chosen: Sequence[int], changes: Sequence[Change], transform: str, roi: Tensor | None = None
+) -> list[Axis]:
+    axes = [Axis(axis, x.shape[axis], *change, transform) for axis, change in zip(chosen, changes, strict=True)]
+    if roi and (bounds := elements(roi)):
+        require(len(bounds) == 2 * len(axes), "a start and an end in its roi for each axis")
+        axes = [axis.cropped(*bounds[place :: len(axes)]) for place, axis in enumerate(axes)]
+    for axis in axes:
+        require(less(0, axis.before) | equal(axis.after, 0), "a non-empty axis to sample")
+    return [axis for axis in axes if not axis.is_unchanged]
 
 
-def _nearest(x: Tensor, axis: Axis, transform: str, rounding: str) -> Tensor:
-    def source(index: Shape) -> Shape:
-        place = index[axis.number]
-        if axis.whole_scale and (transform, rounding) in _REPEATING:
-            return replaced(index, axis.number, floordiv(place, axis.whole_scale))
-        return replaced(index, axis.number, axis.source(_rounded(axis.coordinate(place, transform), rounding)))
+def _extrapolated(x: Tensor, axes: Sequence[Axis], value: float) -> Tensor:
+    def element(index: Shape) -> Expr:
+        inside = all_of(axis.holds(axis.coordinate(index[axis.number])) for axis in axes)
+        return where(inside, x.at(index), const(value, x.dtype))
 
-    return view(x, replaced(x.shape, axis.number, axis.after), source)
+    return tabulate(x.shape, x.dtype, element)
 
 
-# Under these, a whole scale repeats each element.
-_REPEATING = {("asymmetric", "floor"), ("half_pixel", "round_prefer_floor"), ("half_pixel", "round_prefer_ceil")}
+def _nearest(x: Tensor, axes: Sequence[Axis], rounding: str) -> Tensor:
+    def source(axis: Axis, place: Size) -> Size:
+        if axis.whole_scale and (axis.transform, rounding) in _REPEATING:
+            return floordiv(place, axis.whole_scale)
+        return axis.source(_rounded(axis, axis.coordinate(place), rounding))
+
+    changed = {axis.number: axis for axis in axes}
+    shape = [changed[a].after if a in changed else extent for a, extent in enumerate(x.shape)]
+    return view(x, shape, lambda index: [source(changed[a], at) if a in changed else at for a, at in enumerate(index)])
 
 
-def _rounded(coordinate: Expr, rounding: str) -> Expr:
+def _rounded(axis: Axis, coordinate: Expr, rounding: str) -> Expr:
+    if rounding == _EARLY_ROUNDING:
+        return where(axis.shrinks, apply("ceil", coordinate), apply("floor", coordinate))
     match rounding:
         case "round_prefer_floor":
             return apply("ceil", coordinate - 0.5)
@@ -144,14 +117,62 @@ def _rounded(coordinate: Expr, rounding: str) -> Expr:
     raise CompileError(f"nearest_mode {rounding!r} is not supported")
 
 
-def _linear(x: Tensor, axis: Axis, transform: str) -> Tensor:
-    require(x.dtype.is_float, "floats to interpolate")
+def _interpolated(
+    x: Tensor, axes: Sequence[Axis], filter_: Filter, *, antialias: bool = False, exclude_outside: bool = False
+) -> Tensor:
+    """Integers are blended as floats, and then rounded and saturated."""
+    real = blending_type(x.dtype)
+    result = x if x.dtype.is_float else pointwise(lambda value: value.to(real), x)
+    for axis in axes:
+        resample = _smoothed if antialias and axis.shrinks is not FALSE else _blended
+        result = resample(result, axis, filter_, exclude_outside)
+    if x.dtype.is_float:
+        return result
+    return pointwise(lambda value: _saturated(apply("rint", value), x.dtype), result, dtype=x.dtype)
 
+
+def _saturated(whole: Expr, dtype: DType) -> Expr:
+    least, greatest = dtype.limits
+    return where(whole >= greatest, const(greatest, dtype), apply("maximum", whole, least).to(dtype))
+
+
+def _blended(x: Tensor, axis: Axis, filter_: Filter, exclude_outside: bool) -> Tensor:
     def blend(index: Shape) -> Expr:
-        coordinate = axis.coordinate(index[axis.number], transform)
+        coordinate = axis.coordinate(index[axis.number])
         below = apply("floor", coordinate)
-        share = (coordinate - below).to(x.dtype.compute)
-        taps = [(below, 1 - share), (below + 1, share)]
-        return reduce(operator.add, (x.at(replaced(index, axis.number, axis.source(at))) * part for at, part in taps))
+        weights = filter_.taps((coordinate - below).to(x.dtype.compute))
+        taps = {below + offset if offset else below: weight for offset, weight in weights.items()}
+        if exclude_outside:
+            taps = {at: where(axis.holds(at), weight, 0) for at, weight in taps.items()}
+        total = sum_of(x.at(replaced(index, axis.number, axis.source(at))) * weight for at, weight in taps.items())
+        return _normalized(total, sum_of(taps.values())) if exclude_outside else total
 
     return tabulate(replaced(x.shape, axis.number, axis.after), x.dtype, blend)
+
+
+def _normalized(total: Expr, weights: Expr) -> Expr:
+    return total / where(weights.equal(0), 1, weights)
+
+
+def _smoothed(x: Tensor, axis: Axis, filter_: Filter, exclude_outside: bool) -> Tensor:
+    """The filter widens as the axis shrinks, so its taps are a reduction whose length follows the sizes."""
+    width, scale = 2 * filter_.radius, apply("minimum", axis.over / axis.under, 1)
+    # The scale is at least (after - 1/2) / before, however `after` was rounded.
+    taps = maximum(ceildiv(2 * width * axis.before, maximum(2 * axis.after - 1, 1)), width)
+
+    def tap(place: Size, step: Size) -> Expr:
+        return apply("floor", axis.coordinate(place) - filter_.radius / scale) + number(step + 1, REAL)
+
+    def weight(index: Shape) -> Expr:
+        at = tap(*index)
+        found = filter_(((at - axis.coordinate(index[0])) * scale).to(x.dtype.compute))
+        return where(axis.holds(at), found, 0) if exclude_outside else found
+
+    def term(index: Shape, step: Shape) -> Expr:
+        place = index[axis.number]
+        return x.at(replaced(index, axis.number, axis.source(tap(place, *step)))) * weights.at((place, *step))
+
+    shape, weights = replaced(x.shape, axis.number, axis.after), tabulate((axis.after, taps), None, weight)
+    norms = combine("sum", (axis.after,), (taps,), lambda place, step: weights.at((*place, *step)))
+    totals = combine("sum", shape, (taps,), term)
+    return tabulate(shape, x.dtype, lambda index: _normalized(totals.at(index), norms.at([index[axis.number]])))

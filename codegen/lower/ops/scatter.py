@@ -17,7 +17,7 @@ from ...ir.sizes import mod
 from ...ir.tensors import Call, Tensor, lookup
 from ..broadcast import pointwise
 from ..registry import op
-from ..scope import require, require_at_most, require_equal
+from ..scope import require, require_at_most, require_shape
 from ..values import axis_in
 from .indexing import checked, require_indexable, require_within, tuple_length
 
@@ -93,19 +93,13 @@ def _replaced(data: Tensor, updates: Tensor, places: Tensor, slots: Shape) -> Te
     return tabulate(data.shape, data.dtype, updated)
 
 
-def _require_shape(tensor: Tensor, shape: Shape, purpose: str) -> None:
-    require(tensor.rank == len(shape), purpose)
-    for own, extent in zip(tensor.shape, shape, strict=True):
-        require_equal(own, extent, purpose)
-
-
 @op("Scatter", "ScatterElements")
 def scatter_elements(
     data: Tensor, indices: Tensor, updates: Tensor, *, axis: int = 0, reduction: str = "none"
 ) -> Tensor:
     axis = axis_in(axis, data.rank)
     require_within(indices, data, axis)
-    _require_shape(updates, indices.shape, "updates of the same shape as its indices")
+    require_shape(updates, indices.shape, "updates of the same shape as its indices")
     return scatter(data, updates, lambda at: replaced(at, axis, checked(indices.at(at), data.shape[axis])), reduction)
 
 
@@ -113,7 +107,7 @@ def scatter_elements(
 def scatter_nd(data: Tensor, indices: Tensor, updates: Tensor, *, reduction: str = "none") -> Tensor:
     depth = tuple_length(indices, data.rank)
     require_indexable(indices, *data.shape[:depth])
-    _require_shape(updates, (*indices.shape[:-1], *data.shape[depth:]), "one slice of updates for each index tuple")
+    require_shape(updates, (*indices.shape[:-1], *data.shape[depth:]), "one slice of updates for each index tuple")
 
     def target(index: Shape) -> Sequence[Size]:
         return [checked(indices.at((*index, part)), extent) for part, extent in enumerate(data.shape[:depth])]
@@ -130,10 +124,10 @@ def tensor_scatter(
     require(axis > 0 and past.rank == update.rank, "a cache and an update of one rank, and an axis after the batch")
     require(mode in ("linear", "circular"), "the mode linear or circular")
     room, length = past.shape[axis], update.shape[axis]
-    _require_shape(update, replaced(past.shape, axis, length), "an update that matches the cache off its axis")
+    require_shape(update, replaced(past.shape, axis, length), "an update that matches the cache off its axis")
     require_at_most(length, room, "an update no longer than the cache")
     if write_indices:
-        _require_shape(write_indices, past.shape[:1], "one write index for each sample")
+        require_shape(write_indices, past.shape[:1], "one write index for each sample")
 
     def start(sample: Size) -> Size:
         if write_indices is None:
