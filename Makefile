@@ -2,7 +2,7 @@
 PYTHON ?= python3
 JOBS ?= auto
 
-.PHONY: demo test test-oldest conformance lint bench
+.PHONY: demo test test-oldest conformance operators fuzz lint bench
 
 demo: .venv/demo.installed
 	.venv/bin/python examples/rank_sentences.py
@@ -17,6 +17,12 @@ test-oldest: .venv-oldest/installed
 # ONNX's own suite, from the release of onnx that the results are recorded for.
 conformance: .venv-oldest/installed
 	.venv-oldest/bin/pytest -q -n $(JOBS) tests/conformance
+
+operators: .venv-oldest/installed
+	cd tests && ../.venv-oldest/bin/python -m support.operator_table
+
+fuzz: .venv/test.installed
+	.venv/bin/pytest -q -n $(JOBS) tests/codegen/test_random_graphs.py --graphs 10000
 
 # mypy cannot follow the mapping from folders to packages, so it checks a copy that is laid out as installed.
 lint: .venv/lint.installed

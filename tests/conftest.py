@@ -6,6 +6,7 @@ import torch
 
 from support import Compiled, RunsOn, parse
 from support.devices import CHIPS, load_compiling_for
+from support.models import forget_packages
 
 torch.set_num_threads(1)
 
@@ -29,6 +30,7 @@ def _builder(request, folder, runs_on):
         source = parse(model) if isinstance(model, str) else model
         return Compiled(source, folder / f"pkg{next(serial)}", load, **options)
 
+    request.addfinalizer(forget_packages)
     return build
 
 

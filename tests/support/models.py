@@ -52,6 +52,12 @@ def import_package(folder):
     return package
 
 
+def forget_packages():
+    """Unload the packages imported so far, so that a long run's memory stays flat."""
+    for name in [name for name in sys.modules if re.match(r"pkg\d*_\d+\b", name)]:
+        del sys.modules[name]
+
+
 class Compiled:
     """A model that was compiled, imported and loaded."""
 
