@@ -15,6 +15,12 @@ from .table import fetch_all, wait_for_inputs
 
 
 @triton.jit
+def _geometry(region, axis, args, LOAD: tl.constexpr, DTYPE: tl.constexpr):
+    origin, size = LOAD(0, region, axis, args).to(DTYPE), LOAD(0, region, axis + 2, args).to(DTYPE)
+    return origin, size, LOAD(0, region, axis + 4, args).to(DTYPE)
+
+
+@triton.jit
 def _walk(origin, size, samples, cell, extent):
     """Along one axis: each cell's first sample, the step to the next, and how many to take.
 
@@ -55,9 +61,8 @@ def roi_align_kernel(
     zero = tl.zeros((1, 1), INDEX)
     row = zero + region
     plane = IMAGE(0, row, zero, image_args).to(INDEX) * channels + channel
-    left, top = GEOMETRY(0, row, zero, geometry_args), GEOMETRY(0, row, zero + 1, geometry_args)
-    wide, tall = GEOMETRY(0, row, zero + 2, geometry_args), GEOMETRY(0, row, zero + 3, geometry_args)
-    x_samples, y_samples = GEOMETRY(0, row, zero + 4, geometry_args), GEOMETRY(0, row, zero + 5, geometry_args)
+    left, wide, x_samples = _geometry(row, zero, geometry_args, GEOMETRY, DTYPE)
+    top, tall, y_samples = _geometry(row, zero + 1, geometry_args, GEOMETRY, DTYPE)
     x_start, x_step, x_trips = _walk(left, wide, x_samples, cell % pooled_width, width)
     y_start, y_step, y_trips = _walk(top, tall, y_samples, cell // pooled_width, height)
     pooled = tl.full((ROWS, COLS), float("-inf") if IS_MAX else 0, DTYPE)
