@@ -63,6 +63,8 @@ class Poly(Term):
         return tuple(dict.fromkeys(atom for monomial, _ in self.terms for atom in monomial))
 
     def rebuilt(self, parts: Sequence[Any]) -> Size:
+        if all(part is atom or lone_atom(part) is atom for atom, part in zip(self.parts, parts, strict=True)):
+            return self
         values = {
             atom: part.size if isinstance(part, Atom) else part for atom, part in zip(self.parts, parts, strict=True)
         }
@@ -154,8 +156,10 @@ def atoms_of(size: Size) -> Sequence[Atom]:
 
 def lone_atom(size: Size) -> Atom | None:
     """The atom that `size` is, if it is nothing more."""
-    atoms = atoms_of(size)
-    return atoms[0] if atoms and atoms[0].size is size else None
+    if isinstance(size, Poly) and len(size.terms) == 1:
+        monomial, factor = size.terms[0]
+        return monomial[0] if factor == 1 and len(monomial) == 1 else None
+    return None
 
 
 def linear_in(size: Size, atom: Atom) -> tuple[Size, Size]:
@@ -193,6 +197,8 @@ def exact_quotient(size: Size, divisor: Size) -> Size | None:
 
 def common_factor(left: Size, right: Size) -> Size:
     """A factor of both, and the greatest for the products of sums that shapes are made of."""
+    if len(terms_of(right)) == 1:
+        return from_terms([_shared_term(terms_of(left) + terms_of(right))])
     (left_shared, left_sum), (right_shared, right_sum) = _factored(left), _factored(right)
     shared = _shared_term([left_shared, right_shared])
     for candidate, other in ((left_sum, right_sum), (right_sum, left_sum)):

@@ -28,8 +28,8 @@ them through `onnx2triton.backend`, which compiles, imports and runs a package f
 otherwise in the interpreter. [failures.txt](../tests/conformance/failures.txt) names each of the others with its cause,
 and the run fails if that list is wrong in either direction.
 
-The tests' inputs stay run-time inputs. In {bound} of the passing tests an input fixes a rank or an axis, and so is bound
-at compile time.
+The tests' inputs stay run-time inputs. In {bound} of the passing tests an input fixes a rank or an axis, and so is
+bound at compile time.
 
 ## Supported
 
