@@ -26,8 +26,19 @@ class Case(NamedTuple):
         prepared = backend.prepare(self.model, device)
         for inputs, outputs in self.data_sets:
             actual = prepared.run([_plain(value) for value in inputs])
-            Runner.assert_similar_outputs([_plain(value) for value in outputs], actual, self.rtol, self.atol)
+            expected = [_plain(value) for value in outputs]
+            assert _nesting(actual) == _nesting(expected)
+            Runner.assert_similar_outputs(_arrays(expected), _arrays(actual), self.rtol, self.atol)
         return prepared.bound_inputs
+
+
+def _nesting(values):
+    return [len(value) if isinstance(value, list) else value is None for value in values]
+
+
+def _arrays(values):
+    """Given a sequence, the runner compares only the members that it finds, row by row, and cannot take a scalar."""
+    return [item for value in values if value is not None for item in (value if isinstance(value, list) else [value])]
 
 
 def _plain(value):
