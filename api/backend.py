@@ -47,6 +47,7 @@ class PreparedModel(BackendRep):
     def __init__(self, model: onnx.ModelProto, device: str, precision: str) -> None:
         self._source, self._device, self._precision = model, device.lower(), precision
         defaults = {tensor.name for tensor in model.graph.initializer}
+        defaults |= {tensor.values.name for tensor in model.graph.sparse_initializer}
         self._input_names = [value.name for value in model.graph.input if value.name not in defaults]
         self._loaded: dict[tuple[Any, ...], _Loaded] = {}
         self.bound_inputs: list[str] = []

@@ -5,6 +5,10 @@ class CompileError(Exception):
     """The model or the options cannot be compiled. The message names the cause."""
 
 
+class UnmetNeedError(CompileError):
+    """A node cannot take its inputs, whatever the dims turn out to be."""
+
+
 class NeedsConstantError(CompileError):
     """A rank or an axis depends on the values of these inputs."""
 

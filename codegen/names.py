@@ -10,7 +10,9 @@ from .library import modules_by_name
 LONGEST_NAME = 40
 
 # What generated modules import besides the kernel library, and what their functions are handed.
-OURS = frozenset("np torch triton tl libdevice fused self device stage weights sizes forward run args".split())
+OURS = frozenset(
+    "itertools np torch triton tl libdevice fused host self device stage weights sizes forward run args".split()
+)
 
 
 def snake_case(text: str) -> str:

@@ -83,14 +83,20 @@ def digest(content: bytes) -> str:
 
 def _described(port: Port) -> dict[str, Any]:
     dtype = DType(port.onnx_type)
-    return {"name": port.name, "dtype": str(dtype), "storage": str(dtype.storage), "shape": port.shape}
+    shape = port.shape if port.has_rank else None
+    containers = {"sequence": port.is_sequence, "optional": port.is_optional}
+    return {"name": port.name, "dtype": str(dtype), "storage": str(dtype.storage), "shape": shape, **containers}
+
+
+def _spelled(port: Port) -> str:
+    shape = ", ".join("?" if dim is None else str(dim) for dim in port.shape) if port.has_rank else "..."
+    tensor = f"{DType(port.onnx_type)}[{shape}]"
+    return f"{port.name}: {'a list of ' * port.is_sequence}{tensor}{', or None' * port.is_optional}"
 
 
 def _init(program: Program, emitted: Emitted) -> str:
     def table(ports: list[Port]) -> str:
-        shapes = [", ".join("?" if dim is None else str(dim) for dim in port.shape) for port in ports]
-        rows = [f"{port.name}: {DType(port.onnx_type)}[{shape}]" for port, shape in zip(ports, shapes, strict=True)]
-        return "\n".join(f"    {printable(row)}" for row in rows or ["none"])
+        return "\n".join(f"    {printable(row)}" for row in [*map(_spelled, ports)] or ["none"])
 
     results = "output" if len(program.outputs) == 1 else "outputs"
     return _INIT.format(

@@ -31,4 +31,5 @@ def compile_package(source: Source, folder: Path, options: Options, *, force: bo
     emitted = emit(plan(fuse(program), options.precision))
     write(folder, package_files(model, options, program, emitted), emitted.weights)
     weight_bytes = sum(array.nbytes for array in emitted.weights.values())
-    return Summary(len(model.graph.nodes), emitted.launches, emitted.kernels, weight_bytes, emitted.parameters)
+    nodes = len(list(model.graph.all_nodes()))
+    return Summary(nodes, emitted.launches, emitted.kernels, weight_bytes, emitted.parameters)

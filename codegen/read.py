@@ -2,18 +2,19 @@
 
 import hashlib
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import onnx
-import onnx.inliner
 from google.protobuf.message import DecodeError
 
 from .errors import CompileError
+from .functions import graph_for_call
 from .ir.dtypes import Array
-from .ir.program import DeclaredShape, Port
+from .ir.program import Port
 from .ir.tensors import Origin
 from .ir.terms import postorder
 
@@ -29,15 +30,36 @@ class Node:
     outputs: Sequence[str]
     attributes: Mapping[str, Any]
     proto: onnx.NodeProto
+    function: "Graph | None" = None
+    """The body, if it calls one of the model's own functions."""
+
+    @property
+    def graphs(self) -> list["Graph"]:
+        return [value for value in (*self.attributes.values(), self.function) if isinstance(value, Graph)]
+
+    @property
+    def reads(self) -> list[str]:
+        """Its inputs, and what its graphs take from around them."""
+        return [*filter(None, self.inputs), *(name for graph in self.graphs for name in graph.captured)]
 
 
 @dataclass(frozen=True)
 class Graph:
     inputs: Sequence[Port]
-    outputs: Sequence[tuple[str, DeclaredShape]]
+    outputs: Sequence[Port]
     initializers: Mapping[str, Array]
     nodes: Sequence[Node]
     """Those that an output depends on."""
+    captured: Mapping[str, object]
+    """The names that it reads and does not define, each with a reader."""
+
+    def all_nodes(self) -> Iterator[Node]:
+        """Those of the graphs inside it too. A function's nodes stand for its call."""
+        for node in self.nodes:
+            if not node.function:
+                yield node
+            for graph in node.graphs:
+                yield from graph.all_nodes()
 
 
 @dataclass(frozen=True)
@@ -68,9 +90,9 @@ def read(source: Source) -> Model:
         raise CompileError(f"{title} is not an ONNX model, or is cut short") from None
     if not proto.HasField("graph"):
         raise CompileError(f"{title} is not an ONNX model: it {'has no graph' if content else 'is empty'}")
-    if proto.functions:
-        proto = onnx.inliner.inline_local_functions(proto)
     graph = _Reader(proto, folder).graph(proto.graph)
+    for name, reader in graph.captured.items():
+        raise CompileError(f"{reader} reads {name!r}, which nothing defines")
     return Model(title, graph, hashlib.sha256(content).hexdigest(), _metadata(proto))
 
 
@@ -92,34 +114,64 @@ def _domain(name: str) -> str:
 
 
 class _Reader:
-    def __init__(self, model: onnx.ModelProto, folder: Path) -> None:
-        self.folder = folder
-        self.opsets = {_domain(entry.domain): entry.version for entry in model.opset_import}
+    def __init__(self, model: onnx.ModelProto, folder: Path, calls: Sequence[onnx.FunctionProto] = ()) -> None:
+        """`calls` are the functions that it reads inside of, outermost first."""
+        self.model, self.folder, self.calls = model, folder, calls
+        imports = [*model.opset_import, *(entry for function in calls for entry in function.opset_import)]
+        self.opsets = {_domain(entry.domain): entry.version for entry in imports}
+        self.functions = {(each.domain, each.name, each.overload): each for each in model.functions}
         # Before IR version 4, every initializer had to be listed as an input, though none could be fed.
         self.initializers_can_be_fed = model.ir_version >= 4
 
     def graph(self, graph: onnx.GraphProto) -> Graph:
         initializers = {tensor.name: self.array(tensor) for tensor in graph.initializer}
+        initializers |= {tensor.values.name: self.dense(tensor) for tensor in graph.sparse_initializer}
         fed = [value for value in graph.input if self.initializers_can_be_fed or value.name not in initializers]
         nodes = [self.node(node, position) for position, node in enumerate(graph.node)]
         given = {*initializers, *(value.name for value in fed)}
         needed = _in_running_order(nodes, given, [value.name for value in graph.output])
-        outputs = [(value.name, _declared_shape(value)) for value in graph.output]
-        return Graph([_input_port(value) for value in fed], outputs, initializers, needed)
+        defined = given.union(*(node.outputs for node in needed))
+        readers: dict[str, object] = {value.name: "the graph's output list" for value in graph.output}
+        readers |= {name: node.origin for node in reversed(needed) for name in node.reads}
+        captured = {name: reader for name, reader in readers.items() if name not in defined}
+        return Graph([*map(port_of, fed)], [*map(port_of, graph.output)], initializers, needed, captured)
 
     def node(self, node: onnx.NodeProto, position: int) -> Node:
         origin, domain = Origin(node.name, node.op_type, position), _domain(node.domain)
         if domain not in self.opsets:
             raise CompileError(f"{origin} is from the domain {domain or 'ai.onnx'!r}, which the model does not import")
+        if function := self.functions.get((node.domain, node.op_type, node.overload)):
+            if function in self.calls:
+                raise CompileError(f"the function {function.name!r} calls itself")
+            body = _Reader(self.model, self.folder, (*self.calls, function)).graph(graph_for_call(function, node))
+            return Node(origin, domain, self.opsets[domain], list(node.input), list(node.output), {}, node, body)
         attributes = {entry.name: self.attribute(onnx.helper.get_attribute_value(entry)) for entry in node.attribute}
         return Node(origin, domain, self.opsets[domain], list(node.input), list(node.output), attributes, node)
 
     def attribute(self, value: Any) -> Any:
-        if isinstance(value, list):
-            return [self.attribute(item) for item in value]
-        if isinstance(value, bytes):
-            return value.decode(errors="replace")
-        return self.array(value) if isinstance(value, onnx.TensorProto) else value
+        match value:
+            case list():
+                return [self.attribute(item) for item in value]
+            case bytes():
+                return value.decode(errors="replace")
+            case onnx.TensorProto():
+                return self.array(value)
+            case onnx.SparseTensorProto():
+                return self.dense(value)
+            case onnx.GraphProto():
+                return self.graph(value)
+        return value
+
+    def dense(self, sparse: onnx.SparseTensorProto) -> Array:
+        """Its indices are either flat, or a row of coordinates for each value."""
+        values, indices = self.array(sparse.values), self.array(sparse.indices)
+        try:
+            array = np.zeros(tuple(sparse.dims), values.dtype)
+            places = np.unravel_index(indices, array.shape) if indices.ndim == 1 else tuple(indices.T)
+            array.reshape(-1)[np.ravel_multi_index(places, array.shape)] = values
+        except (TypeError, ValueError, MemoryError) as error:
+            raise CompileError(f"cannot read the sparse tensor {sparse.values.name!r}: {error}") from None
+        return array
 
     def array(self, tensor: onnx.TensorProto) -> Array:
         try:
@@ -128,20 +180,19 @@ class _Reader:
             raise CompileError(f"cannot read the tensor {tensor.name!r}: {error}") from None
 
 
-def _declared_shape(value: onnx.ValueInfoProto) -> DeclaredShape:
-    return tuple(
+def port_of(value: onnx.ValueInfoProto) -> Port:
+    """The value as the file declares it. Its type is 0 unless it is a tensor, or a sequence or optional of them."""
+    declared = value.type
+    if is_optional := declared.HasField("optional_type"):
+        declared = declared.optional_type.elem_type
+    if is_sequence := declared.HasField("sequence_type"):
+        declared = declared.sequence_type.elem_type
+    tensor = declared.tensor_type
+    shape = tuple(
         dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else dim.dim_param or None
-        for dim in value.type.tensor_type.shape.dim
+        for dim in tensor.shape.dim
     )
-
-
-def _input_port(value: onnx.ValueInfoProto) -> Port:
-    tensor = value.type.tensor_type
-    if not tensor.elem_type:
-        raise CompileError(f"input {value.name!r} is not declared as a tensor with an element type")
-    if not tensor.HasField("shape"):
-        raise CompileError(f"input {value.name!r} has no declared rank; give it a shape, with names for dynamic dims")
-    return Port(value.name, tensor.elem_type, _declared_shape(value))
+    return Port(value.name, tensor.elem_type, shape, tensor.HasField("shape"), is_sequence, is_optional)
 
 
 def _in_running_order(nodes: Sequence[Node], given: set[str], outputs: Sequence[str]) -> list[Node]:
@@ -152,15 +203,10 @@ def _in_running_order(nodes: Sequence[Node], given: set[str], outputs: Sequence[
             if name in given or producers.setdefault(name, node) is not node:
                 raise CompileError(f"{node.origin} defines {name!r}, which is already defined")
 
-    def needs(names: Sequence[str], reader: object) -> list[Node]:
-        if missing := [name for name in names if name and name not in given and name not in producers]:
-            raise CompileError(f"{reader} reads {missing[0]!r}, which nothing defines")
-        return [producers[name] for name in names if name in producers]
-
     def sources(node: Node) -> list[Node]:
-        return needs(node.inputs, node.origin)
+        return [producers[name] for name in node.reads if name in producers]
 
-    needed = set(postorder(needs(outputs, "the graph's output list"), sources))
+    needed = set(postorder((producers[name] for name in outputs if name in producers), sources))
     ordered = list(postorder((node for node in nodes if node in needed), sources))
     done: set[Node] = set()
     for node in ordered:

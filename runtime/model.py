@@ -14,14 +14,14 @@ import torch
 from .device import Device
 from .gpu import Gpu
 from .interpreter import Interpreter
-from .signature import ModelMetadata, NodeArg, Signature, to_numpy
+from .signature import ModelMetadata, NodeArg, Signature, holds_torch, to_numpy
 
 
 class Model:
     """Call it with the model's inputs, by position or by name. It is safe to share between threads."""
 
     def __init__(
-        self, folder: Path, run: Callable[..., Sequence[torch.Tensor]], device: str | torch.device | Device | None
+        self, folder: Path, run: Callable[..., Sequence[Any]], device: str | torch.device | Device | None
     ) -> None:
         self._manifest = json.loads((folder / "manifest.json").read_bytes())
         self._run, self._lock = run, threading.Lock()
@@ -51,9 +51,12 @@ class Model:
     def _call(self, args: Sequence[Any], named: Mapping[str, Any]) -> Sequence[Any]:
         inputs = self._signature.bind(args, named)
         with self._lock:
-            outputs = self._run(self._device, *inputs)
-            self._device.raise_faults()
-        if any(isinstance(value, torch.Tensor) for value in (*args, *named.values())):
+            try:
+                outputs = self._run(self._device, *inputs)
+            finally:
+                # If a later check failed too, the bad index came first, and must not be left for the next call.
+                self._device.raise_faults()
+        if any(map(holds_torch, (*args, *named.values()))):
             return outputs
         return [to_numpy(each, entry["dtype"]) for each, entry in zip(outputs, self._manifest["outputs"], strict=True)]
 

@@ -28,7 +28,8 @@ class NodeArg:
     @staticmethod
     def of(entry: Mapping[str, Any]) -> "NodeArg":
         element = _ONNX_TYPE_NAMES.get(entry["dtype"], entry["dtype"].replace("_", ""))
-        return NodeArg(entry["name"], f"tensor({element})", list(entry["shape"]))
+        kind = f"seq(tensor({element}))" if entry["sequence"] else f"tensor({element})"
+        return NodeArg(entry["name"], f"optional({kind})" if entry["optional"] else kind, list(entry["shape"] or ()))
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,7 @@ class Input:
         self._type: str = entry["dtype"]
         self._dtype: torch.dtype = getattr(torch, entry["storage"])
         self._shape = entry["shape"]
-        self._fixed = [(axis, extent) for axis, extent in enumerate(self._shape) if isinstance(extent, int)]
+        self._fixed = [(axis, extent) for axis, extent in enumerate(self._shape or ()) if isinstance(extent, int)]
         self._device = device
 
     def prepare(self, value: Any) -> torch.Tensor:
@@ -59,7 +60,9 @@ class Input:
         if tensor.dtype is not self._dtype:
             raise self._wrong_type(str(tensor.dtype).removeprefix("torch."))
         shape = tensor.shape
-        if len(shape) != len(self._shape) or (self._fixed and any(shape[axis] != n for axis, n in self._fixed)):
+        if self._shape is not None and (
+            len(shape) != len(self._shape) or (self._fixed and any(shape[axis] != n for axis, n in self._fixed))
+        ):
             wanted = ", ".join("?" if extent is None else str(extent) for extent in self._shape)
             raise ValueError(f"input {self.name!r} must have shape [{wanted}], not {list(shape)}")
         if tensor.device != self._device or not tensor.is_contiguous() or tensor.data_ptr() % 16 or tensor.is_neg():
@@ -93,6 +96,30 @@ class Input:
         return TypeError(f"input {self.name!r} must be {self._type}, not {given}")
 
 
+class Container:
+    """An input that is a sequence or an optional."""
+
+    def __init__(self, entry: Mapping[str, Any], device: torch.device) -> None:
+        self.name: str = entry["name"]
+        self._is_sequence, self._is_optional = entry["sequence"], entry["optional"]
+        self._member = Input(entry, device)
+
+    def prepare(self, value: Any) -> torch.Tensor | list[torch.Tensor] | None:
+        if value is None and self._is_optional:
+            return None
+        if not self._is_sequence:
+            return self._member.prepare(value)
+        if not isinstance(value, list | tuple):
+            raise TypeError(f"input {self.name!r} must be a list of arrays or tensors, not {type(value).__name__}")
+        return [self._member.prepare(item) for item in value]
+
+
+def holds_torch(value: Any) -> bool:
+    if isinstance(value, torch.Tensor):
+        return True
+    return isinstance(value, list | tuple) and bool(value) and isinstance(value[0], torch.Tensor)
+
+
 def numpy_type(name: str) -> np.dtype[Any]:
     if hasattr(np, name):
         return np.dtype(name)
@@ -104,8 +131,10 @@ def numpy_type(name: str) -> np.dtype[Any]:
     return dtype
 
 
-def to_numpy(tensor: torch.Tensor, dtype: str) -> Any:
-    raw = tensor.cpu().view(getattr(torch, f"uint{8 * tensor.itemsize}"))
+def to_numpy(value: torch.Tensor | list[torch.Tensor] | None, dtype: str) -> Any:
+    if not isinstance(value, torch.Tensor):
+        return None if value is None else [to_numpy(item, dtype) for item in value]
+    raw = value.cpu().view(getattr(torch, f"uint{8 * value.itemsize}"))
     return raw.numpy().view(numpy_type(dtype))
 
 
@@ -113,16 +142,23 @@ class Signature:
     def __init__(
         self, entries: Sequence[Mapping[str, Any]], weights: Mapping[str, torch.Tensor], device: torch.device
     ) -> None:
-        self.inputs = [Input(entry, device) for entry in entries]
-        self._defaults = {place: weights[entry["default"]] for place, entry in enumerate(entries) if entry["default"]}
+        self.inputs = [
+            Container(entry, device) if entry["sequence"] or entry["optional"] else Input(entry, device)
+            for entry in entries
+        ]
+        self._defaults = {
+            place: weights.get(entry["default"])
+            for place, entry in enumerate(entries)
+            if entry["default"] or entry["optional"]
+        }
         self._places = {entry[key]: place for key in ("parameter", "name") for place, entry in enumerate(entries)}
-        self._required = [place for place in range(len(entries)) if place not in self._defaults]
+        self._positional = [place for place, entry in enumerate(entries) if not entry["default"]]
 
-    def bind(self, args: Sequence[Any], named: Mapping[str, Any]) -> list[torch.Tensor]:
-        """A tensor for each input. The required inputs can be given by position, and any by name."""
-        if len(args) > len(self._required):
+    def bind(self, args: Sequence[Any], named: Mapping[str, Any]) -> list[Any]:
+        """A value for each input. Any can be given by name, and those that no weight stands in for by position."""
+        if len(args) > len(self._positional):
             raise TypeError(f"the model takes {self._listed()}, but {len(args)} inputs were given")
-        values = dict(zip(self._required, args, strict=False))
+        values = dict(zip(self._positional, args, strict=False))
         for name, value in named.items():
             if (place := self._places.get(name)) is None:
                 raise ValueError(f"the model has no input {name!r}; it takes {self._listed()}")
@@ -136,4 +172,4 @@ class Signature:
         return [each.prepare(values[place]) for place, each in enumerate(self.inputs)]
 
     def _listed(self) -> str:
-        return ", ".join(repr(self.inputs[place].name) for place in self._required) or "no inputs"
+        return ", ".join(repr(self.inputs[place].name) for place in self._positional) or "no inputs"

@@ -27,7 +27,7 @@ def emit(plan: Plan) -> Emitted:
     model = ModelModule(plan, fused, weights)
     source, arguments = model.source(), plan.program.arguments
     defaults = {argument.port.name: weights.key(argument.default) for argument in arguments if argument.default}
-    parameters = [model.names[argument.tensor] for argument in arguments]
+    parameters = [model.names[argument.value] for argument in arguments]
     return Emitted(
-        source, fused.source(), weights.arrays, defaults, parameters, len(plan.launches), len(model.variants)
+        source, fused.source(), weights.arrays, defaults, parameters, len(plan.launches), len(model.stages.variants)
     )

@@ -1,7 +1,9 @@
 """The lines of `sizes()`: each check with the error that it raises, and each derived dim."""
 
+from collections import defaultdict
+
 from ..ir.poly import lone_atom
-from ..ir.program import Check, Derive, Program, ReadBack
+from ..ir.program import Check, Derive, Measure, Program, ReadBack
 from ..ir.scalars import Apply, Expr, size_of
 from ..ir.sizes import Dim, dims_in
 from ..ir.terms import postorder
@@ -12,30 +14,37 @@ from .text import INDENT, WIDTH, filled, indented
 
 class HostSteps:
     def __init__(self, program: Program) -> None:
-        self.program = program
-        self._derived_from = {step.dim: dims_in(step.value) for step in program.steps if isinstance(step, Derive)}
+        self.stages: dict[int, list[Check | Derive]] = defaultdict(list)
+        """The steps of each stage that has any."""
+        self._derived_from: dict[Dim, list[Dim]] = {}
         self._meaning: dict[Dim, str] = {}
         for argument in program.arguments:
-            for axis, dim in argument.dims.items():
-                self._meaning[dim] = f"{argument.port.name}.shape[{axis}]"
+            self._meaning.update({dim: f"{argument.port.name}.shape[{axis}]" for axis, dim in argument.dims.items()})
         for step in program.steps:
-            if isinstance(step, ReadBack):
-                source = repr(step.tensor.name) if step.tensor.name else step.tensor.origins[0]
-                self._meaning.update({dim: f"{dim}, from {source}," for dim in step.dims})
+            if isinstance(step, Check | Derive):
+                self.stages[step.stage].append(step)
+            match step:
+                case Derive():
+                    self._derived_from[step.dim] = dims_in(step.value)
+                case ReadBack(dims=dims, tensor=tensor):
+                    source = repr(tensor.name) if tensor.name else tensor.origins[0]
+                    self._meaning.update({dim: f"{dim}, from {source}," for dim in dims})
+                case Measure(dims=axes, tensor=tensor) if tensor.name:
+                    self._meaning.update({dim: f"{tensor.name}.shape[{axis}]" for axis, dim in axes.items()})
 
     def lines(self, stage: int) -> list[str]:
-        """Each step is taken as soon as its dims are known, as earlier stages already rely on what it proves."""
         lines = []
-        for step in self.program.steps:
-            if isinstance(step, Derive) and self.program.stage_of[step.dim] == stage:
+        for step in self.stages.get(stage, ()):
+            if isinstance(step, Derive):
                 lines.append(f"{step.dim.name} = {python(step.value)}")
-            elif isinstance(step, Check) and self.program.first_stage_knowing(step.condition) == stage:
+            else:
                 lines += [f"if {negation(step.condition)}:", *indented(self._raise(step))]
         return lines
 
     def _raise(self, check: Check) -> list[str]:
         reached = postorder(dims_in(check.condition), lambda dim: self._derived_from.get(dim, ()))
-        given = [f"{_plain(self._meaning[dim])} is {{{dim}}}" for dim in reached if dim in self._meaning]
+        sources = [dim for dim in reached if dim not in self._derived_from]
+        given = [f"{_plain(self._meaning.get(dim, dim.name))} is {{{dim}}}" for dim in sources]
         condition = "" if _speaks_for_itself(check.condition) else f" ({python(check.condition)})"
         message = _plain(f"{check.origin} needs {check.purpose}{condition}, but ") + " and ".join(given)
         if len(line := f'raise ValueError(f"{message}")') <= WIDTH - 2 * len(INDENT):

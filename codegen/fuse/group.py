@@ -15,7 +15,7 @@ from ..ir.program import Program
 from ..ir.scalars import Expr
 from ..ir.tensors import Call, Load, Map, Reduce, Result, Tensor
 from ..ir.terms import substitute, walk
-from .legality import Loops, fits_loops, loops_for_epilogue, loops_for_reduction, rows_of, tile_loops
+from .legality import Loops, fits_loops, loops_for_epilogue, loops_for_reduction, moves_freely, rows_of, tile_loops
 from .profit import MOST_OPERANDS, MOST_STEPS, measure_chains, why_not_inline
 
 
@@ -62,6 +62,7 @@ def form_groups(program: Program) -> Grouping:
 class _Grouper:
     def __init__(self, program: Program) -> None:
         self.tensors, self.roots = program.tensors(), set(program.roots)
+        self.blocks = program.blocks_by_stage()
         self.chains = measure_chains(self.tensors)
         self.sites: dict[Tensor, dict[Site, None]] = defaultdict(dict)
         self.decided: set[Tensor] = set()
@@ -89,6 +90,8 @@ class _Grouper:
     def _place(self, tensor: Tensor, definition: Map | Reduce | Result, uses: list[Use]) -> None:
         if tensor in self.roots:
             reason: str | None = "the host needs it"
+        elif any(self._is_deeper(site, tensor) for site, _ in uses) and not moves_freely(tensor):
+            reason = "its reader is inside a branch or a loop"
         elif isinstance(definition, Map):
             reason = self._inline_map(tensor, definition, uses)
         elif len(uses) != 1:
@@ -100,6 +103,9 @@ class _Grouper:
         if reason:
             self.declined[tensor] = reason
             self._start_group(tensor, definition)
+
+    def _is_deeper(self, site: Site, tensor: Tensor) -> bool:
+        return self.blocks.get(site.group.result.stage) is not self.blocks.get(tensor.stage)
 
     def _start_group(self, tensor: Tensor, definition: Map | Reduce | Result) -> None:
         group = Group(tensor, Loops.over(tensor), tuple(range(tensor.rank)), {tensor: None})

@@ -5,11 +5,12 @@ from dataclasses import dataclass
 
 from ..ir.build import reshaped_index
 from ..ir.indexing import axes_of, flatten, inverse, order_giving, permuted, positions, unflatten
+from ..ir.inline import is_view
 from ..ir.poly import Shape, Size, product
 from ..ir.scalars import TRUE
 from ..ir.sizes import Index
-from ..ir.tensors import Call, Load, Tensor
-from ..ir.terms import substitute
+from ..ir.tensors import Call, Load, Lookup, Map, Tensor
+from ..ir.terms import substitute, walk
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,14 @@ class Loops:
     def renaming(self, tensor: Tensor) -> dict[Index, Size]:
         """From the loops of a plain map over `tensor` to these."""
         return dict(zip(axes_of(tensor.shape), self.index, strict=True))
+
+
+def moves_freely(tensor: Tensor) -> bool:
+    """Whether a branch or a loop may compute the tensor in its stead: it takes no work, and has no index to report."""
+    definition = tensor.definition
+    if not isinstance(definition, Map) or any(isinstance(term, Lookup) for term in walk(definition.body)):
+        return False
+    return is_view(tensor) or not definition.sources
 
 
 def rows_of(result: Tensor, length: Size) -> Loops:

@@ -1,9 +1,11 @@
 """The IR as text, for people who work on the compiler."""
 
+from collections.abc import Iterable
 from typing import Any
 
+from .containers import Absent, Held, Listed
 from .poly import Poly
-from .program import Check, Derive, Program
+from .program import Assign, Block, Branch, Check, Derive, Loop, Measure, Program, ReadBack, Step
 from .scalars import TRUE, Apply, Cast, Const, Parameter
 from .sizes import Binary
 from .tensors import Load, Lookup, Map, Reduce, Result, Tensor
@@ -13,15 +15,57 @@ from .terms import Term, walk
 def show_program(program: Program) -> str:
     names = {tensor: f"%{number}" for number, tensor in enumerate(program.tensors())}
     lines = [_show_tensor(tensor, names) for tensor in names]
-    for step in program.steps:
-        if isinstance(step, Check):
-            lines.append(f"check {show(step.condition, names)}")
-        elif isinstance(step, Derive):
-            lines.append(f"{step.dim} = {show(step.value, names)}")
-        else:
-            lines.append(f"{', '.join(map(str, step.dims))} = read {names[step.tensor]}")
-    lines += [f"output {port.name!r} = {names[tensor]}" for port, tensor in program.outputs]
+    lines += _show_block(program.main, names)
+    lines += [f"output {port.name!r} = {_show_values([value], names)}" for port, value in program.outputs]
     return "\n".join(lines)
+
+
+def _show_block(block: Block, names: dict[Tensor, str]) -> list[str]:
+    lines = []
+    for step in block.steps:
+        lines.append(_show_step(step, names))
+        for inner in step.blocks:
+            lines += [f"    {line}" for line in _show_block(inner, names)]
+            lines.append(f"    yield {_show_values(inner.results, names)}")
+    return lines
+
+
+def _show_step(step: Step, names: dict[Tensor, str]) -> str:
+    def values(items: Iterable[object]) -> str:
+        return _show_values(items, names)
+
+    match step:
+        case Check():
+            return f"check {show(step.condition, names)}"
+        case Derive():
+            return f"{step.dim} = {show(step.value, names)}"
+        case ReadBack():
+            return f"{values(step.dims)} = read {names[step.tensor]}"
+        case Measure():
+            return f"{values(step.dims.values())} = measure {values([step.tensor])}"
+        case Assign():
+            return f"{values([step.target])} = {step.function}({values(step.arguments)})"
+        case Branch():
+            return f"{values(step.targets)} = if {show(step.condition, names)}"
+    assert isinstance(step, Loop)
+    targets = values([*(each.final for each in step.carried), *step.collected])
+    carried = "".join(f", {values([each.current])} from {values([each.initial])}" for each in step.carried)
+    conditions = f"if {show(step.starts, names)} while {show(step.goes_on, names)}"
+    return f"{targets} = for {step.counter} below {step.trips} {conditions}{carried}"
+
+
+def _show_values(values: Iterable[object], names: dict[Tensor, str]) -> str:
+    def text(value: object) -> str:
+        match value:
+            case Tensor():
+                return names.get(value, value.name)
+            case Held():
+                return value.name
+            case Listed():
+                return f"[{_show_values(value.items, names)}]"
+        return "none" if isinstance(value, Absent) else str(value)
+
+    return ", ".join(map(text, values))
 
 
 def _show_tensor(tensor: Tensor, names: dict[Tensor, str]) -> str:

@@ -1,10 +1,16 @@
-"""A whole model: its tensors, and the steps that the host takes between launching them."""
+"""A whole model: its tensors, and the steps that the host takes between launching them.
+
+Launches are grouped in stages, numbered in the order of the text. Every step is taken as its `stage` starts.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from .containers import Held, Value, Variable, members
+from .dtypes import DType
+from .poly import Shape, Size
 from .scalars import Expr
 from .sizes import Dim, dims_in
 from .tensors import Origin, Tensor, in_order
@@ -15,11 +21,14 @@ DeclaredShape = tuple[int | str | None, ...]
 
 @dataclass(frozen=True)
 class Port:
-    """An input or output as users see it."""
+    """An input or output as users see it. For a sequence, the type and the shape are those of its members."""
 
     name: str
     onnx_type: int
     shape: DeclaredShape
+    has_rank: bool = True
+    is_sequence: bool = False
+    is_optional: bool = False
 
 
 @dataclass(frozen=True)
@@ -27,14 +36,27 @@ class Argument:
     """An input of the compiled model."""
 
     port: Port
-    tensor: Tensor
+    value: Variable
     dims: Mapping[int, Dim]
     """The dim that each dynamic axis defines."""
     default: Tensor | None = None
 
 
-@dataclass(frozen=True)
-class Check:
+@dataclass(frozen=True, eq=False)
+class Step:
+    stage: int
+
+    @property
+    def operands(self) -> Sequence[object]:
+        return ()
+
+    @property
+    def blocks(self) -> Sequence[Block]:
+        return ()
+
+
+@dataclass(frozen=True, eq=False)
+class Check(Step):
     """A condition on dims that the model rests on, and the node that needs it."""
 
     condition: Expr
@@ -42,30 +64,124 @@ class Check:
     purpose: str
 
 
-@dataclass(frozen=True)
-class Derive:
+@dataclass(frozen=True, eq=False)
+class Derive(Step):
     """A dim that the host computes from earlier ones."""
 
     dim: Dim
     value: Expr
 
 
-@dataclass(frozen=True)
-class ReadBack:
-    """Dims that the host reads from a tensor, one for each element. It ends a stage."""
+@dataclass(frozen=True, eq=False)
+class ReadBack(Step):
+    """Dims that the host reads from a tensor, one for each element."""
 
     dims: tuple[Dim, ...]
     tensor: Tensor
 
+    @property
+    def operands(self) -> Sequence[object]:
+        return (self.tensor,)
 
-Step = Check | Derive | ReadBack
+
+@dataclass(frozen=True, eq=False)
+class Measure(Step):
+    """Dims that the host reads from the shape of a variable, by axis."""
+
+    dims: Mapping[int, Dim]
+    tensor: Tensor
+
+
+HostOperand = Value | Size | Shape | DType | Origin | None
+
+
+@dataclass(frozen=True, eq=False)
+class Assign(Step):
+    """A call of `function` in `runtime/host.py`."""
+
+    target: Variable | Dim
+    function: str
+    arguments: Sequence[HostOperand]
+
+    @property
+    def operands(self) -> Sequence[object]:
+        return self.arguments
+
+
+@dataclass(eq=False)
+class Block:
+    """Stages that run together or not at all: the whole model, a branch, or the body of a loop."""
+
+    first_stage: int = 0
+    steps: list[Step] = field(default_factory=list)
+    results: Sequence[Value] = ()
+
+    @property
+    def stages(self) -> list[int]:
+        """Its own, without those of the blocks inside it."""
+        return sorted({self.first_stage, *(step.stage for step in self.steps)})
+
+    def nested(self) -> Iterator[Block]:
+        """This block and all that are inside it."""
+        yield self
+        for step in self.steps:
+            for block in step.blocks:
+                yield from block.nested()
+
+
+@dataclass(frozen=True, eq=False)
+class Branch(Step):
+    """`targets` take the results of whichever block runs."""
+
+    origin: Origin
+    condition: Expr
+    then: Block
+    otherwise: Block
+    targets: Sequence[Variable]
+
+    @property
+    def blocks(self) -> Sequence[Block]:
+        return self.then, self.otherwise
+
+
+@dataclass(frozen=True)
+class Carried:
+    """One variable of a loop: before it, as a trip starts, and after it."""
+
+    initial: Value
+    current: Variable
+    final: Variable
+
+
+@dataclass(frozen=True, eq=False)
+class Loop(Step):
+    """The body's results are the next value of each of `carried`, and then a new member for each of `collected`."""
+
+    origin: Origin
+    counter: Dim
+    trips: Size | None
+    """The most that it makes, if there is a limit."""
+    starts: Expr
+    goes_on: Expr
+    """Tested as each trip ends."""
+    body: Block
+    carried: Sequence[Carried]
+    collected: Sequence[Held]
+
+    @property
+    def operands(self) -> Sequence[object]:
+        return [each.initial for each in self.carried]
+
+    @property
+    def blocks(self) -> Sequence[Block]:
+        return (self.body,)
 
 
 @dataclass
 class Program:
     arguments: list[Argument] = field(default_factory=list)
-    steps: list[Step] = field(default_factory=list)
-    outputs: list[tuple[Port, Tensor]] = field(default_factory=list)
+    main: Block = field(default_factory=Block)
+    outputs: list[tuple[Port, Value]] = field(default_factory=list)
     stage_of: dict[Dim, int] = field(default_factory=dict)
     """Every dim, in the order of definition, with the first stage in which the host knows it."""
 
@@ -73,10 +189,20 @@ class Program:
         return max((self.stage_of[dim] for dim in dims_in(*terms)), default=0)
 
     @property
+    def steps(self) -> list[Step]:
+        """Those of every block."""
+        return [step for block in self.main.nested() for step in block.steps]
+
+    def blocks_by_stage(self) -> dict[int | None, Block]:
+        return {stage: block for block in self.main.nested() for stage in block.stages}
+
+    @property
     def roots(self) -> list[Tensor]:
         """The tensors that the host sees. Each is stored, in row-major order."""
-        read_back = [step.tensor for step in self.steps if isinstance(step, ReadBack)]
-        return read_back + [tensor for _, tensor in self.outputs]
+        seen = [operand for step in self.steps for operand in step.operands]
+        seen += [result for block in self.main.nested() for result in block.results]
+        seen += [value for _, value in self.outputs]
+        return [tensor for value in seen for tensor in members(value)]
 
     def tensors(self) -> list[Tensor]:
         return in_order(self.roots)

@@ -1,24 +1,24 @@
-"""Lowering a graph, node by node."""
+"""Lowering a model: its inputs, its nodes, and then its outputs."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import TypeVar
 
-from ..errors import CompileError, NeedsConstantError
-from ..ir.build import copy, weight
+from ..errors import NeedsConstantError
+from ..ir.build import copy
+from ..ir.containers import Form, Listed, Value, form_of
 from ..ir.indexing import positions
 from ..ir.poly import Poly, Size, lone_atom
-from ..ir.program import DeclaredShape, Port, Program
+from ..ir.program import Port, Program
 from ..ir.sizes import Index, refreshed
 from ..ir.tensors import Function, Input, Result, Tensor, Weight
-from ..names import snake_case
 from ..options import Options
-from ..read import Model, Node
+from ..read import Model
 from . import ops  # noqa: F401  (registers the operators)
 from .inputs import bind_inputs
-from .registry import OPERATORS, signature_of
+from .nodes import Values
 from .scope import Scope
-from .validate import check_against_schema, refuse_unsupported
+from .validate import refuse_unsupported
 
 AnyFunction = TypeVar("AnyFunction", bound=Function)
 
@@ -38,65 +38,43 @@ def lower(model: Model, options: Options) -> Program:
 def _lower(model: Model, options: Options) -> Program:
     graph, scope = model.graph, Scope()
     with scope.active():
-        values = bind_inputs(graph, options, scope)
-        scope.claim(values.values())
-
-        def value(name: str) -> Tensor:
-            if name not in values:
-                values[name] = weight(graph.initializers[name], name)
-            values[name].shape = tuple(map(refreshed, values[name].shape))
-            return values[name]
-
-        for node in graph.nodes:
-            scope.origin = node.origin
-            try:
-                results = _lower_node(node, [value(name) if name else None for name in node.inputs])
-            except CompileError as error:
-                error.args = (f"{node.origin}: {error}",)
-                raise
-            for name, result in zip(node.outputs, results, strict=False):
-                if name and result:
-                    values[name], result.name = result, result.name or name
-                    scope.claim([result])
-        for name, declared in graph.outputs:
-            _add_output(name, declared, value(name), scope)
+        results = Values(graph, bind_inputs(graph, options, scope)).outputs()
+        given_away: set[Tensor] = set()
+        for declared, result in zip(graph.outputs, results, strict=True):
+            scope.program.outputs.append((_port(declared, form_of(result), scope), _owned(result, given_away, scope)))
     _refresh(scope.program)
     return scope.program
 
 
-def _lower_node(node: Node, inputs: list[Tensor | None]) -> Sequence[Tensor | None]:
-    check_against_schema(node, inputs)
-    lowering = OPERATORS[node.domain, node.origin.op_type]
-    signature = signature_of(lowering)
-    keywords = {snake_case(name): value for name, value in node.attributes.items()}
-    context = {"opset": node.opset, "outputs": len(node.outputs)}
-    keywords |= {name: value for name, value in context.items() if name in signature.parameters}
-    try:
-        signature.bind(*inputs, **keywords)
-    except TypeError as error:
-        raise CompileError(f"this form of the operator is not supported ({error})") from None
-    results = lowering(*inputs, **keywords)
-    results = [results] if isinstance(results, Tensor) else results
-    if missing := [name for place, name in enumerate(node.outputs) if name and not any(results[place : place + 1])]:
-        raise CompileError(f"its output {missing[0]!r} is not supported")
-    return results
+def _owned(value: Value, given_away: set[Tensor], scope: Scope) -> Value:
+    """Outputs belong to the caller, so each tensor needs memory of its own. The host copies those that it holds."""
 
-
-def _add_output(name: str, declared: DeclaredShape, tensor: Tensor, scope: Scope) -> None:
-    """Outputs belong to the caller, so each needs memory of its own."""
-    program = scope.program
-    if isinstance(tensor.definition, Input | Weight) or any(tensor is other for _, other in program.outputs):
-        tensor = copy(tensor)
+    def own(tensor: Tensor) -> Tensor:
+        if tensor in given_away or (isinstance(tensor.definition, Input | Weight) and tensor not in scope.unshared):
+            tensor = copy(tensor)
         scope.claim([tensor])
-    labels = declared if len(declared) == tensor.rank else [None] * tensor.rank
-    shape = tuple(_shown(extent, label, scope) for extent, label in zip(tensor.shape, labels, strict=True))
-    program.outputs.append((Port(name, tensor.dtype.value, shape), tensor))
+        given_away.add(tensor)
+        return tensor
+
+    if isinstance(value, Listed):
+        return Listed(value.dtype, tuple(map(own, value.items)))
+    return own(value) if isinstance(value, Tensor) else value
 
 
-def _shown(extent: Size, declared: int | str | None, scope: Scope) -> int | str | None:
+def _port(declared: Port, form: Form, scope: Scope) -> Port:
+    extents = form.extents or ()
+    labels = declared.shape if len(declared.shape) == len(extents) else [None] * len(extents)
+    shape = tuple(_shown(extent, label, scope) for extent, label in zip(extents, labels, strict=True))
+    is_optional = form.is_optional or declared.is_optional
+    return Port(declared.name, form.dtype.value, shape, form.extents is not None, form.is_sequence, is_optional)
+
+
+def _shown(extent: Size | None, declared: int | str | None, scope: Scope) -> int | str | None:
     if isinstance(extent, int):
         return extent
-    return declared if isinstance(declared, str) else scope.labels.get(lone_atom(extent))
+    if isinstance(declared, str):
+        return declared
+    return None if extent is None else scope.labels.get(lone_atom(extent))
 
 
 def _refresh(program: Program) -> None:

@@ -1,11 +1,13 @@
 """The graph's inputs as tensors, with the dims and values that the options bind."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from ..errors import CompileError
 from ..ir.build import weight
+from ..ir.containers import Form, Held, Value, members
 from ..ir.dtypes import Array, DType
 from ..ir.poly import Size
 from ..ir.program import Argument, Port
@@ -20,25 +22,34 @@ from .scope import Scope
 NOT_LABELS = ("?", "-1", "None", "*")
 
 
-def bind_inputs(graph: Graph, options: Options, scope: Scope) -> dict[str, Tensor]:
+def bind_inputs(graph: Graph, options: Options, scope: Scope) -> dict[str, Value]:
     labels = [dim for port in graph.inputs for dim in port.shape if isinstance(dim, str)]
     _refuse_unknown("dynamic dim", list(options.dims), labels)
     _refuse_unknown("input", list(options.consts), [port.name for port in graph.inputs])
-    tensors = {}
+    values: dict[str, Value] = {}
     for port in graph.inputs:
-        try:
-            dtype = DType.from_onnx(port.onnx_type)
-        except CompileError as error:
-            raise CompileError(f"input {port.name!r}: {error}") from None
+        dtype = _declared_type(port)
         shape = tuple(options.dims.get(dim, dim) if isinstance(dim, str) else dim for dim in port.shape)
-        bound = Port(port.name, port.onnx_type, shape)
+        bound = replace(port, shape=shape)
         if port.name in options.consts:
-            tensors[port.name] = weight(_constant(bound, dtype, options.consts[port.name]), port.name)
+            values[port.name] = weight(_constant(bound, dtype, options.consts[port.name]), port.name)
         else:
             argument = _argument(bound, dtype, graph.initializers.get(port.name), scope)
             scope.program.arguments.append(argument)
-            tensors[port.name] = argument.tensor
-    return tensors
+            values[port.name] = argument.value
+            scope.claim(members(argument.value))
+    return values
+
+
+def _declared_type(port: Port) -> DType:
+    if not port.onnx_type:
+        raise CompileError(f"input {port.name!r} is not declared as a tensor with an element type")
+    if not (port.has_rank or port.is_sequence or port.is_optional):
+        raise CompileError(f"input {port.name!r} has no declared rank; give it a shape, with names for dynamic dims")
+    try:
+        return DType.from_onnx(port.onnx_type)
+    except CompileError as error:
+        raise CompileError(f"input {port.name!r}: {error}") from None
 
 
 def _refuse_unknown(kind: str, given: list[str], known: list[str]) -> None:
@@ -48,6 +59,9 @@ def _refuse_unknown(kind: str, given: list[str], known: list[str]) -> None:
 
 
 def _argument(port: Port, dtype: DType, default: Array | None, scope: Scope) -> Argument:
+    if port.is_sequence or port.is_optional:
+        extents = tuple(extent if isinstance(extent, int) else None for extent in port.shape) if port.has_rank else None
+        return Argument(port, Held(Form(dtype, extents, port.is_sequence, port.is_optional), port.name), {})
     shape: list[Size] = []
     dims: dict[int, Dim] = {}
     for axis, declared in enumerate(port.shape):
@@ -55,8 +69,7 @@ def _argument(port: Port, dtype: DType, default: Array | None, scope: Scope) -> 
             shape.append(declared)
             continue
         label = None if declared in NOT_LABELS else declared
-        dims[axis] = dim = scope.new_dim(_dim_name(port, axis, label, scope))
-        scope.broadcast_of[dim] = frozenset([dim])
+        dims[axis] = dim = scope.new_dim(_dim_name(port, axis, label, scope), stretches=True)
         if label:
             scope.labels[dim] = label
         shape.append(dim.size)
@@ -71,6 +84,8 @@ def _dim_name(port: Port, axis: int, label: str | None, scope: Scope) -> str:
 
 
 def _constant(port: Port, dtype: DType, value: Any) -> Array:
+    if port.is_sequence or not port.has_rank:
+        raise CompileError(f"{port.name!r} cannot be given a value, as it is not a tensor of a declared rank")
     try:
         given = np.asarray(value)
         with np.errstate(all="ignore"):

@@ -3,6 +3,7 @@
 An operator is one function. Its positional parameters are the node's inputs, with None for one
 that is left out. Its keyword parameters are the attributes in snake case, and two more if it asks
 for them: `opset`, the version in force, and `outputs`, how many results the node lists.
+An attribute that is a graph comes as a `Subgraph`.
 """
 
 import functools
@@ -10,11 +11,12 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
+from ..ir.containers import Value
 from ..ir.scalars import Expr
 from ..ir.tensors import Tensor
 from .broadcast import pointwise
 
-Lowering = Callable[..., Tensor | Sequence[Tensor | None]]
+Lowering = Callable[..., Value | Sequence[Value | None]]
 AnyLowering = TypeVar("AnyLowering", bound=Lowering)
 Formula = TypeVar("Formula", bound=Callable[..., Expr])
 

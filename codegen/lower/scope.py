@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from copy import deepcopy
 
-from ..errors import CompileError
+from ..errors import UnmetNeedError
 from ..ir.bounds import interval, nonnegative
+from ..ir.containers import Variable
 from ..ir.poly import Atom, Shape, Size, atoms_of, linear_in, lone_atom
-from ..ir.program import Check, Derive, Program, ReadBack
+from ..ir.program import Block, Check, Derive, Program, ReadBack
 from ..ir.scalars import FALSE, TRUE, Apply, Expr, equal, number, size_of
 from ..ir.sizes import LARGEST_SIZE, Dim, Knowledge, Max, Min, Quotient, dims_in, refreshed
 from ..ir.tensors import Input, Origin, Result, Tensor
-from ..ir.terms import postorder, substitute
+from ..ir.terms import Term, postorder, substitute
 from ..names import Namer
 
 ANY_INTEGER = (-(2**63), 2**63)
@@ -32,10 +34,14 @@ class Scope:
         """The dims that may be 1 and stretch, with the input dims that each is the broadcast of."""
         self.from_data: set[Tensor] = set()
         """The claimed tensors whose values only the device knows."""
+        self.unshared: set[Variable] = set()
+        """The variables that the host gave new memory, so that they can be outputs as they are."""
+        self.block = self.program.main
         self._names = Namer()
-        self._checked: set[Expr] = set()
+        self._checked: set[Expr] = {TRUE}
         self._derived: dict[Expr, Size] = {}
         self._read: dict[Tensor, list[Size]] = {}
+        self._shapes_outside: dict[Tensor, Shape] = {}
 
     @contextmanager
     def active(self) -> Iterator[None]:
@@ -45,9 +51,58 @@ class Scope:
         finally:
             _current.reset(token)
 
-    def new_dim(self, name: str, span: tuple[float, float] = (0, LARGEST_SIZE), stage: int | None = None) -> Dim:
+    def next_stage(self) -> int:
+        self.stage += 1
+        return self.stage
+
+    @contextmanager
+    def nested(self, holds: Expr = TRUE) -> Iterator[Block]:
+        """A block that runs only where `holds`. Nothing that it checks, learns or reads is relied on after it."""
+        outside = self.block, self._checked, self._derived, self._read, self.broadcast_of, self._shapes_outside
+        knowledge = [(dim.known, dict(vars(dim.known))) for dim in self.program.stage_of]
+        self.block, self._shapes_outside = Block(self.next_stage()), {}
+        self._checked, self._derived, self._read = {*self._checked, holds}, dict(self._derived), dict(self._read)
+        self.broadcast_of = dict(self.broadcast_of)
+        try:
+            self._learn(substitute(holds, {}), self.stage)
+            yield self.block
+        finally:
+            for known, before in knowledge:
+                vars(known).update(before)
+            for tensor, shape in self._shapes_outside.items():
+                tensor.shape = shape
+            self.block, self._checked, self._derived, self._read, self.broadcast_of, self._shapes_outside = outside
+
+    def checkpoint(self) -> Callable[[], None]:
+        """A function that takes back the stages and dims of any nested blocks that were tried since."""
+        stage, dims, names = self.stage, dict(self.program.stage_of), deepcopy(self._names)
+
+        def rewind() -> None:
+            self.stage, self.program.stage_of, self._names = stage, dict(dims), deepcopy(names)
+
+        return rewind
+
+    def refresh(self, tensor: Tensor) -> None:
+        """Simplify the tensor's shape by what has been learned, for as long as that holds."""
+        self._shapes_outside.setdefault(tensor, tensor.shape)
+        tensor.shape = tuple(map(refreshed, tensor.shape))
+
+    def earliest_stage(self, term: Term | int) -> int:
+        """Where a step on these dims is taken: as soon as they are known, though never outside its own block."""
+        return max(self.program.first_stage_knowing(term), self.block.first_stage)
+
+    def new_dim(
+        self,
+        name: str,
+        span: tuple[float, float] = (0, LARGEST_SIZE),
+        stage: int | None = None,
+        *,
+        stretches: bool = False,
+    ) -> Dim:
         dim = Dim(self._names.fresh(name, "dim"), Knowledge(int(span[0]), int(span[1])))
         self.program.stage_of[dim] = self.stage if stage is None else stage
+        if stretches:
+            self.broadcast_of[dim] = frozenset([dim])
         return dim
 
     def claim(self, tensors: Iterable[Tensor]) -> None:
@@ -66,8 +121,9 @@ class Scope:
         if (size := size_of(value)) is not None:
             return size
         if value not in self._derived:
-            dim = self.new_dim(name, _span(value), self.program.first_stage_knowing(value))
-            self.program.steps.append(Derive(dim, value))
+            stage = self.earliest_stage(value)
+            dim = self.new_dim(name, _span(value), stage)
+            self.block.steps.append(Derive(stage, dim, value))
             self._derived[value] = dim.size
         return refreshed(self._derived[value])
 
@@ -78,21 +134,28 @@ class Scope:
             self.claim([tensor])
             is_given = isinstance(tensor.definition, Input)
             self.stage += not is_given
-            dims = tuple(self.new_dim(name, span) for _ in range(tensor.numel))
-            self.broadcast_of.update({dim: frozenset([dim]) for dim in dims if is_given})
-            self.program.steps.append(ReadBack(dims, tensor))
+            dims = tuple(self.new_dim(name, span, stretches=is_given) for _ in range(tensor.numel))
+            self.block.steps.append(ReadBack(self.stage, dims, tensor))
             self._read[tensor] = [dim.size for dim in dims]
         return [refreshed(size) for size in self._read[tensor]]
+
+    def decided(self, condition: Expr) -> bool | None:
+        """Whether the condition holds, if that follows from what has been checked."""
+        for spelling in (condition, substitute(condition, {})):
+            if spelling in self._checked or ~spelling in self._checked:
+                return spelling in self._checked
+        return None
 
     def require(self, condition: Expr, purpose: str) -> None:
         condition = substitute(condition, {})
         if condition is FALSE:
-            raise CompileError(f"it needs {purpose}")
-        if condition is TRUE or condition in self._checked:
+            raise UnmetNeedError(f"it needs {purpose}")
+        if condition in self._checked:
             return
         self._checked.add(condition)
-        self.program.steps.append(Check(condition, self.origin, purpose))
-        self._learn(condition, self.program.first_stage_knowing(condition))
+        stage = self.earliest_stage(condition)
+        self.block.steps.append(Check(stage, condition, self.origin, purpose))
+        self._learn(condition, stage)
 
     def _learn(self, condition: Expr, stage: int) -> None:
         """Narrow dims by a check that is made as `stage` starts. Earlier stages have run by then, so theirs stay."""
@@ -123,7 +186,7 @@ class Scope:
         if not (isinstance(slope, int) and isinstance(rest, int)):
             return
         rising, limit = slope > 0, -(rest // slope) if slope > 0 else rest // -slope
-        if isinstance(atom, Dim) and self.program.stage_of[atom] == stage:
+        if isinstance(atom, Dim) and self.earliest_stage(atom) == stage:
             if rising:
                 atom.known.least = max(atom.known.least, limit)
             else:

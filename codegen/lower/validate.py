@@ -1,12 +1,13 @@
 """Refusing nodes that we do not support, or that break their operator's schema."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import Any
 
 import onnx
 
 from ..errors import CompileError
+from ..ir.containers import Form, Value, form_of
 from ..ir.tensors import Tensor
 from ..names import printable
 from ..read import Model, Node
@@ -16,7 +17,7 @@ from .registry import OPERATORS
 def refuse_unsupported(model: Model) -> None:
     """One message for every operator that is missing, so that the user learns the whole gap at once."""
     missing: dict[tuple[str, str], list[Node]] = defaultdict(list)
-    for node in model.graph.nodes:
+    for node in model.graph.all_nodes():
         if (node.domain, node.origin.op_type) not in OPERATORS:
             missing[node.domain, node.origin.op_type].append(node)
     if not missing:
@@ -30,11 +31,13 @@ def refuse_unsupported(model: Model) -> None:
     raise CompileError("\n".join([*lines, "The supported operators: docs/operators.md"]))
 
 
-def check_against_schema(node: Node, inputs: Sequence[Tensor | None]) -> None:
+def check_against_schema(node: Node, inputs: Sequence[Value | None]) -> None:
     newest = onnx.defs.onnx_opset_version()
     if not node.domain and node.opset > newest:
         raise CompileError(f"opset {node.opset} is newer than the installed onnx package knows, which is {newest}")
     if not onnx.defs.has(node.origin.op_type, node.domain):
+        if not all(isinstance(value, Tensor | None) for value in inputs):
+            raise CompileError("its inputs must be tensors")
         return
     try:
         schema = onnx.defs.get_schema(node.origin.op_type, node.opset, node.domain)
@@ -43,16 +46,23 @@ def check_against_schema(node: Node, inputs: Sequence[Tensor | None]) -> None:
     if not schema.min_input <= len(inputs) <= schema.max_input:
         raise CompileError(f"it cannot take {len(inputs)} inputs")
     _check_attributes(node, schema)
-    bound: dict[str, Tensor] = {}
-    for place, tensor in enumerate(inputs):
+    bound: dict[str, Value] = {}
+    for place, value in enumerate(inputs):
         formal = schema.inputs[min(place, len(schema.inputs) - 1)]
-        if tensor is None:
+        if value is None:
             if formal.option != onnx.defs.OpSchema.FormalParameterOption.Optional:
                 raise CompileError(f"its input {formal.name!r} is missing")
-        elif f"tensor({onnx.TensorProto.DataType.Name(tensor.dtype.value).lower()})" not in formal.types:
-            raise CompileError(f"its input {formal.name!r} cannot be {tensor.dtype}")
-        elif formal.is_homogeneous and (first := bound.setdefault(formal.type_str, tensor)).dtype is not tensor.dtype:
-            raise CompileError(f"its inputs must have one type, but are {first.dtype} and {tensor.dtype}")
+        elif not _fits(form_of(value), formal.types):
+            raise CompileError(f"its input {formal.name!r} cannot be {form_of(value)}")
+        elif formal.is_homogeneous and (first := bound.setdefault(formal.type_str, value)).dtype is not value.dtype:
+            raise CompileError(f"its inputs must have one type, but are {first.dtype} and {value.dtype}")
+
+
+def _fits(form: Form, allowed: Container[str]) -> bool:
+    """An optional that is known to be full is its element, so that may stand where an optional is wanted."""
+    name = f"tensor({onnx.TensorProto.DataType.Name(form.dtype.value).lower()})"
+    name = f"seq({name})" if form.is_sequence else name
+    return f"optional({name})" in allowed or (name in allowed and not form.is_optional)
 
 
 def _check_attributes(node: Node, schema: onnx.defs.OpSchema) -> None:

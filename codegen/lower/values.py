@@ -6,10 +6,10 @@ each index, and what comes out is a size.
 
 from collections.abc import Sequence
 from functools import reduce
-from typing import Any, TypeGuard
+from typing import Any, NoReturn, TypeGuard
 
 from ..errors import CompileError, NeedsConstantError
-from ..ir.build import vector
+from ..ir.build import tabulate, vector
 from ..ir.dtypes import DType
 from ..ir.evaluate import evaluate, is_static
 from ..ir.indexing import flatten, unflatten
@@ -70,6 +70,16 @@ def element(tensor: Tensor) -> Expr:
 
 def as_sizes(values: Sequence[Expr], name: str) -> list[Size]:
     """Integer expressions from `elements` as sizes. Those that depend on data are read back from the device."""
+    return [scope().derive(value.to(DType.INT64), name) for value in _known_to_host(values, name)]
+
+
+def host_scalar(tensor: Tensor, name: str) -> Expr:
+    """The one element of a tensor of integers or bools, as an expression of dims."""
+    only = element(tensor)
+    return _known_to_host(elements(tabulate((), tensor.dtype, lambda _: only)), name)[0]
+
+
+def _known_to_host(values: Sequence[Expr], name: str) -> list[Expr]:
     on_device = [value for value in values if _needs_device(value)]
     loads = [term for term in walk(*on_device) if isinstance(term, Load | Lookup)]
     plain = {load: place for load in loads if _is_small_integer(load) and isinstance(place := _place(load), int)}
@@ -82,7 +92,7 @@ def as_sizes(values: Sequence[Expr], name: str) -> list[Size]:
     else:
         read = scope().read_back(vector([value.to(DType.INT64) for value in on_device]), name)
         known = {value: number(size, value.dtype) for value, size in zip(on_device, read, strict=True)}
-    return [scope().derive(substitute(value, known).to(DType.INT64), name) for value in values]
+    return [substitute(value, known) for value in values]
 
 
 def _needs_device(value: Expr) -> bool:
@@ -90,7 +100,7 @@ def _needs_device(value: Expr) -> bool:
 
 
 def _is_small_integer(term: Load | Lookup) -> TypeGuard[Load]:
-    return isinstance(term, Load) and term.dtype.is_integer and _is_small(term.tensor.numel)
+    return isinstance(term, Load) and not term.dtype.is_float and _is_small(term.tensor.numel)
 
 
 def _is_input(tensor: Tensor) -> bool:
@@ -105,16 +115,23 @@ def sizes(source: Integers, name: str) -> list[Size]:
 def size(source: Tensor | int, name: str) -> Size:
     if isinstance(source, int):
         return source
-    element(source)
-    return sizes(source, name)[0]
+    return scope().derive(host_scalar(source, name).to(DType.INT64), name)
 
 
 def constants(tensor: Tensor, what: str) -> list[Any]:
     """The elements as Python numbers, for `what` cannot wait until run time."""
     values = elements(tensor)
-    if all(isinstance(value, Const) for value in values):
-        return [value.value for value in values if isinstance(value, Const)]
-    inputs = tuple(source.name for source in in_order(tensors_in(*values)) if _is_input(source))
+    if not all(isinstance(value, Const) for value in values):
+        refuse_as_unknown(tensors_in(*values), what)
+    return [value.value for value in values if isinstance(value, Const)]
+
+
+def refuse_as_unknown(tensors: Sequence[Tensor], what: str) -> NoReturn:
+    """Refuse a model in which `what` rests on these tensors, and say what to bind."""
+    given = [source for source in in_order(tensors) if _is_input(source)]
+    if not {argument.value for argument in scope().program.arguments}.issuperset(given):
+        raise CompileError(f"{what} must be known at compile time, but comes from a branch, a loop or a sequence")
+    inputs = tuple(source.name for source in given)
     if not inputs:
         raise CompileError(f"{what} must be known at compile time, but depends on dynamic dims; bind them with --dim")
     flags = " ".join(f"--const {name}=JSON" for name in inputs)

@@ -35,6 +35,11 @@ def onnxruntime_run(model, feed):
 
 def assert_close(actual, expected, tolerance=1e-5):
     """Same type and shape; floats within `tolerance` of the expected peak, and anything else equal."""
+    if isinstance(expected, list):
+        assert isinstance(actual, list)
+        for pair in zip(actual, expected, strict=True):
+            assert_close(*pair, tolerance)
+        return
     assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
     if actual.dtype.kind in "biu":
         np.testing.assert_array_equal(actual, expected)

@@ -20,12 +20,14 @@ from ..values import as_sizes, element, elements, sizes
 def constant(
     *,
     value: Array | None = None,
+    sparse_value: Array | None = None,
     value_float: float | None = None,
     value_floats: Sequence[float] | None = None,
     value_int: int | None = None,
     value_ints: Sequence[int] | None = None,
 ) -> Tensor:
-    forms = [(value, None), (value_float, "f4"), (value_floats, "f4"), (value_int, "i8"), (value_ints, "i8")]
+    forms = [(value, None), (sparse_value, None), (value_float, "f4"), (value_floats, "f4")]
+    forms += [(value_int, "i8"), (value_ints, "i8")]
     given = [np.asarray(form, dtype) for form, dtype in forms if form is not None]
     if len(given) != 1:
         raise CompileError("it must have exactly one value")

@@ -1,0 +1,110 @@
+"""The launches of each stage, as the lines of its `forward`."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from ..ir.containers import Variable
+from ..ir.dtypes import DType
+from ..ir.poly import Poly, Size, content, lone_atom, long_division
+from ..ir.sizes import Dim
+from ..ir.tensors import Origin, Tensor, Weight
+from ..names import Namer, printable
+from ..plan import Plan
+from ..plan.launches import Callback, Called, Generated, Launch, Setting
+from .fused import FusedModule
+from .naming import buffer_name, node_list
+from .text import filled, listed, quoted, tuple_of
+from .weights import WeightFile
+
+
+@dataclass
+class Stage:
+    """The launches between two steps of the host's."""
+
+    hoisted: dict[Size, str] = field(default_factory=dict)
+    """The sizes that `sizes` works out for them, with their names."""
+    allocated: list[Tensor] = field(default_factory=list)
+    """What they write outside the arena."""
+    launches: list[str] = field(default_factory=list)
+
+
+class Stages:
+    def __init__(
+        self, plan: Plan, fused: FusedModule, weights: WeightFile, namer: Namer, names: dict[Variable, str]
+    ) -> None:
+        """Each tensor that a launch writes is added to `names`."""
+        self.plan, self.fused, self.weights, self._namer, self.names = plan, fused, weights, namer, names
+        self.by_number: dict[int, Stage] = defaultdict(Stage)
+        self.variants: set[tuple[str, ...]] = set()
+        """The distinct kernels, with a hand-written one counted once for each set of hooks."""
+        for launch in plan.launches:
+            self._add_launch(launch, self.by_number[launch.kernel.result.stage or 0])
+
+    def _add_launch(self, launch: Launch, stage: Stage) -> None:
+        kernel = launch.kernel
+        stage.launches += ["", *filled(node_list(kernel.origins), "# ")]
+        for tensor in kernel.writes:
+            self._allocate(tensor, kernel.origins, stage)
+        if isinstance(launch, Generated):
+            launcher, arguments = launch.schedule.value, self._generated_arguments(launch, stage)
+        else:
+            launcher, arguments = launch.launcher, self._called_arguments(launch, stage)
+        stage.launches += listed(f"{launcher}(", ["stage", *arguments], ")")
+
+    def _allocate(self, tensor: Tensor, origins: Sequence[Origin], stage: Stage) -> None:
+        if tensor not in self.names:
+            self.names[tensor] = self._namer.fresh(buffer_name(tensor, origins), "buffer")
+        if tensor in self.plan.memory.outside_arena:
+            stage.allocated.append(tensor)
+        else:
+            name, dtype = self.names[tensor], f"torch.{self.plan.memory.dtype(tensor).storage}"
+            stage.launches.append(f"{name} = stage.buffer({self._size(tensor.numel, stage)}, {dtype})")
+
+    def _generated_arguments(self, launch: Generated, stage: Stage) -> list[str]:
+        name, arguments = self.fused.kernel(launch)
+        self.variants.add((name,))
+        extents = tuple_of([self._size(variable.extent, stage) for variable in launch.variables])
+        values = [self._value(argument, stage) for argument in arguments]
+        return [f"fused.{name}", extents, *values, *["strided=True"] * launch.strided]
+
+    def _called_arguments(self, launch: Called, stage: Stage) -> list[str]:
+        keywords, hooks = [], []
+        for role, setting in launch.arguments.items():
+            if isinstance(setting, Callback):
+                name, arguments = self.fused.hook(launch, role, setting)
+                hooks.append(name)
+                value = f"Hook({', '.join([f'fused.{name}', *(self._value(each, stage) for each in arguments)])})"
+            else:
+                value = self._value(setting, stage)
+            keywords.append(f"{role}={value}")
+        self.variants.add((launch.launcher, *hooks))
+        return keywords
+
+    def _value(self, setting: Setting, stage: Stage) -> str:
+        match setting:
+            case Tensor(definition=Weight()):
+                return f"weights[{quoted(self.weights.key(setting))}]"
+            case Tensor():
+                return self.names[setting]
+            case Origin():
+                return f"stage.fault({quoted(printable(str(setting)))})"
+            case DType():
+                return f"torch.{setting.storage}"
+            case Poly():
+                return self._size(setting, stage)
+        return quoted(setting) if isinstance(setting, str) else str(setting)
+
+    def _size(self, size: Size, stage: Stage) -> str:
+        """A literal, or a multiple of one entry in the table. Kernels see the multiple, and so know their alignment."""
+        if isinstance(size, int):
+            return str(size)
+        factor = content(size)
+        entry = long_division(size, factor)[0]
+        if isinstance(dim := lone_atom(entry), Dim):
+            name = dim.name
+        elif not (name := stage.hoisted.get(entry, "")):
+            assert isinstance(entry, Poly)
+            is_product = len(entry.terms) == 1 and all(isinstance(atom, Dim) for atom in entry.parts)
+            stage.hoisted[entry] = name = self._namer.fresh("rows" if is_product else "extent")
+        return name if factor == 1 else f"{name} * {factor}"
