@@ -9,7 +9,7 @@ from ..errors import CompileError
 from ..ir.dtypes import DType
 from ..ir.poly import Poly
 from ..ir.primitives import PRIMITIVES
-from ..ir.scalars import Apply, Cast, Const, Expr, SizeValue
+from ..ir.scalars import Apply, Cast, Const, Entropy, Expr, SizeValue
 from ..ir.sizes import Binary, Dim, Max, Min, Quotient
 from ..ir.terms import Term, walk
 from . import spelling
@@ -53,6 +53,8 @@ def _spell(term: Term, parts: Sequence[Code]) -> Code:
         case Cast() if term.target is not DType.BFLOAT16 and not term.target.is_coded:
             value = _converted(parts[0], term.target)
             return value if term.dtype is term.target else _converted(value, term.dtype)
+        case Entropy():
+            return call("fresh_entropy")
         case Apply():
             return _apply(term, parts)
     raise CompileError("a size is computed in a way that the host cannot follow")

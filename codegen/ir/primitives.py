@@ -28,6 +28,18 @@ def _erf(x: Array) -> Array:
     return np.asarray(np.vectorize(math.erf, otypes=[x.dtype])(x))
 
 
+def _philox(counter: Array, key: Array) -> Array:
+    """As `random_bits` in `kernels/philox.py`. Each word of 32 bits is held in 64, which has room for a product."""
+    word = np.uint64(2**32)
+    (b, a), (high_key, low_key) = (np.divmod(each.astype(np.uint64), word) for each in (counter, key))
+    c = d = np.zeros_like(a)
+    for _ in range(10):
+        (high_a, low_a), (high_c, low_c) = np.divmod(a * 0xD2511F53, word), np.divmod(c * 0xCD9E8D57, word)
+        a, b, c, d = high_c ^ b ^ low_key, low_c, high_a ^ d ^ high_key, low_a
+        low_key, high_key = (low_key + 0x9E3779B9) % word, (high_key + 0xBB67AE85) % word
+    return np.asarray(b * word + a).astype(np.int64)
+
+
 PRIMITIVES = {
     "add": Primitive(np.add),
     "sub": Primitive(np.subtract),
@@ -74,6 +86,7 @@ PRIMITIVES = {
     "asinh": Primitive(np.arcsinh, cost=32),
     "acosh": Primitive(np.arccosh, cost=32),
     "atanh": Primitive(np.arctanh, cost=32),
+    "random_bits": Primitive(_philox, cost=64),
 }
 
 # A result that jumps, or that wraps round a period, magnifies any error in its operand.

@@ -6,7 +6,7 @@ from typing import Any
 from .containers import Absent, Held, Listed
 from .poly import Poly
 from .program import Assign, Block, Branch, Check, Derive, Loop, Measure, Program, ReadBack, Step
-from .scalars import TRUE, Apply, Cast, Const, Parameter
+from .scalars import TRUE, Apply, Cast, Const, Entropy, Parameter, Reinterpret
 from .sizes import Binary
 from .tensors import Load, Lookup, Map, Reduce, Result, Tensor
 from .terms import Term, walk
@@ -98,6 +98,10 @@ def _show_term(term: Term, parts: list[str], names: dict[Tensor, str]) -> str:
             return term.name
         case Cast():
             return f"{term.target}({parts[0]})"
+        case Reinterpret():
+            return f"bits_as_{term.target}({parts[0]})"
+        case Entropy():
+            return "entropy()"
         case Apply():
             return f"{term.op}({', '.join(parts)})"
         case Binary() | Lookup():

@@ -140,6 +140,15 @@ class Parameter(Expr):
 
 
 @dataclass(frozen=True, eq=False)
+class Entropy(Expr):
+    """A number that the host draws anew each time. Kernels see it as a derived dim."""
+
+    stream: int
+    """Keeps independent draws from merging."""
+    dtype: DType = DType.INT64
+
+
+@dataclass(frozen=True, eq=False)
 class Cast(Expr):
     """`value` rounded to the type `target`."""
 

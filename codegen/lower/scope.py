@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from copy import deepcopy
+from itertools import count
 
 from ..errors import UnmetNeedError
 from ..ir.bounds import interval, nonnegative
@@ -28,6 +29,8 @@ class Scope:
         self.program = Program()
         self.origin = Origin("", "input", -1)
         self.stage = 0
+        self.streams = count()
+        """Numbers for independent sources of randomness."""
         self.labels: dict[Atom | None, str] = {}
         """The file's name for each input dim that has one."""
         self.broadcast_of: dict[Dim, frozenset[Dim]] = {}

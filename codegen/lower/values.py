@@ -15,9 +15,9 @@ from ..ir.evaluate import evaluate, is_static
 from ..ir.indexing import flatten, unflatten
 from ..ir.poly import Size
 from ..ir.primitives import COMBINERS
-from ..ir.scalars import Const, Expr, apply, const, number
+from ..ir.scalars import Apply, Const, Expr, Reinterpret, apply, const, number
 from ..ir.tensors import Input, Load, Lookup, Map, Reduce, Tensor, in_order, tensors_in
-from ..ir.terms import expand, substitute, walk
+from ..ir.terms import Term, expand, substitute, walk
 from .scope import require_equal, scope
 
 SMALL_TENSOR = 256
@@ -81,7 +81,7 @@ def host_scalar(tensor: Tensor, name: str) -> Expr:
 
 def _known_to_host(values: Sequence[Expr], name: str) -> list[Expr]:
     on_device = [value for value in values if _needs_device(value)]
-    loads = [term for term in walk(*on_device) if isinstance(term, Load | Lookup)]
+    loads = list(filter(_only_on_device, walk(*on_device)))
     plain = {load: place for load in loads if _is_small_integer(load) and isinstance(place := _place(load), int)}
     known: dict[Expr, Expr] = {}
     if len(plain) == len(loads):
@@ -96,10 +96,14 @@ def _known_to_host(values: Sequence[Expr], name: str) -> list[Expr]:
 
 
 def _needs_device(value: Expr) -> bool:
-    return any(isinstance(term, Load | Lookup) for term in walk(value))
+    return any(map(_only_on_device, walk(value)))
 
 
-def _is_small_integer(term: Load | Lookup) -> TypeGuard[Load]:
+def _only_on_device(term: Term) -> bool:
+    return isinstance(term, Load | Lookup | Reinterpret) or (isinstance(term, Apply) and term.op == "random_bits")
+
+
+def _is_small_integer(term: Term) -> TypeGuard[Load]:
     return isinstance(term, Load) and not term.dtype.is_float and _is_small(term.tensor.numel)
 
 

@@ -6,7 +6,11 @@ from functools import partial, reduce
 from ...errors import CompileError
 from ...ir.dtypes import DType
 from ...ir.scalars import Const, Expr, apply, const, where
-from ..registry import elementwise
+from ...ir.tensors import Tensor
+from ..broadcast import pointwise
+from ..registry import elementwise, op
+from ..scope import require_shape
+from .unary import swish
 
 _PRIMITIVES = {
     "Add": "add",
@@ -83,6 +87,12 @@ def bit_shift(x: Expr, count: Expr, *, direction: str) -> Expr:
     in_range = (count >= 0) & (count < 8 * x.dtype.numpy.itemsize)
     shifted_out = where(x < 0, const(-1, x.dtype), 0) if direction == "RIGHT" and x.dtype.is_signed else 0
     return where(in_range, apply(f"shift_{direction.lower()}", x, count), shifted_out)
+
+
+@op("SwiGLU")
+def swiglu(gate: Tensor, linear: Tensor, *, alpha: float = 1.0) -> Tensor:
+    require_shape(linear, gate.shape, "inputs of one shape")
+    return pointwise(lambda opening, value: swish(opening, alpha=alpha) * value, gate, linear)
 
 
 @elementwise("PRelu")

@@ -20,11 +20,16 @@ def converted(x: Tensor, dtype: DType) -> Tensor:
 
 def rounded(value: Expr, dtype: DType, saturate: int, round_mode: str = "up") -> Expr:
     """`value` as a `dtype`. The options concern only the 8-bit floats."""
+    value = value.to(value.dtype.decoded)
     if dtype is DType.FLOAT8_E8M0FNU:
         return _power_of_two(value.to(DType.FLOAT32), saturate, round_mode)
     if saturate and dtype.is_float and dtype.bits == 8:
         largest = float(ml_dtypes.finfo(dtype.numpy).max)
         value = value.to(DType.FLOAT32).clip(-largest, largest)
+    if dtype.is_coded and dtype.is_integer and value.dtype.is_float:
+        # ONNX leaves a float that is out of range undefined. NumPy's narrow integers make it 0.
+        least, greatest = dtype.limits
+        value = where((value > least - 1) & (value < greatest + 1), value, 0)
     return value.to(dtype)
 
 

@@ -14,7 +14,7 @@ from ...ir.sizes import ceildiv, floordiv
 from ...ir.tensors import Tensor, Weight
 from ..broadcast import broadcast_to, pointwise
 from ..registry import op
-from ..scope import require, require_equal
+from ..scope import require, require_equal, require_shape
 from ..values import axis_in
 from .conversion import converted, rounded
 from .linear import as_matmul, times_transposed
@@ -39,10 +39,9 @@ def _spread(parameter: Tensor, x: Tensor, axis: int, block_size: int) -> Tensor:
     if not block_size:
         require(parameter.rank == 1, "a block_size, or scales and zero points that are scalars or vectors")
         return broadcast_to(reshape(parameter, (*parameter.shape, *[1] * (x.rank - axis - 1))), x.shape)
-    purpose = "a scale and a zero point for each block"
-    require(block_size > 0 and parameter.rank == x.rank, purpose)
-    for own, extent in zip(parameter.shape, replaced(x.shape, axis, ceildiv(x.shape[axis], block_size)), strict=True):
-        require_equal(own, extent, purpose)
+    require(block_size > 0, "a block_size from 0 up")
+    blocks = replaced(x.shape, axis, ceildiv(x.shape[axis], block_size))
+    require_shape(parameter, blocks, "a scale and a zero point for each block")
     return view(parameter, x.shape, lambda index: replaced(index, axis, floordiv(index[axis], block_size)))
 
 
