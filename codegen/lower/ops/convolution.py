@@ -34,11 +34,25 @@ Sampler = Callable[[Shape, Taps], Expr]
 """The input's value under some taps, given its image and channel and then the output's place."""
 
 
-def convolve(x: Tensor, w: Tensor, windows: Sequence[Window], group: int, sample: Sampler | None = None) -> Tensor:
-    """`x` of [images, channels, *spatial] by `w` of [filters, channels of a group, *kernel]."""
+def is_depthwise(w: Tensor, group: int) -> bool:
+    return w.shape[1] == 1 and at_most(w.shape[0], FEW_FILTERS * group)
+
+
+def convolve(
+    x: Tensor,
+    w: Tensor,
+    windows: Sequence[Window],
+    group: int,
+    sample: Sampler | None = None,
+    multiply: Callable[[Tensor, Tensor], Tensor] = times_transposed,
+) -> Tensor:
+    """`x` of [images, channels, *spatial] by `w` of [filters, channels of a group, *kernel].
+
+    With a `sample` of its own, it is always `multiply` of [groups, places, k] and [groups, filters of a group, k].
+    """
     depth = require_equal(share_of(x.shape[1], group, "channels"), w.shape[1], "weights for a group's channels")
     width = share_of(w.shape[0], group, "filters")
-    if sample is None and depth == 1 and at_most(width, FEW_FILTERS):
+    if sample is None and is_depthwise(w, group):
         return _depthwise(x, w, windows, width)
 
     def padded(index: Shape, taps: Taps) -> Expr:
@@ -70,7 +84,7 @@ def convolve(x: Tensor, w: Tensor, windows: Sequence[Window], group: int, sample
     left = tabulate((product(batch), product(rows), product(inner)), x.dtype, patch)
     right = tabulate((product(batch), width, product(inner)), w.dtype, filters)
     shape = (x.shape[0], w.shape[0], *(window.count for window in windows))
-    return view(times_transposed(left, right), shape, place_in_product)
+    return view(multiply(left, right), shape, place_in_product)
 
 
 def _depthwise(x: Tensor, w: Tensor, windows: Sequence[Window], width: Size) -> Tensor:
