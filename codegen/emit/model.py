@@ -1,5 +1,8 @@
 """A package's `model.py`: the checks and dims, the launches, and the function that joins them."""
 
+from collections.abc import Sequence
+from itertools import chain
+
 from .. import library
 from ..ir.containers import Held, Variable
 from ..ir.program import Block
@@ -11,7 +14,7 @@ from .fused import FusedModule
 from .host import python
 from .stages import Stages
 from .statements import Statements, name_variables
-from .text import indented, listed, names_defined, names_used, returning, tuple_of, unpacking
+from .text import filled, fits, indented, listed, names_defined, names_used, returning, tuple_of, unpacking
 from .weights import WeightFile
 
 _HEADER = '''"""The model, as the host runs it. An edit here takes effect.
@@ -104,7 +107,8 @@ class ModelModule:
         name = f"sizes{self._suffixes[stage]}"
         signature = listed(f"def {name}(", list(given), "):", depth=0)
         self._functions.append(signature + indented(lines + returning(results)))
-        return listed(f"{unpacking(results)} = {name}(" if results else f"{name}(", list(given.values()), ")", depth)
+        *leading, last = _targets(results, f" = {name}(", depth) if results else [f"{name}("]
+        return leading + listed(last, list(given.values()), ")", depth)
 
     def _forward(self, number: int, depth: int) -> list[str]:
         """Define the stage's `forward`, and return the statements that play it."""
@@ -121,4 +125,19 @@ class ModelModule:
         for tensor in stage.allocated:
             arguments = [self._statements.operand(each) for each in (tensor.shape, memory.dtype(tensor))]
             lines += listed(f"{self.names[tensor]} = device.empty(", arguments, ")", depth)
-        return lines + listed("device.play(", [name, tuple_of(dims), tuple_of(tensors)], ")", depth)
+        return lines + _play(name, dims, tensors, depth)
+
+
+def _targets(names: Sequence[str], rest: str, depth: int) -> list[str]:
+    """The start of an assignment that unpacks into `names`."""
+    line = unpacking(names) + rest
+    return (
+        [line] if fits(line, depth) else ["(", *indented(filled(f"{', '.join(names)},", depth=depth + 1)), f"){rest}"]
+    )
+
+
+def _play(forward: str, dims: Sequence[str], tensors: Sequence[str], depth: int) -> list[str]:
+    if all(fits(f"{tuple_of(names)},", depth + 1) for names in (dims, tensors)):
+        return listed("device.play(", [forward, tuple_of(dims), tuple_of(tensors)], ")", depth)
+    tuples = (listed("(", names, ",)," if len(names) == 1 else "),", depth + 1) for names in (dims, tensors))
+    return ["device.play(", *indented([f"{forward},", *chain(*tuples)]), ")"]

@@ -87,14 +87,17 @@ def indented(lines: Iterable[str]) -> list[str]:
     return [INDENT + line if line else line for line in lines]
 
 
+def fits(line: str, depth: int) -> bool:
+    return len(INDENT * depth + line) <= WIDTH
+
+
 def listed(opening: str, items: Sequence[str], closing: str, depth: int = 1) -> list[str]:
     """A bracketed list at an indentation of `depth`, on one line if it fits and filled between its brackets if not."""
-    room = WIDTH - len(INDENT) * depth
-    if len(line := opening + ", ".join(items) + closing) <= room:
+    if fits(line := opening + ", ".join(items) + closing, depth):
         return [line]
     rows = [""]
     for item in items:
-        if rows[-1] and len(INDENT + rows[-1] + item) + 2 > room:
+        if rows[-1] and not fits(f"{rows[-1]} {item},", depth + 1):
             rows.append("")
         rows[-1] += f" {item}," if rows[-1] else f"{item},"
     return [opening, *indented(rows), closing]

@@ -108,6 +108,14 @@ def _seen_outside(value: Value, block: Block) -> Form:
     return form if form.extents is None else replace(form, extents=tuple(map(lasting, form.extents)))
 
 
+def _is_own(result: Value, block: Block) -> bool:
+    """Whether the block gives this result memory that no other tensor has."""
+    if not (isinstance(result, Tensor) and (result.stage or 0) >= block.first_stage):
+        return False
+    is_new = not isinstance(result.definition, Input) or result in scope().unshared
+    return is_new and block.results.count(result) == 1
+
+
 def _joined(left: Form, right: Form, what: str) -> Form:
     if (left.dtype, left.is_sequence) != (right.dtype, right.is_sequence):
         raise CompileError(f"{what} must keep one type, but it is {left} and then {right}")
@@ -160,6 +168,9 @@ def branch(flag: Tensor, then: Arm, otherwise: Arm) -> Sequence[Value]:
     stage = scope().next_stage()
     targets, measures = _variables(forms)
     scope().block.steps += [Branch(stage, scope().origin, condition, blocks[0], blocks[1], targets), *measures]
+    for target, *results in zip(targets, blocks[0].results, blocks[1].results, strict=True):
+        if all(map(_is_own, results, blocks)):
+            scope().unshared.add(target)
     return targets
 
 

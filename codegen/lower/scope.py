@@ -38,7 +38,7 @@ class Scope:
         self.from_data: set[Tensor] = set()
         """The claimed tensors whose values only the device knows."""
         self.unshared: set[Variable] = set()
-        """The variables that the host gave new memory, so that they can be outputs as they are."""
+        """The variables whose memory is theirs alone, so that they can be outputs as they are."""
         self.block = self.program.main
         self._names = Namer()
         self._checked: set[Expr] = {TRUE}

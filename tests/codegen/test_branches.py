@@ -114,6 +114,18 @@ def test_outputs_of_a_branch_belong_to_the_caller(build):
         assert not (np.shares_memory(y, x) or np.shares_memory(y, r))
 
 
+def test_what_both_branches_compute_is_returned_without_a_copy(build):
+    graph = """(bool c, float[n] x) => (y, z, w) {
+        y, z, w = If(c) <then_branch = a () => (t, u, u) { t = Relu(x)  u = Exp(x) },
+                         else_branch = b () => (e, f, g) { e = Neg(x)  f = Abs(x)  g = Sin(x) }>
+    }"""
+    model, x = build(graph), normal(5)
+    y, z, w = model(True, x)
+    np.testing.assert_allclose([y, z, w], [np.maximum(x, 0), np.exp(x), np.exp(x)], rtol=1e-5)
+    assert not np.shares_memory(z, w)
+    assert len(model.launchers) == 2 + 3 + 2  # Only `z` and `w` are copied after the branches.
+
+
 def test_a_squeeze_that_depends_on_a_dim_keeps_one_rank(build):
     graph = f"""(float[n] x) => (y) {{
         count = Size(x)  c = Equal(count, one)  {choice("t = Squeeze(x, zero)", "e = Identity(x)")}
