@@ -113,6 +113,8 @@ class Block:
     """Stages that run together or not at all: the whole model, a branch, or the body of a loop."""
 
     first_stage: int = 0
+    counters: tuple[Dim, ...] = ()
+    """Those of the loops that repeat it, outermost first."""
     steps: list[Step] = field(default_factory=list)
     results: Sequence[Value] = ()
 

@@ -192,6 +192,7 @@ def repeat(
     while True:
         with scope().nested() as block:
             counter = scope().new_dim("step", (0, last))
+            block.counters += (counter,)
             current, measures = _variables(forms, names)
             block.steps += measures
             trip = body(counter.size, current)

@@ -63,7 +63,7 @@ class Scope:
         """A block that runs only where `holds`. Nothing that it checks, learns or reads is relied on after it."""
         outside = self.block, self._checked, self._derived, self._read, self.broadcast_of, self._shapes_outside
         knowledge = [(dim.known, dict(vars(dim.known))) for dim in self.program.stage_of]
-        self.block, self._shapes_outside = Block(self.next_stage()), {}
+        self.block, self._shapes_outside = Block(self.next_stage(), self.block.counters), {}
         self._checked, self._derived, self._read = {*self._checked, holds}, dict(self._derived), dict(self._read)
         self.broadcast_of = dict(self.broadcast_of)
         try:

@@ -108,6 +108,29 @@ def test_loops_and_branches_nest(build):
     build(parse(graph, yes=True, zero=0)).check(np.array(4), normal(3))
 
 
+@pytest.mark.parametrize("seed", ["", ", seed=1.0"])
+def test_each_trip_draws_its_own_random_numbers(build, seed):
+    graph = f"""(int64 count) => (y) {{
+        y = Loop(count, "") <body = outer (i, go) => (go, rows) {{
+            rows = Loop(count, "") <body = inner (j, on) => (on, row) {{ row = RandomUniform<shape=[5]{seed}>() }}>
+        }}>
+    }}"""
+    model = build(graph)
+    first = model(3)
+    assert len(np.unique(first.reshape(9, 5), axis=0)) == 9
+    assert np.array_equal(model(3), first) == bool(seed)
+
+
+def test_a_16_bit_precision_leaves_carried_values_whole(build):
+    graph = """(int64 count, float[n,128] x) => (y) {
+        y = Loop(count, yes, x) <body = step (int64 i, bool go, float[n,128] v) => (bool more, next) {
+            mixed = MatMul(v, w)  next = Add(v, mixed)  more = Identity(go)
+        }>
+    }"""
+    model = build(parse(graph, yes=True, w=normal(128, 128) / 20), precision="fp16")
+    model.check(np.array(3), normal(5, 128), tolerance=5e-3)
+
+
 def test_trips_that_give_different_shapes_cannot_be_stacked(build):
     graph = """(int64 count) => (y) {
         [grow] y = Loop(count, "") <body = step (i, go) => (go, places) { places = Range(zero, i, one) }>

@@ -29,7 +29,10 @@ def _key(seed: float | None) -> Expr:
         high, low = (number(scope().derive(Entropy(next(scope().streams)), "entropy")) for _ in range(2))
         return apply("shift_left", high, 32) | low
     digest = hashlib.sha256(f"{seed} {next(scope().streams)}".encode()).digest()
-    return const(int.from_bytes(digest[:7], "little"), DType.INT64)
+    key: Expr = const(int.from_bytes(digest[:7], "little"), DType.INT64)
+    for counter in scope().block.counters:  # Each trip of a loop draws anew.
+        key = apply("random_bits", number(counter.size), key)
+    return key
 
 
 def _generator(shape: Sequence[Size], seed: float | None) -> Callable[[Shape], Expr]:
