@@ -1,13 +1,13 @@
-"""Matrix products."""
+"""Matrix products and determinants."""
 
 from collections.abc import Callable
 
 from ...ir import build
 from ...ir.dtypes import DType
 from ...ir.matmul import matmul_call
-from ...ir.poly import Shape, product
+from ...ir.poly import Shape, Size, product
 from ...ir.scalars import Expr
-from ...ir.tensors import Tensor
+from ...ir.tensors import Call, Tensor
 from ..broadcast import broadcast_index, broadcast_shape, broadcast_to, pointwise
 from ..registry import op
 from ..scope import require, require_equal
@@ -82,3 +82,12 @@ def gemm(
         return (scaled if addend is None else scaled + addend.to(working) * beta).to(value.dtype)
 
     return pointwise(combined, result, broadcast_to(c, result.shape) if c and beta else None)
+
+
+@op("Det")
+def det(x: Tensor) -> Tensor:
+    require(x.rank >= 2, "an input of rank 2 or more")
+    count, n = product(x.shape[:-2]), require_equal(x.shape[-2], x.shape[-1], "square matrices")
+    settings: dict[str, Size | DType] = {"count": count, "n": n, "area": n * n, "dtype": x.dtype.compute}
+    call = Call("determinant", {"x": build.operand(x, 1, count, n * n)}, settings)
+    return call.result("out", x.shape[:-2], x.dtype)
