@@ -1,0 +1,169 @@
+"""The time loop of RNN, GRU and LSTM, in one launch.
+
+Samples and directions never mix, so a program takes a block of samples in one direction through
+every step and waits for no other. Each step's state has its own place in memory: that allows any
+hidden size, and it is also the result.
+"""
+
+from typing import NamedTuple
+
+import triton
+import triton.language as tl
+
+from .dense import UNCHANGED, Operand, load_dense, loader, store_dense
+from .launch import Extent, Hook, Memory, Stage, Target, block_for, blocks
+from .table import fetch, fetch_all, wait_for_inputs
+
+
+@triton.jit
+def _product(slab, matrix, tile, LOAD_R: tl.constexpr, DEPTH: tl.constexpr):
+    """A tile of one slab of the states times one gate's matrix."""
+    row, col, states, r_args = tile
+    acc = tl.zeros((row.shape[0], col.shape[1]), states[0].dtype.element_ty)
+    for start in range(0, states[2], DEPTH):
+        inner = start + tl.arange(0, DEPTH).to(row.dtype)
+        state = load_dense(slab, row, inner[None, :], states)
+        r = LOAD_R(matrix, col, inner[:, None], r_args).to(state.dtype)
+        if state.dtype == tl.float64:
+            acc += tl.sum(state[:, :, None] * r[None, :, :], 1)
+        else:
+            acc = tl.dot(state, r, acc, input_precision="tf32x3")
+    return acc
+
+
+@triton.jit
+def recurrent_kernel(
+    extents, states_ptr, initial_args, x_args, r_args, unit_args, f_args, g_args, h_args,
+    INITIAL: tl.constexpr, X: tl.constexpr, R: tl.constexpr, UNIT: tl.constexpr,
+    F: tl.constexpr, G: tl.constexpr, H: tl.constexpr, CELL: tl.constexpr, GATES: tl.constexpr, PLANES: tl.constexpr,
+    ROWS: tl.constexpr, COLS: tl.constexpr, DEPTH: tl.constexpr, INDEX: tl.constexpr,
+):  # fmt: skip
+    steps, directions, batch, hidden = fetch_all(extents)
+    states = fetch(states_ptr), batch, hidden
+    initial_args, x_args, r_args = fetch_all(initial_args), fetch_all(x_args), fetch_all(r_args)
+    unit_args, f_args, g_args, h_args = fetch_all(unit_args), fetch_all(f_args), fetch_all(g_args), fetch_all(h_args)
+    program = tl.program_id(0).to(INDEX)
+    way, first_row = program % directions, program // directions * ROWS
+    row = first_row + tl.arange(0, ROWS)[:, None]
+    lane, top = tl.arange(0, COLS)[None, :].to(INDEX), tl.zeros((1, 1), INDEX)
+    wait_for_inputs()
+    if first_row >= batch:
+        return
+    for start in range(0, hidden, COLS):
+        for plane in tl.static_range(PLANES):
+            slab = way * PLANES + plane
+            store_dense(INITIAL(slab, row, start + lane, initial_args), slab, row, start + lane, states)
+    # One stage, as a pipelined loop would load the next step's state before this step has stored it.
+    for step in tl.range(0, steps, num_stages=1):
+        turn = way + step * directions
+        old, new, x, r = turn * PLANES, (turn + directions) * PLANES, turn * GATES, way * GATES
+        tl.debug_barrier()
+        if CELL == "gru":
+            # The candidate's product needs the whole state after its reset, so that takes a pass of its own.
+            for start in range(0, hidden, COLS):
+                col = start + lane
+                reset = X(x + 1, row, col, x_args) + _product(old, r + 1, (row, col, states, r_args), R, DEPTH)
+                kept = F(reset, way, row, col, f_args) * load_dense(old, row, col, states)
+                store_dense(kept, new + 1, row, col, states)
+            tl.debug_barrier()
+        for start in range(0, hidden, COLS):
+            col = start + lane
+            tile = row, col, states, r_args
+            first = X(x, row, col, x_args) + _product(old, r, tile, R, DEPTH)
+            if CELL == "rnn":
+                state = F(first, way, row, col, f_args)
+            elif CELL == "gru" or CELL == "gru_late_reset":
+                if CELL == "gru":
+                    recalled = _product(new + 1, r + 2, tile, R, DEPTH)
+                else:
+                    reset = X(x + 1, row, col, x_args) + _product(old, r + 1, tile, R, DEPTH)
+                    recalled = _product(old, r + 2, tile, R, DEPTH)
+                    if UNIT is not None:
+                        recalled += UNIT(way, top, col, unit_args)
+                    recalled *= F(reset, way, row, col, f_args)
+                update = F(first, way, row, col, f_args)
+                candidate = G(X(x + 2, row, col, x_args) + recalled, way, row, col, g_args)
+                state = (1 - update) * candidate + update * load_dense(old, row, col, states)
+            else:
+                cell = load_dense(old + 1, row, col, states)
+                write = F(_peep(first, cell, way * 3, top, col, unit_args, UNIT), way, row, col, f_args)
+                if CELL == "lstm_coupled":
+                    keep = 1 - write
+                else:
+                    keep = X(x + 2, row, col, x_args) + _product(old, r + 2, tile, R, DEPTH)
+                    keep = F(_peep(keep, cell, way * 3 + 2, top, col, unit_args, UNIT), way, row, col, f_args)
+                candidate = X(x + 3, row, col, x_args) + _product(old, r + 3, tile, R, DEPTH)
+                cell = keep * cell + write * G(candidate, way, row, col, g_args)
+                store_dense(cell, new + 1, row, col, states)
+                show = X(x + 1, row, col, x_args) + _product(old, r + 1, tile, R, DEPTH)
+                show = F(_peep(show, cell, way * 3 + 1, top, col, unit_args, UNIT), way, row, col, f_args)
+                state = show * H(cell, way, row, col, h_args)
+            store_dense(state, new, row, col, states)
+
+
+@triton.jit
+def _peep(gate, cell, which, top, col, unit_args, UNIT: tl.constexpr):
+    if UNIT is not None:
+        gate += UNIT(which, top, col, unit_args) * cell
+    return gate
+
+
+class Tile(NamedTuple):
+    rows: int
+    cols: int
+    depth: int
+    warps: int = 4
+    stages: int = 1
+
+
+def choose_tile(target: Target, batch: Extent, hidden: Extent, is_double: bool) -> Tile:
+    """Steps are serial, so the fewest samples that tensor cores take make the shortest wait."""
+    if target.interpreted:
+        side = 128 if is_double else 512
+        return Tile(block_for(batch, 64), block_for(hidden, side), block_for(hidden, side))
+    if is_double:
+        return Tile(1, block_for(hidden, 64), block_for(hidden, 32))
+    return Tile(16, block_for(hidden, 128, 16), block_for(hidden, 32, 16), 4, 3)
+
+
+def recurrent(
+    stage: Stage,
+    *,
+    initial: Operand,
+    x: Operand,
+    r: Operand,
+    states: Memory,
+    cell: str,
+    gates: int,
+    planes: int,
+    steps: Extent,
+    directions: int,
+    batch: Extent,
+    hidden: Extent,
+    unit: Operand | None = None,
+    f: Hook = UNCHANGED,
+    g: Hook = UNCHANGED,
+    h: Hook = UNCHANGED,
+) -> None:
+    """Fill `states`, which is [steps + 1, directions, planes, batch, hidden], starting from `initial`.
+
+    `x` is the projected input, [steps, directions, gates, batch, hidden], and `r` is [directions, gates,
+    hidden, hidden], with the gates in ONNX's order. `f`, `g` and `h` are the activations. Plane 0 is
+    the hidden state. By `cell`:
+
+        "rnn"
+        "gru"                     plane 1 is the state after its reset
+        "gru_late_reset"          `unit` is any bias inside the reset, [directions, 1, hidden]
+        "lstm", "lstm_coupled"    plane 1 is the cell, and `unit` any peepholes, [directions, 3, 1, hidden]
+    """
+    loads = loader(initial, batch, hidden), loader(x, batch, hidden), loader(r, hidden, hidden)
+    hooks = (*loads, Hook(None) if unit is None else loader(unit, 1, hidden), f, g, h)
+    tile = choose_tile(stage.target, batch, hidden, states.dtype.itemsize == 8)
+    stage.launch(
+        recurrent_kernel,
+        directions * blocks(batch, tile.rows),
+        *((steps, directions, batch, hidden), states, *(hook.args for hook in hooks)),
+        *(*(hook.function for hook in hooks), cell, gates, planes, tile.rows, tile.cols, tile.depth),
+        num_warps=tile.warps,
+        num_stages=tile.stages,
+    )
