@@ -45,7 +45,7 @@ def seeded(name: str) -> Workload:
     model, inputs = MODELS[name]()
     for parameter in model.requires_grad_(False).parameters():
         if parameter.ndim == 1:
-            parameter += 0.1 * torch.randn_like(parameter)
+            parameter.add_(torch.randn_like(parameter), alpha=0.1)
     return model.eval().half(), inputs
 
 

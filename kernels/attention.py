@@ -27,7 +27,7 @@ def _shift(peak):
 def attention_kernel(
     extents, q_args, k_args, v_args, score_args, weigh_args, epilogue_args, store_args,
     LOAD_Q: tl.constexpr, LOAD_K: tl.constexpr, LOAD_V: tl.constexpr, SCORE: tl.constexpr, WEIGH: tl.constexpr,
-    EPILOGUE: tl.constexpr, STORE: tl.constexpr, DOT: tl.constexpr, PRECISION: tl.constexpr, NAN_TO_ZERO: tl.constexpr,
+    EPILOGUE: tl.constexpr, STORE: tl.constexpr, DOT: tl.constexpr, PRECISION: tl.constexpr, ZEROED: tl.constexpr,
     QUERIES: tl.constexpr, KEYS: tl.constexpr, DEPTH: tl.constexpr, VALUE_DEPTH: tl.constexpr, INDEX: tl.constexpr,
 ):  # fmt: skip
     batches, queries, keys = fetch_all(extents)
@@ -52,13 +52,21 @@ def attention_kernel(
         logits = _logits(q, k, batch, row, key[None, :], keys, score_args, SCORE, PRECISION)
         new_peak = tl.maximum(peak, tl.max(logits, 1, keep_dims=True))
         weights, decay = tl.exp(logits - _shift(new_peak)), tl.exp(peak - _shift(new_peak))
+        if WEIGH is None:
+            # Summed as the product will round them, the weights add up to 1 and their errors mostly cancel.
+            weights = weights.to(DOT).to(tl.float32)
         peak, total = new_peak, total * decay + tl.sum(weights, 1, keep_dims=True)
         if WEIGH is None:
             v = LOAD_V(batch, key[:, None], col, v_args)
             acc = tl.dot(weights.to(DOT), v.to(DOT), acc * decay, input_precision=PRECISION)
     if WEIGH is None:
         # With no keys the sum is empty, and a guard turns the NaNs of a fully masked row into zeros.
-        is_zero = ~(total > 0) if NAN_TO_ZERO else tl.zeros_like(row) + keys == 0
+        if ZEROED == "nan":
+            is_zero = ~(total > 0)
+        elif ZEROED == "masked":
+            is_zero = total == 0
+        else:
+            is_zero = tl.zeros_like(row) + keys == 0
         acc = tl.where(is_zero, 0.0, acc * (1 / total))
     else:
         # A map over the weights needs them normalized, which takes a second pass.
@@ -108,12 +116,13 @@ def attention(
     dot: str,
     score: Hook = UNCHANGED,
     weigh: Hook | None = None,
-    nan_to_zero: bool = False,
+    zeroed: str = "",
     epilogue: Hook = UNCHANGED,
 ) -> None:
     """`q` is [batch, queries, depth], `k` is [batch, keys, depth] and `v` is [batch, keys, value_depth].
 
-    `nan_to_zero` gives zeros for a row whose softmax is NaN, at no cost; any other `weigh` doubles the work.
+    `zeroed` names the rows that give zeros: "nan" for any whose softmax is NaN, and "masked" for those
+    whose logits are all -inf. That is free, while a `weigh` doubles the work.
     """
     loads = loader(q, queries, depth), loader(k, keys, depth), loader(v, keys, value_depth)
     hooks = (*loads, score, weigh or Hook(None), epilogue, storer(out, queries, value_depth))
@@ -125,7 +134,7 @@ def attention(
         attention_kernel,
         capacity(batch) * blocks(queries, tile.queries),
         *(extents, *(hook.args for hook in hooks), *(hook.function for hook in hooks)),
-        *(how.dtype, how.precision, nan_to_zero, tile.queries, tile.keys, *depths),
+        *(how.dtype, how.precision, zeroed, tile.queries, tile.keys, *depths),
         num_warps=tile.warps,
         num_stages=tile.stages,
     )

@@ -4,6 +4,7 @@ The two maps travel into the kernel as hooks. So every spelling of scale, mask a
 this one rule, and keeps its own meaning.
 """
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -25,6 +26,7 @@ WIDEST_HEAD = 256
 class Softmax(NamedTuple):
     probability: Expr
     logit: Expr
+    peak: Expr
 
 
 def find_attention(program: Program) -> None:
@@ -75,7 +77,8 @@ def _attention(scores: Tensor, between: Sequence[Tensor], mixed: Tensor) -> Call
 
     given = Parameter("weights", DType.FLOAT32, axes)
     weighed = _without_rounding(substitute(weight, {softmax.probability: given}), given)
-    if any(tensor in between for tensor in tensors_in(weighed)):
+    guards = {where(given.is_nan(), 0, given): "nan", where(softmax.peak.equal(-math.inf), 0, given): "masked"}
+    if weighed not in guards and any(tensor in between for tensor in tensors_in(weighed)):
         return None
     q, q_scale = _unscaled(_operand(first.hooks["a"], (group, query), axes[:2], tile(batch, queries, depth)))
     k, k_scale = _unscaled(_operand(first.hooks["b"], (group, key), axes[::2], tile(batch, keys, depth)))
@@ -88,10 +91,10 @@ def _attention(scores: Tensor, between: Sequence[Tensor], mixed: Tensor) -> Call
         "v": Hook(v_axes, second.hooks["b"]((v_batch, v_column, v_key)), rereads=True),
         "score": Hook(axes, substitute(softmax.logit, {loads[0]: scaled}), is_operand=False),
     }
-    settings: dict[str, Size] = {"batch": batch, "queries": queries, "keys": keys}
+    settings: dict[str, Size | str] = {"batch": batch, "queries": queries, "keys": keys}
     settings |= {"depth": depth, "value_depth": value_depth}
-    if weighed is where(given.is_nan(), 0, given):
-        settings["nan_to_zero"] = True
+    if weighed in guards:
+        settings["zeroed"] = guards[weighed]
     elif weighed is not given:
         hooks["weigh"] = Hook(axes, weighed, is_operand=False)
     multiplies = first.multiplies if first.multiplies is second.multiplies else DType.FLOAT32
@@ -116,7 +119,7 @@ def _find_softmax(weight: Expr, key: Index, between: Sequence[Tensor]) -> Softma
         match term:
             case Apply("div", (Apply("exp", (Apply("sub", (logit, peak)),)) as exponential, total), DType.FLOAT32):
                 if reduces(peak, ("peak", "max"), logit) and reduces(total, ("sum",), exponential):
-                    return Softmax(term, logit)
+                    return Softmax(term, logit, peak)
     return None
 
 
