@@ -90,6 +90,16 @@ def test_an_optional_input_may_be_none_or_left_out(build):
     assert "device.read" not in model.text("model.py")
 
 
+def test_a_branch_may_give_a_full_or_an_empty_optional(build):
+    graph = """(float[n] x, bool wanted) => (optional(float[n]) y) {
+        y = If(wanted) <then_branch = a () => (t) { r = Relu(x)  t = Optional(r) },
+                        else_branch = b () => (e) { e = Optional<type: type_proto = float[n]>() }>
+    }"""
+    model, x = build(graph), normal(5)
+    assert model(x, True).tolist() == x.clip(0).tolist()
+    assert model(x, False) is None
+
+
 def test_the_element_of_an_empty_optional_is_an_error(build):
     model = build("(optional(seq(float[2])) s) => (y) { [open] y = OptionalGetElement(s) }")
     with pytest.raises(ValueError, match=r"'open'.*not empty"):
