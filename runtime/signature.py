@@ -156,6 +156,8 @@ class Signature:
 
     def bind(self, args: Sequence[Any], named: Mapping[str, Any]) -> list[Any]:
         """A value for each input. Any can be given by name, and those that no weight stands in for by position."""
+        if not named and len(args) == len(self._positional) == len(self.inputs):
+            return [each.prepare(value) for each, value in zip(self.inputs, args, strict=True)]
         if len(args) > len(self._positional):
             raise TypeError(f"the model takes {self._listed()}, but {len(args)} inputs were given")
         values = dict(zip(self._positional, args, strict=False))

@@ -5,13 +5,12 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from ..fuse.kernels import Reduction
 from ..ir.bounds import nonnegative
 from ..ir.dtypes import DType
 from ..ir.poly import Atom, Poly, lone_atom
 from ..ir.scalars import TRUE, Apply, Cast, Const, Expr, Parameter, Reinterpret, SizeValue, size_of
 from ..ir.sizes import Binary, Dim, Index, Max, Min, Quotient
-from ..ir.tensors import Lookup, Origin, Tensor, Weight
+from ..ir.tensors import Lookup, Origin, Reduction, Tensor, Weight
 from ..ir.terms import Term, free_indices, postorder, subterms, walk
 from ..names import Namer
 from ..plan.access import Read, Write

@@ -5,13 +5,12 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from typing import NamedTuple
 
-from ..fuse.kernels import Reduction
 from ..ir.build import identity_of
 from ..ir.poly import Poly, linear_in
 from ..ir.primitives import COMBINERS
 from ..ir.scalars import Apply
 from ..ir.sizes import Index
-from ..ir.tensors import Lookup, Tensor, Weight
+from ..ir.tensors import Lookup, Reduction, Tensor, Weight
 from ..ir.terms import Term, postorder, subterms, walk
 from ..plan.access import Read, Write
 from ..plan.launches import Callback, Generated, Schedule

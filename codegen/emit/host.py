@@ -45,7 +45,9 @@ def _spell(term: Term, parts: Sequence[Code]) -> Code:
         case Min() | Max():
             return call(type(term).__name__.lower(), *parts)
         case Binary():
-            return infix(parts[0], "//" if isinstance(term, Quotient) else "%", parts[1])
+            # A divisor of 0 is the extent of an empty axis, and then nothing uses the result.
+            divisor = parts[1] if isinstance(term.right, int) else call("max", parts[1], 1)
+            return infix(parts[0], "//" if isinstance(term, Quotient) else "%", divisor)
         case SizeValue():
             return parts[0]
         case Const() if not term.dtype.is_coded:

@@ -88,8 +88,6 @@ class ModelModule:
         """Define the stage's `sizes`, and return its call."""
         hoisted = self.stages.by_number[stage].hoisted
         lines = self._host.lines(stage) + [f"{name} = {python(size)}" for size, name in hoisted.items()]
-        if stage and not lines:
-            return []
         used = names_used(lines)
         wanted = used | self._used_later
         shapes: dict[str, str] = {}
@@ -101,6 +99,8 @@ class ModelModule:
                 lines.insert(
                     0, f"{unpacking([dim.name if dim and dim.name in wanted else '_' for dim in dims])} = {name}"
                 )
+        if not lines:
+            return []
         defined = names_defined(lines)
         given = shapes | {name: name for name in self._dims if name in used and name not in defined}
         results = [name for name in self._dims if name in defined and name in self._used_later]

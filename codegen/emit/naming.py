@@ -4,11 +4,10 @@ import re
 from collections.abc import Container, Mapping, Sequence
 from itertools import groupby
 
-from ..fuse.kernels import Reduction
 from ..ir.poly import lone_atom
 from ..ir.scalars import Apply, Cast, Const, Reinterpret, SizeValue
 from ..ir.sizes import Index, Quotient, Remainder
-from ..ir.tensors import Input, Lookup, Origin, Tensor, Weight
+from ..ir.tensors import Input, Lookup, Origin, Reduction, Tensor, Weight
 from ..ir.terms import Term, walk
 from ..names import printable, snake_case
 from ..plan.access import Read, in_bounds

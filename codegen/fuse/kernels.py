@@ -4,35 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ..ir.dtypes import DType
 from ..ir.inline import is_view
 from ..ir.program import Program
 from ..ir.scalars import TRUE, Expr, Parameter, const
-from ..ir.sizes import Index
-from ..ir.tensors import Call, Hook, Load, Map, Origin, Reduce, Result, Tensor, tensors_in
-from ..ir.terms import Term, expand, substitute
+from ..ir.tensors import Call, Hook, Load, Map, Origin, Reduce, Reduction, Result, Tensor, tensors_in
+from ..ir.terms import expand, substitute
 from .group import Group, Grouping
 from .legality import Loops
-
-
-@dataclass(frozen=True, eq=False)
-class Reduction(Expr):
-    """`value` combined along its kernel's columns."""
-
-    kind: str
-    value: Expr
-    row: Index
-    dtype: DType
-
-    def _find_free(self) -> frozenset[Term]:
-        return frozenset([self.row])
-
-    @property
-    def parts(self) -> Sequence[Expr]:
-        return (self.value,)
-
-    def rebuilt(self, parts: Sequence[Any]) -> Expr:
-        return Reduction(self.kind, parts[0], self.row, self.dtype)
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,5 +1,6 @@
 """The IR as text, for people who work on the compiler."""
 
+from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
@@ -8,12 +9,16 @@ from .poly import Poly
 from .program import Assign, Block, Branch, Check, Derive, Loop, Measure, Program, ReadBack, Step
 from .scalars import TRUE, Apply, Cast, Const, Entropy, Parameter, Reinterpret
 from .sizes import Binary
-from .tensors import Load, Lookup, Map, Reduce, Result, Tensor
+from .tensors import Load, Lookup, Map, Reduce, Reduction, Result, Tensor
 from .terms import Term, walk
 
 
+def numbered(program: Program) -> dict[Tensor, str]:
+    return {tensor: f"%{number}" for number, tensor in enumerate(program.tensors())}
+
+
 def show_program(program: Program) -> str:
-    names = {tensor: f"%{number}" for number, tensor in enumerate(program.tensors())}
+    names = numbered(program)
     lines = [_show_tensor(tensor, names) for tensor in names]
     lines += _show_block(program.main, names)
     lines += [f"output {port.name!r} = {_show_values([value], names)}" for port, value in program.outputs]
@@ -84,10 +89,17 @@ def _show_tensor(tensor: Tensor, names: dict[Tensor, str]) -> str:
 
 
 def show(root: Term, names: dict[Tensor, str]) -> str:
+    """An operation that is used more than once is spelled once, after a `where`."""
+    terms = list(walk(root))
+    uses = Counter(part for term in terms for part in term.parts)
     texts: dict[Any, str] = {}
-    for term in walk(root):
+    shared: list[str] = []
+    for term in terms:
         texts[term] = _show_term(term, [texts.get(part) or str(part) for part in term.parts], names)
-    return texts[root]
+        if uses[term] > 1 and isinstance(term, Apply):
+            shared.append(f"${len(shared)} = {texts[term]}")
+            texts[term] = f"${len(shared) - 1}"
+    return f"{texts[root]} where {'; '.join(shared)}" if shared else texts[root]
 
 
 def _show_term(term: Term, parts: list[str], names: dict[Tensor, str]) -> str:
@@ -104,6 +116,8 @@ def _show_term(term: Term, parts: list[str], names: dict[Tensor, str]) -> str:
             return "entropy()"
         case Apply():
             return f"{term.op}({', '.join(parts)})"
+        case Reduction():
+            return f"{term.kind}({parts[0]})"
         case Binary() | Lookup():
             return f"{type(term).__name__.lower()}({parts[0]}, {parts[1]})"
         case Load():

@@ -192,6 +192,26 @@ class Reduce(Function):
 
 
 @dataclass(frozen=True, eq=False)
+class Reduction(Expr):
+    """What a `Reduce` becomes once it is fused: `value`, combined along its kernel's columns."""
+
+    kind: str
+    value: Expr
+    row: Index
+    dtype: DType
+
+    def _find_free(self) -> frozenset[Term]:
+        return frozenset([self.row])
+
+    @property
+    def parts(self) -> Sequence[Expr]:
+        return (self.value,)
+
+    def rebuilt(self, parts: Sequence[Any]) -> Expr:
+        return Reduction(self.kind, parts[0], self.row, self.dtype)
+
+
+@dataclass(frozen=True, eq=False)
 class Hook(Function):
     """A function of (batch, row, col) that a hand-written kernel calls on its tiles."""
 

@@ -4,13 +4,12 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ..fuse.kernels import Reduction
 from ..ir.build import identity_of
 from ..ir.dtypes import DType
 from ..ir.poly import Shape, Size
 from ..ir.scalars import TRUE, Apply, Cast, Const, Expr, number
 from ..ir.sizes import Index
-from ..ir.tensors import Load, Lookup, Tensor
+from ..ir.tensors import Load, Lookup, Reduction, Tensor
 from ..ir.terms import Term, free_indices, substitute
 from .memory import Memory
 

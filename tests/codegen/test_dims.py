@@ -64,3 +64,14 @@ def test_a_weight_that_is_also_an_input_is_optional(build):
     assert [port.name for port in model.model.get_inputs()] == ["x"]
     assert model(ones).tolist() == [2, 3]
     assert model(ones, w=5 * ones).tolist() == [5, 5]
+
+
+def test_an_empty_axis_may_be_a_divisor(build):
+    graph = """(float[a,b] x, float[c,2] z) => (y) {
+        rows = Shape<end=1>(z)  target = Concat<axis=0>(rest, rows)  split = Reshape<allowzero=1>(x, target)
+        y = Neg(split)
+    }"""
+    model = build(parse(graph, rest=[-1]))
+    model.check(normal(4, 3), normal(2, 2))
+    with pytest.raises(ValueError, match="Reshape"):
+        model(normal(4, 3), normal(0, 2))
