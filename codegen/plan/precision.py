@@ -39,6 +39,7 @@ def choose_precision(fusion: Fusion, precision: str) -> tuple[dict[Tensor, DType
             dots[call] = precision
             wanted.update(operands)
     wanted -= too_large | _needed_exactly(tensors) | set(fusion.program.roots)
+    wanted.difference_update(filter(_is_workspace, tensors))
     narrowed = (each for each in wanted if each.dtype is DType.FLOAT32 and not isinstance(each.definition, Input))
     return dict.fromkeys(narrowed, NARROW[precision]), dots
 
@@ -53,6 +54,11 @@ def _terms(tensor: Tensor) -> list[Term]:
 
 def _is_product(tensor: Tensor) -> bool:
     return isinstance(tensor.definition, Result) and tensor.definition.call.multiplies is not None
+
+
+def _is_workspace(tensor: Tensor) -> bool:
+    """A kernel that takes no epilogue may compute in its result, as a recurrence or a scatter does."""
+    return isinstance(tensor.definition, Result) and tensor.definition.call.tile is None
 
 
 def _activations(tensors: Sequence[Tensor]) -> set[Tensor]:

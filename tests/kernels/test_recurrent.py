@@ -83,3 +83,9 @@ def test_outputs_are_zero_past_each_length_and_the_state_stops_there(build):
 def test_an_unknown_activation_is_refused(build):
     with pytest.raises(CompileError, match="Swish"):
         build(layer("RNN", 'activations=["Swish"]'))
+
+
+def test_the_state_stays_float32_when_a_narrow_product_reads_it(build):
+    graph = "(float[s,1,5] x) => (y) { states = GRU<hidden_size=7>(x, w, r)  y = MatMul(states, head) }"
+    model = build(parse(graph, w=normal(1, 21, 5), r=normal(1, 21, 7), head=normal(7, 3)), precision="fp16")
+    model.check(normal(9, 1, 5), tolerance=1e-2)
