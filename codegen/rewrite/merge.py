@@ -68,7 +68,9 @@ def _weight_in_order(value: Expr, axes: Sequence[Index]) -> Tensor | None:
 
 def _takes_epilogue(result: Tensor, readers: Mapping[Tensor, list[Tensor]]) -> bool:
     """Whether maps follow that fuse for free into a matmul of its own, and would not into a merged one."""
-    return all(
+    while len(readers[result]) == 1 and is_view(seen := readers[result][0]) and seen.numel == result.numel:
+        result = seen
+    return bool(readers[result]) and all(
         isinstance(reader.definition, Map) and not is_view(reader) and reader.shape == result.shape
         for reader in readers[result]
     )

@@ -129,3 +129,10 @@ def test_a_table_of_even_steps_is_not_stored(build):
     model = build(parse(graph, grid=grid, always=np.ones((3, 5), bool), odd=[0, 2, 1], **CONSTANTS))
     model.check(normal(3, 9), tolerance=0)
     assert list(safetensors.numpy.load_file(model.folder / "weights.safetensors")) == ["odd"]
+
+
+def test_convolutions_of_one_input_keep_their_epilogues(build):
+    graph = "(float[1,8,h,w] x) => (y, z) { a = Conv(x, u)  y = Relu(a)  b = Conv(x, v)  z = Sigmoid(b) }"
+    model = build(parse(graph, u=normal(16, 8, 1, 1), v=normal(32, 8, 1, 1)))
+    model.check(normal(1, 8, 5, 6))
+    assert model.launchers == ["matmul", "matmul"]
