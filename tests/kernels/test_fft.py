@@ -51,6 +51,10 @@ def test_short_time_transforms(build):
     assert_close(both, parted(np.fft.fft(frames(z, 32))))
 
 
+def test_a_real_signal_may_lack_its_last_axis(build):
+    build(parse("(float[b,n] x) => (y) { y = STFT(x, step, window) }", step=5, window=normal(20))).check(normal(2, 90))
+
+
 def test_windows_and_mel_filters(build):
     graph = """(int64 n, int64 bands, int64 rate, float low, float high) => (hann, hamming, blackman, mel) {
         hann = HannWindow(n)  hamming = HammingWindow<periodic=0>(n)  blackman = BlackmanWindow<output_datatype=11>(n)

@@ -78,6 +78,8 @@ def stft(
     *,
     onesided: int = 1,
 ) -> Tensor:
+    if signal.rank == 2:  # Exporters leave out the last axis of a real signal, and onnxruntime lets them.
+        signal = build.reshape(signal, (*signal.shape, 1))
     require(signal.rank == 3, "a signal of rank 3")
     (batch, samples, parts), step = signal.shape, size(frame_step, "frame_step")
     length = size(frame_length, "frame_length") if frame_length else window.numel if window else samples
