@@ -39,7 +39,7 @@ def choose_precision(fusion: Fusion, precision: str) -> tuple[dict[Tensor, DType
             dots[call] = precision
             wanted.update(operands)
     wanted -= too_large | _needed_exactly(tensors) | set(fusion.program.roots)
-    wanted.difference_update(filter(_is_workspace, tensors))
+    wanted -= {tensor for tensor in tensors if _is_workspace(tensor)}
     narrowed = (each for each in wanted if each.dtype is DType.FLOAT32 and not isinstance(each.definition, Input))
     return dict.fromkeys(narrowed, NARROW[precision]), dots
 
