@@ -11,8 +11,9 @@ from . import backend
 from .codegen.errors import CompileError
 from .codegen.options import Options
 from .codegen.pipeline import compile_package
+from .session import InferenceSession
 
-__all__ = ["CompileError", "backend", "compile"]
+__all__ = ["CompileError", "InferenceSession", "backend", "compile"]
 
 
 def compile(

@@ -56,7 +56,7 @@ def package_files(model: Model, options: Options, program: Program, emitted: Emi
     for folder in ("kernels", "runtime"):
         files |= {f"{folder}/{name}": text for name, text in library.sources(folder).items()}
     inputs = [
-        _described(argument.port) | {"parameter": parameter, "default": emitted.defaults.get(argument.port.name)}
+        described(argument.port) | {"parameter": parameter, "default": emitted.defaults.get(argument.port.name)}
         for argument, parameter in zip(program.arguments, emitted.parameters, strict=True)
     ]
     manifest = {
@@ -70,7 +70,7 @@ def package_files(model: Model, options: Options, program: Program, emitted: Emi
             "consts": {name: np.asarray(options.consts[name]).tolist() for name in sorted(options.consts)},
         },
         "inputs": inputs,
-        "outputs": [_described(port) for port, _ in program.outputs],
+        "outputs": [described(port) for port, _ in program.outputs],
         "metadata": model.metadata,
         "files": {path: digest(text.encode()) for path, text in files.items()},
     }
@@ -81,7 +81,8 @@ def digest(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
 
 
-def _described(port: Port) -> dict[str, Any]:
+def described(port: Port) -> dict[str, Any]:
+    """Its entry in the manifest."""
     dtype = DType(port.onnx_type)
     shape = port.shape if port.has_rank else None
     containers = {"sequence": port.is_sequence, "optional": port.is_optional}

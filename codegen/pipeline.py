@@ -5,11 +5,12 @@ from pathlib import Path
 
 from .emit import emit
 from .fuse import fuse
+from .ir.dtypes import Array
 from .lower.graph import lower
 from .options import Options
 from .package import package_files
 from .plan import plan
-from .read import Source, read
+from .read import Model, Source, read
 from .rewrite import rewrite
 from .write import check_destination, write
 
@@ -23,13 +24,27 @@ class Summary:
     parameters: list[str]
 
 
+@dataclass(frozen=True)
+class Package:
+    """A package that is yet to be written."""
+
+    files: dict[str, str]
+    weights: dict[str, Array]
+    summary: Summary
+
+
+def build(model: Model, options: Options) -> Package:
+    program = rewrite(lower(model, options))
+    emitted = emit(plan(fuse(program), options.precision))
+    weight_bytes = sum(array.nbytes for array in emitted.weights.values())
+    nodes = len(list(model.graph.all_nodes()))
+    summary = Summary(nodes, emitted.launches, emitted.kernels, weight_bytes, emitted.parameters)
+    return Package(package_files(model, options, program, emitted), emitted.weights, summary)
+
+
 def compile_package(source: Source, folder: Path, options: Options, *, force: bool = False) -> Summary:
     folder = folder.resolve()
     check_destination(folder, force=force)
-    model = read(source)
-    program = rewrite(lower(model, options))
-    emitted = emit(plan(fuse(program), options.precision))
-    write(folder, package_files(model, options, program, emitted), emitted.weights)
-    weight_bytes = sum(array.nbytes for array in emitted.weights.values())
-    nodes = len(list(model.graph.all_nodes()))
-    return Summary(nodes, emitted.launches, emitted.kernels, weight_bytes, emitted.parameters)
+    package = build(read(source), options)
+    write(folder, package.files, package.weights)
+    return package.summary

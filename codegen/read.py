@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -19,6 +19,9 @@ from .ir.tensors import Origin
 from .ir.terms import postorder
 
 Source = str | os.PathLike[str] | bytes | onnx.ModelProto
+
+NO_VERSION = 2**63 - 1
+"""What onnxruntime reports for a model that states no version."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,6 +70,7 @@ class Model:
     title: str
     graph: Graph
     sha256: str
+    """Of the file, followed by the tensors that it keeps in side files."""
     metadata: Mapping[str, Any]
 
 
@@ -90,10 +94,11 @@ def read(source: Source) -> Model:
         raise CompileError(f"{title} is not an ONNX model, or is cut short") from None
     if not proto.HasField("graph"):
         raise CompileError(f"{title} is not an ONNX model: it {'has no graph' if content else 'is empty'}")
-    graph = _Reader(proto, folder).graph(proto.graph)
+    digest = hashlib.sha256(content)
+    graph = _Reader(proto, folder, digest.update).graph(proto.graph)
     for name, reader in graph.captured.items():
         raise CompileError(f"{reader} reads {name!r}, which nothing defines")
-    return Model(title, graph, hashlib.sha256(content).hexdigest(), _metadata(proto))
+    return Model(title, graph, digest.hexdigest(), _metadata(proto))
 
 
 def _metadata(model: onnx.ModelProto) -> dict[str, Any]:
@@ -104,7 +109,7 @@ def _metadata(model: onnx.ModelProto) -> dict[str, Any]:
         "graph_description": model.graph.doc_string,
         "domain": model.domain,
         "description": model.doc_string,
-        "version": model.model_version,
+        "version": model.model_version if model.HasField("model_version") else NO_VERSION,
         "custom_metadata_map": {entry.key: entry.value for entry in model.metadata_props},
     }
 
@@ -114,9 +119,15 @@ def _domain(name: str) -> str:
 
 
 class _Reader:
-    def __init__(self, model: onnx.ModelProto, folder: Path, calls: Sequence[onnx.FunctionProto] = ()) -> None:
+    def __init__(
+        self,
+        model: onnx.ModelProto,
+        folder: Path,
+        on_side_data: Callable[[memoryview], None],
+        calls: Sequence[onnx.FunctionProto] = (),
+    ) -> None:
         """`calls` are the functions that it reads inside of, outermost first."""
-        self.model, self.folder, self.calls = model, folder, calls
+        self.model, self.folder, self.on_side_data, self.calls = model, folder, on_side_data, calls
         imports = [*model.opset_import, *(entry for function in calls for entry in function.opset_import)]
         self.opsets = {_domain(entry.domain): entry.version for entry in imports}
         self.functions = {(each.domain, each.name, each.overload): each for each in model.functions}
@@ -143,7 +154,8 @@ class _Reader:
         if function := self.functions.get((node.domain, node.op_type, node.overload)):
             if function in self.calls:
                 raise CompileError(f"the function {function.name!r} calls itself")
-            body = _Reader(self.model, self.folder, (*self.calls, function)).graph(graph_for_call(function, node))
+            inside = _Reader(self.model, self.folder, self.on_side_data, (*self.calls, function))
+            body = inside.graph(graph_for_call(function, node))
             return Node(origin, domain, self.opsets[domain], list(node.input), list(node.output), {}, node, body)
         attributes = {entry.name: self.attribute(onnx.helper.get_attribute_value(entry)) for entry in node.attribute}
         return Node(origin, domain, self.opsets[domain], list(node.input), list(node.output), attributes, node)
@@ -175,9 +187,12 @@ class _Reader:
 
     def array(self, tensor: onnx.TensorProto) -> Array:
         try:
-            return onnx.numpy_helper.to_array(tensor, str(self.folder))
+            array = onnx.numpy_helper.to_array(tensor, str(self.folder))
         except (OSError, TypeError, ValueError, onnx.checker.ValidationError) as error:
             raise CompileError(f"cannot read the tensor {tensor.name!r}: {error}") from None
+        if tensor.data_location == onnx.TensorProto.EXTERNAL and tensor.data_type != onnx.TensorProto.STRING:
+            self.on_side_data(array.reshape(-1).view(np.uint8).data)
+        return array
 
 
 def port_of(value: onnx.ValueInfoProto) -> Port:

@@ -25,7 +25,7 @@ class Model:
     ) -> None:
         self._manifest = json.loads((folder / "manifest.json").read_bytes())
         self._run, self._lock = run, threading.Lock()
-        self._device = device if isinstance(device, Device) else _open(device)
+        self._device = device if isinstance(device, Device) else _open(find_device(device, stacklevel=4))
         self._device.hold(safetensors.torch.load_file(folder / "weights.safetensors"))
         self._signature = Signature(self._manifest["inputs"], self._device.weights, self.device)
 
@@ -64,6 +64,10 @@ class Model:
         """The inputs that a call must give."""
         return [NodeArg.of(entry) for entry in self._manifest["inputs"] if not entry["default"]]
 
+    def get_overridable_initializers(self) -> list[NodeArg]:
+        """The inputs that a call may give by name, in place of the file's values."""
+        return [NodeArg.of(entry) for entry in self._manifest["inputs"] if entry["default"]]
+
     def get_outputs(self) -> list[NodeArg]:
         return [NodeArg.of(entry) for entry in self._manifest["outputs"]]
 
@@ -71,18 +75,25 @@ class Model:
         return ModelMetadata(**copy.deepcopy(self._manifest["metadata"]))
 
 
-def _open(name: str | torch.device | None) -> Device:
+def find_device(name: str | torch.device | None, *, stacklevel: int) -> torch.device:
+    """The CPU or a numbered GPU. `stacklevel` is the user's frame, for a warning."""
     if name is None and not torch.cuda.is_available():
-        warnings.warn("there is no GPU, so the model runs in Triton's interpreter, which is slow", stacklevel=4)
-        return Interpreter()
+        warnings.warn(
+            "there is no GPU, so the model runs in Triton's interpreter, which is slow", stacklevel=stacklevel
+        )
+        return torch.device("cpu")
     try:
         device = torch.device("cuda" if name is None else name)
     except RuntimeError:
         device = torch.device("meta")
     if device.type == "cpu":
-        return Interpreter()
+        return device
     if device.type != "cuda":
         raise ValueError(f"the device must be 'cpu', 'cuda' or 'cuda:N', not {name!r}")
     if (device.index or 0) >= torch.cuda.device_count():
         raise ValueError(f"there is no device {str(device)!r}: this machine has {torch.cuda.device_count()} GPUs")
-    return Gpu(torch.cuda.current_device() if device.index is None else device.index)
+    return torch.device("cuda", torch.cuda.current_device() if device.index is None else device.index)
+
+
+def _open(device: torch.device) -> Device:
+    return Interpreter() if device.type == "cpu" else Gpu(device.index)
