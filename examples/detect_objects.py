@@ -23,7 +23,10 @@ BACKBONE_NAMES = {rf"model\.{old}1\.": f"model.embedder.embedder.{new}." for old
     rf"layer{stage + 1}\.(\d+)\.{old}\.": rf"encoder.stages.{stage}.layers.\1.{new}."
     for stage in range(4)
     for place, (short, part) in enumerate(PARTS.items())
-    for old, new in [(f"downsample.{place}", f"shortcut.{part}"), *((f"{short}{n + 1}", f"layer.{n}.{part}") for n in range(3))]
+    for old, new in [
+        (f"downsample.{place}", f"shortcut.{part}"),
+        *((f"{short}{n + 1}", f"layer.{n}.{part}") for n in range(3)),
+    ]
 }
 
 
@@ -95,7 +98,9 @@ def main() -> None:
     for label, score, box in found:
         print(f"{score:.2f}  {label}  {[round(edge) for edge in box]}")
         pen.rectangle(box, outline="lime", width=3)
-        pen.text((box[0] + 6, box[1] + 4), f"{label} {score:.2f}", "lime", font_size=16, stroke_width=2, stroke_fill="black")
+        pen.text(
+            (box[0] + 6, box[1] + 4), f"{label} {score:.2f}", "lime", font_size=16, stroke_width=2, stroke_fill="black"
+        )
     picture.save(arguments.output)
     print(f"Wrote {arguments.output}.")
 
