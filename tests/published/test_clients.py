@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import rapidocr_onnxruntime
 import skimage.data
+import torch
 
 import onnx2triton
 
@@ -46,9 +47,11 @@ def test_magika_names_the_same_file_types(tmp_path, monkeypatch):
 
 
 def test_rapidocr_reads_the_same_text(tmp_path, monkeypatch):
+    # The interpreter gets the top of the page, and not enlarged to the default of 736 rows.
+    rows, settings = (None, {}) if torch.cuda.is_available() else (86, {"det_limit_side_len": 96})
+
     def read():
-        # By default it would enlarge the picture 60 times in area, which is a long wait in the interpreter.
-        lines, _ = rapidocr_onnxruntime.RapidOCR(det_limit_side_len=96)(skimage.data.page()[:86])
+        lines, _ = rapidocr_onnxruntime.RapidOCR(**settings)(skimage.data.page()[:rows])
         return zip(*lines, strict=True)
 
     their_boxes, their_text, their_scores = read()
