@@ -59,5 +59,5 @@ def test_rapidocr_reads_the_same_text(tmp_path, monkeypatch):
     boxes, text, scores = read()
     assert packages_in(tmp_path) == 3  # The detector, the classifier of upside-down lines, and the recognizer.
     assert (boxes, text) == (their_boxes, their_text)
-    assert text[0] == "Region-based segmentation"
+    assert text[1] == "Let us first determine markers of the coins and the"
     np.testing.assert_allclose(scores, their_scores, rtol=0, atol=1e-3)
