@@ -1,74 +1,73 @@
-"""Whole models in fp16, from the ONNX file, beside torch.compile with frozen weights in a CUDA graph."""
+"""Whole models, from the ONNX file, beside torch.compile with frozen weights in a CUDA graph."""
 
 import copy
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 import torch._inductor.config
-import transformers
+from torch.utils.flop_counter import FlopCounterMode
 
-from .packages import compiled, relative_error
-from .timing import device_work, graphed, median_ms
+from .packages import checked_error, compiled, flat
+from .timing import Call, Measure, device_work, graphed, median_ms
+from .workloads import WORKLOADS, Built, Workload
 
-LARGEST_ERROR = 1e-2
-
-Workload = tuple[torch.nn.Module, tuple[torch.Tensor, ...]]
-
-
-class Encoder(torch.nn.Module):
-    def __init__(self, **config: int) -> None:
-        super().__init__()
-        self.bert = transformers.BertModel(transformers.BertConfig(**config), add_pooling_layer=False)
-
-    def forward(self, input_ids: torch.Tensor, attention_mask: torch.Tensor) -> Any:
-        return self.bert(input_ids=input_ids, attention_mask=attention_mask).last_hidden_state
+LARGEST_ERROR = {torch.float16: 1e-2, torch.float32: 1e-4}
 
 
-def minilm(batch: int, length: int) -> Workload:
-    model = Encoder(hidden_size=384, num_hidden_layers=6, num_attention_heads=12, intermediate_size=1536)
-    lengths = torch.randint(length // 2, length, (batch, 1))
-    return model, (torch.randint(30522, (batch, length)), (torch.arange(length) < lengths).long())
+def exported(built: Built, path: Path) -> Path:
+    if not path.exists():
+        torch.onnx.export(*built, path, dynamo=True, verbose=False)
+    return path
 
 
-MODELS: dict[str, Callable[[], Workload]] = {
-    "minilm_1x128": partial(minilm, 1, 128),
-    "minilm_64x128": partial(minilm, 64, 128),
-}
+def reference(model: torch.nn.Module, inputs: tuple[torch.Tensor, ...]) -> tuple[Any, int]:
+    """What torch gives for the same rounded weights in float32, and the operations in its products."""
+    # Torch counts nothing for its fused recurrent and attention kernels.
+    with (
+        torch.backends.cudnn.flags(enabled=False),
+        torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH),
+        FlopCounterMode(display=False) as counter,
+    ):
+        outputs = copy.deepcopy(model).float()(*(x.float() if x.is_floating_point() else x for x in inputs))
+    return outputs, counter.get_total_flops()
 
 
-def seeded(name: str) -> Workload:
-    """The workload in fp16. Exporters drop biases of 0 and gains of 1, so those are perturbed."""
-    torch.manual_seed(0)
-    model, inputs = MODELS[name]()
-    for parameter in model.requires_grad_(False).parameters():
-        if parameter.ndim == 1:
-            parameter.add_(torch.randn_like(parameter), alpha=0.1)
-    return model.eval().half(), inputs
+def peer(workload: Workload, model: Any, inputs: tuple[torch.Tensor, ...]) -> Call:
+    if workload.channels_last:
+        model = model.to(memory_format=torch.channels_last)
+        inputs = tuple(x.contiguous(memory_format=torch.channels_last) for x in inputs)
+    with torch._inductor.config.patch(freezing=True, compile_threads=1 if workload.peer_mode == "default" else 4):
+        return graphed(partial(torch.compile(model, dynamic=False, mode=workload.peer_mode), *inputs))
+
+
+def least_bytes(model: torch.nn.Module, *tensors: torch.Tensor) -> int:
+    """Each weight, input and output, once. Only a few rows of an embedding are read, so it counts as nothing."""
+    layers = [each for each in model.modules() if not isinstance(each, torch.nn.Embedding)]
+    return sum(each.nbytes for each in (*tensors, *(w for layer in layers for w in layer.parameters(recurse=False))))
 
 
 @torch.no_grad()
-def race(name: str, scratch: Path) -> dict[str, Any]:
-    model, inputs = seeded(name)
-    torch.onnx.export(model, inputs, scratch / f"{name}.onnx", dynamo=True, verbose=False)
+def prepare(name: str, folder: Path) -> Measure:
+    torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
+    workload = WORKLOADS[name]
+    model, inputs = workload.seeded()
+    source = exported((model, inputs), folder / f"{name}.onnx")
     model, inputs = model.cuda(), tuple(tensor.cuda() for tensor in inputs)
-    ours = partial(compiled(scratch / f"{name}.onnx", scratch / name), *inputs)
-    expected = copy.deepcopy(model).float()(*inputs)
-    # The third call is the first to replay a graph that an earlier one captured.
-    error = max(relative_error(ours(), expected) for _ in range(3))
-    if not error < LARGEST_ERROR:
-        raise SystemExit(f"{name}: the relative error is {error:.1e}")
-    torch.compiler.reset()
-    with torch._inductor.config.patch(freezing=True):
-        peer = graphed(partial(torch.compile(model, dynamic=False), *inputs))
-    ours_ms, peer_ms = median_ms(ours, peer)
-    kernels = {"launches": sum(device_work(ours).values()), "peer_launches": sum(device_work(peer).values())}
-    return {
-        "ms": ours_ms,
-        "peer": "torch.compile",
-        "peer_ms": peer_ms,
-        "ratio": peer_ms / ours_ms,
-        "error": error,
-    } | kernels
+    ours, (expected, operations) = partial(compiled(source, folder / name), *inputs), reference(model, inputs)
+    row = {
+        "title": workload.title,
+        "group": "fp16" if workload.dtype is torch.float16 else "fp32",
+        "error": checked_error(ours, expected, LARGEST_ERROR[workload.dtype]),
+        "operations": operations,
+        "bytes": least_bytes(model, *inputs, *flat(ours())),
+    }
+    theirs = peer(workload, model, inputs)
+
+    def measure() -> list[dict[str, Any]]:
+        ours_ms, peer_ms = median_ms(ours, theirs)
+        launches = {"launches": len(device_work(ours)), "peer_launches": len(device_work(theirs))}
+        return [row | {"ms": ours_ms, "peer_ms": peer_ms, "ratio": peer_ms / ours_ms} | launches]
+
+    return measure

@@ -2,31 +2,35 @@
 
 import statistics
 import time
-from collections import Counter
 from collections.abc import Callable
+from typing import Any
 
 import torch
 
-WARM_UP_CALLS = 20
-ROUNDS, CALLS_PER_ROUND = 10, 30
+WARM_UP_SECONDS = 0.05
+ROUNDS, SECONDS_PER_ROUND = 10, 0.012
 
 Call = Callable[[], object]
+Measure = Callable[[], list[dict[str, Any]]]
+"""Times what has been prepared, and gives a row of results for each race."""
+
+
+def _times(call: Call, seconds: float) -> list[float]:
+    times: list[float] = []
+    while sum(times) < seconds:
+        start = time.perf_counter()
+        call()
+        torch.cuda.synchronize()
+        times.append(time.perf_counter() - start)
+    return times
 
 
 def median_ms(*calls: Call) -> list[float]:
     """The wall time of each call and a synchronize. They take turns, so that a drifting clock treats all alike."""
-    for call in calls * WARM_UP_CALLS:
-        call()
-    torch.cuda.synchronize()
-    times: list[list[float]] = [[] for _ in calls]
-    for _ in range(ROUNDS):
-        for call, taken in zip(calls, times, strict=True):
-            for _ in range(CALLS_PER_ROUND):
-                start = time.perf_counter()
-                call()
-                torch.cuda.synchronize()
-                taken.append(time.perf_counter() - start)
-    return [1e3 * statistics.median(taken) for taken in times]
+    for call in calls:
+        _times(call, WARM_UP_SECONDS)
+    rounds = [[_times(call, SECONDS_PER_ROUND) for call in calls] for _ in range(ROUNDS)]
+    return [1e3 * statistics.median(each for turn in turns for each in turn) for turns in zip(*rounds, strict=True)]
 
 
 def graphed(call: Call) -> Call:
@@ -36,12 +40,14 @@ def graphed(call: Call) -> Call:
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         call()
+    # The graph holds only the addresses of what `call` reads.
+    vars(graph)["call"] = call
     return graph.replay
 
 
-def device_work(call: Call) -> dict[str, int]:
-    """How many times one call runs each kernel or copy on the GPU."""
+def device_work(call: Call) -> list[str]:
+    """The kernels and copies that one call runs on the GPU."""
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
         call()
         torch.cuda.synchronize()
-    return dict(Counter(event.name for event in profile.events() if event.device_type.name == "CUDA"))
+    return [event.name for event in profile.events() if event.device_type.name == "CUDA"]
