@@ -60,7 +60,7 @@ class Values:
             for name, value in node.attributes.items()
         }
         context = {"opset": node.opset, "outputs": len(node.outputs)}
-        keywords |= {name: value for name, value in context.items() if name in signature.parameters}
+        keywords = {name: value for name, value in context.items() if name in signature.parameters} | keywords
         try:
             signature.bind(*inputs, **keywords)
         except TypeError as error:

@@ -2,16 +2,29 @@
 
 from collections import defaultdict
 from collections.abc import Container, Sequence
-from typing import Any
+from inspect import Parameter
+from typing import Any, get_args
 
 import onnx
 
 from ..errors import CompileError
 from ..ir.containers import Form, Value, form_of
 from ..ir.tensors import Tensor
-from ..names import printable
+from ..names import printable, snake_case
 from ..read import Model, Node
-from .registry import OPERATORS
+from .formals import Among
+from .registry import OPERATORS, signature_of
+
+_EARLY = {"LayerNormalization": 17}
+"""Operators that onnxruntime's optimizer writes into files of any opset, with the opset that adopted each."""
+_ATTRIBUTE_TYPES: dict[object, str] = {
+    int: "INT",
+    float: "FLOAT",
+    str: "STRING",
+    Sequence[int]: "INTS",
+    Sequence[float]: "FLOATS",
+    Sequence[str]: "STRINGS",
+}
 
 
 def refuse_unsupported(model: Model) -> None:
@@ -36,11 +49,11 @@ def check_against_schema(node: Node, inputs: Sequence[Value | None]) -> None:
     if not node.domain and node.opset > newest:
         raise CompileError(f"opset {node.opset} is newer than the installed onnx package knows, which is {newest}")
     if not onnx.defs.has(node.origin.op_type, node.domain):
-        if not all(isinstance(value, Tensor | None) for value in inputs):
-            raise CompileError("its inputs must be tensors")
+        _check_against_annotations(node, inputs)
         return
     try:
-        schema = onnx.defs.get_schema(node.origin.op_type, node.opset, node.domain)
+        version = max(node.opset, _EARLY.get(node.origin.op_type, 0))
+        schema = onnx.defs.get_schema(node.origin.op_type, version, node.domain)
     except onnx.defs.SchemaError:
         raise CompileError(f"opset {node.opset} does not have this operator") from None
     if not schema.min_input <= len(inputs) <= schema.max_input:
@@ -75,3 +88,42 @@ def _check_attributes(node: Node, schema: onnx.defs.OpSchema) -> None:
             raise CompileError(f"its attribute {attribute.name!r} must be of type {wanted.name}")
     if missing := [name for name, formal in formals.items() if formal.required and name not in node.attributes]:
         raise CompileError(f"its attribute {missing[0]!r} is missing")
+
+
+def _check_against_annotations(node: Node, inputs: Sequence[Value | None]) -> None:
+    formals = signature_of(OPERATORS[node.domain, node.origin.op_type]).parameters.values()
+    keywords = {formal.name: formal for formal in formals if formal.kind is Parameter.KEYWORD_ONLY}
+    for attribute in node.proto.attribute:
+        if (keyword := keywords.get(snake_case(attribute.name))) is None or attribute.name == "outputs":
+            raise CompileError(f"its attribute {attribute.name!r} is not supported")
+        wanted = _ATTRIBUTE_TYPES[_without_none(keyword.annotation)]
+        if onnx.AttributeProto.AttributeType.Name(attribute.type) != wanted:
+            raise CompileError(f"its attribute {attribute.name!r} must be of type {wanted}")
+    _check_annotated_inputs([formal for formal in formals if formal.name not in keywords], inputs)
+
+
+def _check_annotated_inputs(formals: Sequence[Parameter], inputs: Sequence[Value | None]) -> None:
+    if len(inputs) > len(formals) and formals[-1].kind is not Parameter.VAR_POSITIONAL:
+        raise CompileError(f"it cannot take {len(inputs)} inputs")
+    bound: dict[Among, Tensor] = {}
+    for place, value in enumerate(inputs):
+        formal = formals[min(place, len(formals) - 1)]
+        annotation = _without_none(formal.annotation)
+        if value is None:
+            if annotation is formal.annotation:
+                raise CompileError(f"its input {formal.name!r} is missing")
+            continue
+        if not isinstance(value, Tensor):
+            raise CompileError("its inputs must be tensors")
+        for among in get_args(annotation)[1:]:
+            if value.dtype not in among.dtypes:
+                raise CompileError(f"its input {formal.name!r} cannot be {value.dtype}")
+            if (first := bound.setdefault(among, value)).dtype is not value.dtype:
+                raise CompileError(
+                    f"its input {formal.name!r} must be {first.dtype} like the others, not {value.dtype}"
+                )
+
+
+def _without_none(annotation: object) -> object:
+    options = get_args(annotation)
+    return options[0] if type(None) in options else annotation

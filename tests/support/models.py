@@ -14,7 +14,7 @@ _serial = itertools.count()
 
 def parse(graph, opset=21, **weights):
     """A model from ONNX's text for a graph, less its name. Keywords become initializers."""
-    domains = f'"" : {opset}, "ai.onnx.ml" : 3, "com.acme" : 1'
+    domains = f'"" : {opset}, "ai.onnx.ml" : 3, "com.microsoft" : 1, "com.acme" : 1'
     model = onnx.parser.parse_model(f"<ir_version: 10, opset_import: [{domains}]> graph {graph}")
     model.graph.initializer.extend(onnx.numpy_helper.from_array(np.asarray(v), name) for name, v in weights.items())
     return model

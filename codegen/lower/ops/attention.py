@@ -18,7 +18,7 @@ from .linear import matmul, times_transposed
 from .slicing import concat
 
 
-def _split_heads(x: Tensor, heads: int | None) -> Tensor:
+def split_heads(x: Tensor, heads: int | None) -> Tensor:
     """`x` as [batch, heads, length, depth], from that or from [batch, length, heads * depth]."""
     require(x.rank in (3, 4), "inputs of rank 3 or 4")
     if x.rank == 4:
@@ -30,12 +30,12 @@ def _split_heads(x: Tensor, heads: int | None) -> Tensor:
     return build.transpose(build.reshape(x, (*x.shape[:2], heads, depth)), (0, 2, 1, 3))
 
 
-def _merge_heads(x: Tensor) -> Tensor:
+def merge_heads(x: Tensor) -> Tensor:
     batch, heads, length, depth = x.shape
     return build.reshape(build.transpose(x, (0, 2, 1, 3)), (batch, length, heads * depth))
 
 
-def _repeat_heads(x: Tensor, heads: Size) -> Tensor:
+def repeat_heads(x: Tensor, heads: Size) -> Tensor:
     """Each of the heads of `x`, once for every query head in its group."""
     if refreshed(x.shape[1]) == refreshed(heads):
         return x
@@ -45,7 +45,7 @@ def _repeat_heads(x: Tensor, heads: Size) -> Tensor:
     return build.view(x, build.replaced(x.shape, 1, heads), lambda at: build.replaced(at, 1, floordiv(at[1], group)))
 
 
-def _scale_for(depth: Size, scale: float | None, dtype: DType) -> Expr:
+def scale_for(depth: Size, scale: float | None, dtype: DType) -> Expr:
     return 1 / apply("sqrt", number(depth, dtype.compute)) if scale is None else number(scale, dtype.compute)
 
 
@@ -76,7 +76,7 @@ def attention(
     require(min(left_window_size, right_window_size) >= -1, "window sizes from -1 up")
     require(0 <= qk_matmul_output_mode <= 3, "a qk_matmul_output_mode from 0 to 3")
     is_packed, dtype = q.rank == 3, q.dtype
-    q, k, v = _split_heads(q, q_num_heads), _split_heads(k, kv_num_heads), _split_heads(v, kv_num_heads)
+    q, k, v = split_heads(q, q_num_heads), split_heads(k, kv_num_heads), split_heads(v, kv_num_heads)
     batch, heads, _, depth = q.shape
     require_shape(k, (batch, *k.shape[1:3], depth), "keys with the batch and head size of its queries")
     require_shape(v, (*k.shape[:3], v.shape[3]), "a value for each key")
@@ -84,16 +84,16 @@ def attention(
         require_shape(past_value, (*past_key.shape[:-1], v.shape[3]), "a past value for each past key")
         k, v = concat(past_key, k, axis=2), concat(past_value, v, axis=2)
 
-    factor = _scale_for(depth, scale, dtype)
-    scores = pointwise(lambda score: score * factor, times_transposed(q, _repeat_heads(k, heads)))
+    factor = scale_for(depth, scale, dtype)
+    scores = pointwise(lambda score: score * factor, times_transposed(q, repeat_heads(k, heads)))
     capped = pointwise(lambda score: softcap * apply("tanh", score / softcap), scores) if softcap > 0 else scores
     logits = _masked(capped, mask, opset) if mask else capped
     window = left_window_size, 0 if is_causal else right_window_size
     logits = _windowed(logits, window, past_key.shape[2] if past_key else 0, lengths)
-    weights = _softmax_or_zeros(converted(logits, DType.from_onnx(softmax_precision or dtype.value)))
+    weights = softmax_or_zeros(converted(logits, DType.from_onnx(softmax_precision or dtype.value)))
     weights = converted(weights, dtype)
-    y = matmul(weights, _repeat_heads(converted(v, dtype), heads))
-    return _merge_heads(y) if is_packed else y, k, v, (scores, capped, logits, weights)[qk_matmul_output_mode]
+    y = matmul(weights, repeat_heads(converted(v, dtype), heads))
+    return merge_heads(y) if is_packed else y, k, v, (scores, capped, logits, weights)[qk_matmul_output_mode]
 
 
 def _masked(scores: Tensor, mask: Tensor, opset: int) -> Tensor:
@@ -137,7 +137,7 @@ def _windowed(scores: Tensor, window: tuple[int, int], past: Size, lengths: Tens
     return build.tabulate(scores.shape, scores.dtype, logit)
 
 
-def _softmax_or_zeros(logits: Tensor) -> Tensor:
+def softmax_or_zeros(logits: Tensor) -> Tensor:
     """A query that sees no key gets zeros, while a NaN still spreads through its row."""
     peak = build.reduce("max", logits, [3])
     shifted = pointwise(operator.sub, logits, peak, dtype=peak.dtype)
@@ -160,7 +160,7 @@ def rotary_embedding(
     num_heads: int | None = None,
     rotary_embedding_dim: int = 0,
 ) -> Tensor:
-    split = _split_heads(x, num_heads)
+    split = split_heads(x, num_heads)
     batch, _, length, depth = split.shape
     width = rotary_embedding_dim or depth
     half = floordiv(width, 2)
@@ -189,7 +189,7 @@ def rotary_embedding(
         return where(turns, where(equal(side, 0), along - across, along + across), own)
 
     y = build.tabulate(split.shape, x.dtype, rotated)
-    return _merge_heads(y) if x.rank == 3 else y
+    return merge_heads(y) if x.rank == 3 else y
 
 
 @op("LinearAttention")
@@ -211,22 +211,22 @@ def linear_attention(
     rule = "_".join(["gated"] * bool(decay) + ["delta"] * bool(beta)) or "linear"
     require(update_rule == rule, f"the update_rule {rule!r} with these inputs, not {update_rule!r}")
     require(all(x.rank == 3 for x in (q, k, v, decay, beta) if x), "inputs of rank 3")
-    q, k, v = _split_heads(q, q_num_heads), _split_heads(k, kv_num_heads), _split_heads(v, kv_num_heads)
+    q, k, v = split_heads(q, q_num_heads), split_heads(k, kv_num_heads), split_heads(v, kv_num_heads)
     (batch, _, steps, depth), value_depth = q.shape, v.shape[3]
     require_shape(k, (batch, kv_num_heads, steps, depth), "a key for each query")
     require_shape(v, (batch, kv_num_heads, steps, value_depth), "a value for each key")
-    state_shape, factor = (batch, kv_num_heads, depth, value_depth), _scale_for(depth, scale or None, q.dtype)
+    state_shape, factor = (batch, kv_num_heads, depth, value_depth), scale_for(depth, scale or None, q.dtype)
     state = past_state or build.full(state_shape, 0, q.dtype)
     require_shape(state, state_shape, "a past_state of [batch, key heads, key size, value size]")
 
     operands = {"q": pointwise(lambda value: value * factor, q, dtype=DType.FLOAT32), "k": k, "v": v, "past": state}
     if decay:
-        kept = pointwise(lambda value: apply("exp", value), _split_heads(decay, kv_num_heads), dtype=DType.FLOAT32)
+        kept = pointwise(lambda value: apply("exp", value), split_heads(decay, kv_num_heads), dtype=DType.FLOAT32)
         operands["decay"] = broadcast_to(kept, k.shape)
     if beta:
-        operands["rate"] = _split_heads(broadcast_to(beta, (batch, steps, kv_num_heads)), kv_num_heads)
+        operands["rate"] = split_heads(broadcast_to(beta, (batch, steps, kv_num_heads)), kv_num_heads)
     hooks = {
-        name: build.operand(_repeat_heads(x, q_num_heads), batch * q_num_heads, *x.shape[2:])
+        name: build.operand(repeat_heads(x, q_num_heads), batch * q_num_heads, *x.shape[2:])
         for name, x in operands.items()
     }
     settings = {"batch": batch, "heads": q_num_heads, "group": q_num_heads // kv_num_heads, "steps": steps}

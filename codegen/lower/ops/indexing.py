@@ -16,6 +16,11 @@ def checked(index: Expr, extent: Size) -> Size:
     return lookup(index, extent, scope().origin)
 
 
+def checked_from_front(index: Expr, extent: Size) -> Size:
+    """As `checked`, but a negative index is out of range too."""
+    return checked(where(index < 0, number(extent, index.dtype), index), extent)
+
+
 @op("Gather")
 def gather(data: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
     axis = axis_in(axis, data.rank)

@@ -17,7 +17,7 @@ from .quantization import as_signed, centered_product, requantized
 from .windows import Sliding, Taps
 
 
-def _scalar(parameter: Tensor) -> Tensor:
+def scalar(parameter: Tensor) -> Tensor:
     element(parameter)
     return reshape(parameter, ())
 
@@ -25,7 +25,7 @@ def _scalar(parameter: Tensor) -> Tensor:
 def _per_filter(parameter: Tensor, w: Tensor, shape: Shape) -> Tensor:
     """A scale or a zero point of the weights, as a scalar or else in `shape`."""
     if parameter.numel == 1:
-        return _scalar(parameter)
+        return scalar(parameter)
     require_shape(parameter, w.shape[:1], "one scale or zero point for its weights, or one for each filter")
     return reshape(parameter, shape)
 
@@ -54,9 +54,9 @@ def conv_integer(
     windows = Sliding(strides, dilations, pads, auto_pad).windows(x.shape[2:], kernel_of(w, kernel_shape))
     if is_depthwise(w, group):
         w_zero = w_zero and _per_filter(w_zero, w, (w.shape[0], *[1] * (w.rank - 1)))
-        return convolve(_less_zero(x, x_zero and _scalar(x_zero)), _less_zero(w, w_zero), windows, group)
+        return convolve(_less_zero(x, x_zero and scalar(x_zero)), _less_zero(w, w_zero), windows, group)
     (x, x_zero), (w, w_zero) = as_signed(x, x_zero), as_signed(w, w_zero)
-    x_zero = x_zero and _scalar(x_zero)
+    x_zero = x_zero and scalar(x_zero)
     w_zero = w_zero and _per_filter(w_zero, w, (group, 1, share_of(w.shape[0], group, "filters")))
     padding = x_zero and pointwise(lambda zero: zero.to(DType.INT8), x_zero)
 
@@ -81,4 +81,4 @@ def qlinear_conv(
 ) -> Tensor:
     total = biased(conv_integer(x, w, x_zero, w_zero, **geometry), bias)
     w_scale = _per_filter(w_scale, w, (w.shape[0], *[1] * (w.rank - 2)))
-    return requantized(total, _scalar(x_scale), w_scale, _scalar(scale), _scalar(zero))
+    return requantized(total, scalar(x_scale), w_scale, scalar(scale), scalar(zero))

@@ -22,12 +22,12 @@ def as_matmul(multiply: Callable[[Tensor, Tensor], Tensor], a: Tensor, b: Tensor
     """NumPy's `matmul`, from a function that takes its operands as `times_transposed` does."""
     require(a.rank > 0 and b.rank > 0, "operands that are not scalars")
     left = build.reshape(a, (1, *a.shape)) if a.rank == 1 else a
-    right = build.reshape(b, (1, *b.shape)) if b.rank == 1 else _swapped(b)
+    right = build.reshape(b, (1, *b.shape)) if b.rank == 1 else swapped(b)
     result = multiply(left, right)
     return build.reshape(result, result.shape[:-2] + a.shape[-2:-1] + right.shape[-2:-1] * (b.rank > 1))
 
 
-def _swapped(x: Tensor) -> Tensor:
+def swapped(x: Tensor) -> Tensor:
     return build.transpose(x, [*range(x.rank - 2), x.rank - 1, x.rank - 2])
 
 
@@ -72,7 +72,7 @@ def gemm(
     trans_b: int = 0,
 ) -> Tensor:
     require(a.rank == b.rank == 2, "two matrices")
-    result = times_transposed(_swapped(a) if trans_a else a, b if trans_b else _swapped(b))
+    result = times_transposed(swapped(a) if trans_a else a, b if trans_b else swapped(b))
 
     whole_factors = a.dtype.is_float or (alpha.is_integer() and beta.is_integer())
     working = a.dtype.compute if whole_factors else DType.FLOAT64

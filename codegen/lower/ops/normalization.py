@@ -68,7 +68,7 @@ def inverse_rms(x: Tensor, axes: Sequence[int], epsilon: float) -> Tensor:
     return pointwise(lambda power: 1 / apply("sqrt", power + epsilon), mean(square(x), axes))
 
 
-def _rescaled(x: Tensor, factor: Tensor, scale: Tensor, bias: Tensor | None = None) -> Tensor:
+def rescaled(x: Tensor, factor: Tensor, scale: Tensor, bias: Tensor | None = None) -> Tensor:
     compute = scale.dtype.compute
     scaled = pointwise(
         lambda value, by, gain: (value * by).to(compute) * gain,
@@ -86,12 +86,12 @@ def layer_norm(
     average = mean(x, axes)
     deviation = centered(x, average)
     factor = inverse_rms(deviation, axes, epsilon)
-    return _rescaled(deviation, factor, scale, bias), converted(average, stash), converted(factor, stash)
+    return rescaled(deviation, factor, scale, bias), converted(average, stash), converted(factor, stash)
 
 
 @op("RMSNormalization")
 def rms_norm(x: Tensor, scale: Tensor, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1) -> Tensor:
-    return _rescaled(x, inverse_rms(x, range(axis_in(axis, x.rank), x.rank), epsilon), scale)
+    return rescaled(x, inverse_rms(x, range(axis_in(axis, x.rank), x.rank), epsilon), scale)
 
 
 def _standardized(x: Tensor, axes: Sequence[int], epsilon: float) -> Tensor:

@@ -31,7 +31,7 @@ def quantized(steps: Expr, zero: Expr | None, dtype: DType, saturate: int = 1) -
     return where(whole > greatest, greatest, where(whole > least, whole, least)).to(dtype)
 
 
-def _spread(parameter: Tensor, x: Tensor, axis: int, block_size: int) -> Tensor:
+def spread_over(parameter: Tensor, x: Tensor, axis: int, block_size: int) -> Tensor:
     """A scale or a zero point, for the whole tensor, along an axis or in blocks, so that it broadcasts to `x`."""
     if parameter.numel == 1 and not block_size:
         return reshape(parameter, ())
@@ -69,7 +69,7 @@ def quantize_linear(
     def element(value: Expr, step: Expr, origin: Expr | None) -> Expr:
         return quantized((value.to(working) / step.to(working)).to(working), origin, dtype, saturate)
 
-    spread = partial(_spread, x=x, axis=axis, block_size=block_size)
+    spread = partial(spread_over, x=x, axis=axis, block_size=block_size)
     return pointwise(element, x, spread(scale), spread(zero) if zero and not is_zero(zero) else None, dtype=dtype)
 
 
@@ -81,13 +81,13 @@ def dequantize_linear(
     require(dtype.compute is DType.FLOAT32, f"an output_dtype of float32, float16 or bfloat16, not {dtype}")
 
     def element(value: Expr, step: Expr, origin: Expr | None) -> Expr:
-        return _real(value, origin) * step.to(DType.FLOAT32)
+        return from_zero(value, origin) * step.to(DType.FLOAT32)
 
-    spread = partial(_spread, x=x, axis=axis, block_size=block_size)
+    spread = partial(spread_over, x=x, axis=axis, block_size=block_size)
     return pointwise(element, x, spread(scale), spread(zero) if zero and not is_zero(zero) else None, dtype=dtype)
 
 
-def _real(value: Expr, zero: Expr | None) -> Expr:
+def from_zero(value: Expr, zero: Expr | None) -> Expr:
     return value.to(DType.FLOAT32) if zero is None else value.to(DType.FLOAT32) - zero.to(DType.FLOAT32)
 
 
@@ -166,7 +166,7 @@ def _by_row(parameter: Tensor) -> Tensor:
     return reshape(parameter, (*parameter.shape, 1)) if parameter.rank == 1 else parameter
 
 
-def _exact_product(a: Tensor, b: Tensor, a_zero: Tensor | None, b_zero: Tensor | None) -> Tensor:
+def exact_product(a: Tensor, b: Tensor, a_zero: Tensor | None, b_zero: Tensor | None) -> Tensor:
     a_zero = a_zero and _by_row(a_zero)
     for zero, inner in ((a_zero, -1), (b_zero, -2)):
         if zero and zero.rank > 1:
@@ -177,7 +177,7 @@ def _exact_product(a: Tensor, b: Tensor, a_zero: Tensor | None, b_zero: Tensor |
 
 @op("MatMulInteger")
 def matmul_integer(a: Tensor, b: Tensor, a_zero: Tensor | None = None, b_zero: Tensor | None = None) -> Tensor:
-    return as_matmul(partial(_exact_product, a_zero=a_zero, b_zero=b_zero), a, b)
+    return as_matmul(partial(exact_product, a_zero=a_zero, b_zero=b_zero), a, b)
 
 
 @op("QLinearMatMul")
@@ -186,10 +186,12 @@ def qlinear_matmul(
 ) -> Tensor:
     def product(left: Tensor, right: Tensor) -> Tensor:
         if a.dtype.is_integer and b.dtype.is_integer:
-            total = _exact_product(left, right, a_zero, b_zero)
+            total = exact_product(left, right, a_zero, b_zero)
         else:
             by_column = reshape(b_zero, (*b_zero.shape[:-2], *b_zero.shape[-1:], 1))
-            total = times_transposed(pointwise(_real, left, _by_row(a_zero)), pointwise(_real, right, by_column))
+            total = times_transposed(
+                pointwise(from_zero, left, _by_row(a_zero)), pointwise(from_zero, right, by_column)
+            )
         return requantized(total, _by_row(a_scale), b_scale, _by_row(scale), _by_row(zero))
 
     return as_matmul(product, a, b)

@@ -13,17 +13,18 @@ from ...ir import build
 from ...ir.dtypes import DType
 from ...ir.indexing import positions, unflatten
 from ...ir.poly import Shape, Size
-from ...ir.scalars import Expr, Parameter, apply, less, number, where
+from ...ir.scalars import Expr, Parameter, apply, less, where
 from ...ir.sizes import Index
 from ...ir.tensors import Call, Hook, Tensor
 from ..registry import op
 from ..scope import require, require_shape
 from . import unary
-from .indexing import checked
+from .indexing import checked_from_front
 from .linear import times_transposed
 from .slicing import concat
 
 Activation = Callable[[Expr], Expr]
+Multiply = Callable[[Tensor, Tensor], Tensor]
 
 # Each formula, with the parameters that it takes from the node's lists while they last.
 _ACTIVATIONS: dict[str, tuple[Callable[..., Expr], tuple[str, ...]]] = {
@@ -89,7 +90,10 @@ def _layer(
     direction: str = "forward",
     hidden_size: int | None = None,
     layout: int = 0,
+    multiply: Multiply = times_transposed,
 ) -> list[Tensor]:
+    """`multiply` takes the input, and the rows of W for all directions."""
+
     def time_major(tensor: Tensor) -> Tensor:
         require(tensor.rank == 3, "an input and states of rank 3")
         return build.transpose(tensor, (1, 0, 2)) if layout else tensor
@@ -120,7 +124,7 @@ def _layer(
     order = _Order(_REVERSED[direction], steps, lengths)
     hooks = {
         "initial": build.operand(initial, ways * planes, batch, hidden),
-        "x": order.feed(_projected(cell, x, w, bias, hidden)),
+        "x": order.feed(_projected(cell, x, w, bias, hidden, multiply)),
         "r": build.operand(r, ways * cell.gates, hidden, hidden, rereads=True),
     }
     if peepholes:
@@ -139,10 +143,10 @@ def _layer(
     return [build.transpose(y, (2, 0, 1, 3)) if layout else y, *finals]
 
 
-def _projected(cell: Cell, x: Tensor, w: Tensor, bias: Tensor | None, hidden: Size) -> Tensor:
+def _projected(cell: Cell, x: Tensor, w: Tensor, bias: Tensor | None, hidden: Size, multiply: Multiply) -> Tensor:
     """All that the gates take which does not depend on the state: [steps, batch, directions, gates, hidden]."""
     ways, units, width = w.shape
-    product = times_transposed(x, build.reshape(w, (ways * units, width)))
+    product = multiply(x, build.reshape(w, (ways * units, width)))
     shape = (*x.shape[:2], ways, cell.gates, hidden)
     split = build.reshape(product, shape)
     if not bias:
@@ -167,9 +171,7 @@ class _Order:
     def length(self, sample: Size) -> Size:
         if not self.lengths:
             return self.steps
-        length = self.lengths.at([sample])
-        # A negative length must be out of range too, and not count from the end.
-        return checked(where(length < 0, number(self.steps + 1, length.dtype), length), self.steps + 1)
+        return checked_from_front(self.lengths.at([sample]), self.steps + 1)
 
     def mirrored(self, turn: Size, way: Size, sample: Size) -> tuple[Size, Expr]:
         """The step of a turn, which is also the turn of that step, and whether the sample is that long."""
