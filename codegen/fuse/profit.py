@@ -76,7 +76,7 @@ def _is_choice(term: object) -> bool:
 def why_not_inline(tensor: Tensor, chain: Chain, *, copies: int, repeated: bool, reread: bool) -> str | None:
     """Why a map should be stored, given how its readers would compute it; or None to inline it."""
     if reread:
-        if only_moves(tensor) or (chain.on_weights_alone and chain.work <= SHARED_WORK):
+        if only_moves(tensor) or (chain.on_weights_alone and chain.work <= SPARE_WORK):
             return None
         return "a kernel reads each element many times"
     if is_view(tensor):
