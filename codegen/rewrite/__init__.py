@@ -5,9 +5,10 @@ from .attention import find_attention
 from .fold import fold_constants
 from .formulas import recover_formulas
 from .merge import merge_matmuls
+from .pack import pack_weights
 from .split import split_long_reductions
 
-RULES = (fold_constants, recover_formulas, find_attention, merge_matmuls, split_long_reductions)
+RULES = (fold_constants, recover_formulas, find_attention, merge_matmuls, split_long_reductions, pack_weights)
 
 
 def rewrite(program: Program) -> Program:

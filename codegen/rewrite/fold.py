@@ -4,6 +4,7 @@ from ..ir.build import copy, weight
 from ..ir.evaluate import evaluate, is_static
 from ..ir.program import Program
 from ..ir.tensors import Reduce, Tensor, Weight, in_order
+from .pack import can_pack
 
 SMALL_WEIGHT_BYTES = 2**12
 LARGEST_SCRATCH = 2**24
@@ -31,7 +32,7 @@ def _fold(tensor: Tensor, *, must_be_computed: bool) -> None:
     stored = sum(map(_bytes, weights))
     if not weights or _bytes(tensor) > max(stored, SMALL_WEIGHT_BYTES):
         return
-    if max(map(_scratch, steps)) > LARGEST_SCRATCH + stored:
+    if max(map(_scratch, steps)) > LARGEST_SCRATCH + max(stored, _elements(tensor)):
         return
     folded = weight(evaluate(tensor), max(weights, key=_bytes).name)
     if must_be_computed:
@@ -40,9 +41,13 @@ def _fold(tensor: Tensor, *, must_be_computed: bool) -> None:
         tensor.definition, tensor.name = folded.definition, folded.name
 
 
-def _bytes(tensor: Tensor) -> int:
+def _elements(tensor: Tensor) -> int:
     assert isinstance(tensor.numel, int)
-    return tensor.numel * tensor.dtype.numpy.itemsize
+    return tensor.numel
+
+
+def _bytes(tensor: Tensor) -> int:
+    return _elements(tensor) * (tensor.dtype.bits if can_pack(tensor.dtype) else 8 * tensor.dtype.numpy.itemsize) // 8
 
 
 def _scratch(tensor: Tensor) -> int:

@@ -1,0 +1,125 @@
+"""onnxruntime's RotaryEmbedding and GroupQueryAttention."""
+
+import numpy as np
+import pytest
+
+from support import normal, parse
+from support.nodes import microsoft
+
+
+def angles(pairs):
+    return {"cos": np.cos(normal(60, pairs)), "sin": np.sin(normal(60, pairs))}
+
+
+@pytest.mark.parametrize(
+    ("attributes", "axes", "shape", "pairs"),
+    [
+        ("interleaved=0", "b,s,48", (2, 21, 48), 8),
+        ("interleaved=1", "b,3,s,16", (2, 3, 21, 16), 8),
+        ("num_heads=3, rotary_embedding_dim=12", "b,s,48", (2, 21, 48), 6),
+    ],
+)
+def test_rotary_embedding(build, attributes, axes, shape, pairs):
+    node = f"y = RotaryEmbedding<{attributes}>(x, places, cos, sin)"
+    model = build(microsoft(f"float[{axes}] x, int64[b,s] places", node, **angles(pairs)))
+    places = np.arange(42).reshape(2, 21)
+    model.check(normal(*shape), places)
+    with pytest.raises(IndexError, match="RotaryEmbedding"):
+        model(normal(*shape), places - 1)
+
+
+def test_one_position_is_the_first_tokens(build):
+    node = "y = RotaryEmbedding(x, first, cos, sin)"
+    build(microsoft("float[b,s,48] x, int64[1] first", node, **angles(8))).check(normal(2, 21, 48), np.array([30]))
+
+
+QKV = "float[b,s,64] q, float[b,s,32] k, float[b,s,32] v"
+CACHE = "float[b,2,p,16] past_k, float[b,2,p,16] past_v, int32[b] last, int32 total"
+
+
+def grouped(attributes="", extra="", inputs="", packed=False, outputs="y, keys, values", **weights):
+    heads = ", ".join(filter(None, ["num_heads=4, kv_num_heads=2", attributes]))
+    given, arguments = ("float[b,s,128] q", "q, , ") if packed else (QKV, "q, k, v")
+    node = f"{outputs} = GroupQueryAttention<{heads}>({arguments}, past_k, past_v, last, total{extra})"
+    return microsoft(f"{given}, {CACHE}{inputs}", node, **weights)
+
+
+def step(new, held, lengths, packed=False):
+    """`lengths` count each sample's keys with the new ones."""
+    batch = len(lengths)
+    tokens = [normal(batch, new, width, seed=n) for n, width in enumerate([128] if packed else [64, 32, 32])]
+    past = [normal(batch, 2, held, 16, seed=n) for n in range(2)]
+    return *tokens, *past, np.int32(lengths) - 1, np.array(max(lengths), np.int32)
+
+
+# A first prompt, a token after ragged pasts, a later prompt, and a token into a cache with room to spare.
+STEPS = [(19, 0, [19, 19]), (1, 37, [38, 12]), (5, 9, [14]), (1, 50, [20, 7])]
+
+
+@pytest.mark.parametrize(
+    "attributes", ["scale=0.4, softcap=1.5", "local_window_size=6", "smooth_softmax=1", "causal=0"]
+)
+def test_grouped_attention_is_one_launch_beside_its_cache(build, attributes):
+    model = build(grouped(attributes))
+    for each in STEPS:
+        model.check(*step(*each))
+    assert sorted(model.launchers) == ["attention", "elementwise", "elementwise"]
+
+
+def test_packed_inputs_with_rotary_positions(build_tiled):
+    model = build_tiled(grouped("do_rotary=1", ", cos, sin", packed=True, **angles(8)))
+    for each in STEPS[:3]:
+        model.check(*step(*each, packed=True))
+    assert model.launchers.count("attention") == 1
+
+
+def test_positions_a_bias_and_sinks(build):
+    inputs = ", int64[b,s] places, float[b,1,s,t] added"
+    extra = ", cos, sin, places, added, sinks"
+    model = build(grouped("do_rotary=1, rotary_interleaved=1", extra, inputs, sinks=normal(4), **angles(8)))
+    for new, held, lengths in STEPS:
+        places = np.arange(len(lengths) * new).reshape(-1, new) + 3
+        model.check(*step(new, held, lengths), places, normal(len(lengths), 1, new, max(lengths)))
+    assert model.launchers.count("attention") == 1
+
+
+def test_queries_and_keys_are_normalized_before_they_turn(build):
+    gains = {"q_gain": normal(16), "k_gain": normal(16, seed=1)}
+    model = build(
+        grouped("do_rotary=1, qk_norm_epsilon=0.1", ", cos, sin, , , , , , q_gain, k_gain", **gains, **angles(8))
+    )
+    model.check(*step(*STEPS[2]))
+
+
+@pytest.mark.parametrize("which", [1, 2])
+def test_the_scores_as_an_output(build, which):
+    model = build(grouped(f"qk_output={which}, softcap=2.0, local_window_size=8", outputs="y, keys, values, scores"))
+    for each in STEPS[1:3]:
+        model.check(*step(*each))
+
+
+def test_a_padded_first_prompt(build):
+    build(grouped("do_rotary=1", ", cos, sin", **angles(8))).check(*step(19, 0, [19, 7]))
+
+
+def test_lengths_beyond_the_cache_are_errors(build):
+    model = build(grouped())
+    *tensors, last, total = step(1, 9, [10, 4])
+    for wrong in ([9, 10], [9, -1]):
+        with pytest.raises(IndexError, match="GroupQueryAttention"):
+            model(*tensors, np.int32(wrong), total)
+    with pytest.raises(ValueError, match="total_sequence_length"):
+        model(*tensors, last, total + 1)
+
+
+def test_lengths_from_a_mask_need_no_read_back(build):
+    graph = f"""({QKV}, float[b,2,p,16] past_k, float[b,2,p,16] past_v, int64[b,t] mask) => (y, keys, values) {{
+        counts = ReduceSum(mask, second)  less = Sub(counts, second)  last = Cast<to=6>(less)
+        shape = Shape(mask)  length = Gather(shape, one)  total = Cast<to=6>(length)
+        y, keys, values = com.microsoft.GroupQueryAttention<num_heads=4, kv_num_heads=2>(
+            q, k, v, past_k, past_v, last, total)
+    }}"""
+    model = build(parse(graph, second=[1], one=1))
+    for new, held, lengths in STEPS:
+        model.check(*step(new, held, lengths)[:5], (np.arange(max(lengths)) < np.c_[lengths]).astype(np.int64))
+    assert model.text("model.py").count("def forward") == 1

@@ -1,0 +1,128 @@
+"""onnxruntime's products of quantized weights, which stay as narrow as they come."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+from support import normal, parse
+from support.nodes import integers, microsoft, scales
+
+
+def stored_bytes(model):
+    return (model.folder / "weights.safetensors").stat().st_size
+
+
+def weights_of(dtype, *shape):
+    """Without VNNI, onnxruntime's products of uint8 by int8 saturate unless the weights have 7 bits."""
+    return integers(dtype, *shape) // (2 if dtype is np.int8 else 1)
+
+
+@pytest.mark.parametrize(("dtype", "shape"), [(np.uint8, ()), (np.int8, (33,))])
+def test_products_with_real_results(build, dtype, shape):
+    graph = """(float[b,s,70] x, uint8[b,s,70] levels) => (y, z) {
+        y = com.microsoft.DynamicQuantizeMatMul(x, w, steps, zeros, bias)
+        z = com.microsoft.MatMulIntegerToFloat(levels, w, step, steps, zero, zeros, bias)
+    }"""
+    weights = {"w": weights_of(dtype, 70, 33), "steps": scales(*shape), "zeros": weights_of(dtype, *shape)}
+    model = build(parse(graph, step=scales(1), zero=np.uint8(99), bias=normal(33), **weights))
+    model.check(normal(2, 37, 70), integers(np.uint8, 2, 37, 70), tolerance=1e-6)
+    assert model.text("model.py").count('dot="int8"') == 2
+
+
+@pytest.mark.parametrize(
+    ("attributes", "a", "b", "result"),
+    [("transB=1", (37, 70), (33, 70), ", out_step, out_zero"), ("transA=1, alpha=0.5", (70, 37), (70, 33), "")],
+)
+def test_quantized_gemm(build, attributes, a, b, result):
+    node = f"y = QGemm<{attributes}>(a, step, zero, b, steps, zeros, c{result})"
+    weights = {"b": weights_of(np.int8, *b), "steps": scales(33), "zeros": weights_of(np.int8, 33) // 8}
+    weights |= {"step": scales(), "zero": np.uint8(120), "c": integers(np.int16, 33).astype(np.int32)}
+    model = build(microsoft("uint8[m,k] a", node, out_step=np.float32(0.21), out_zero=np.uint8(130), **weights))
+    model.check(integers(np.uint8, *a), tolerance=1e-6)
+
+
+def lstm(dtype, shape, recurrence):
+    node = """y, h, c = DynamicQuantizeLSTM<direction="bidirectional", hidden_size=40>(
+        x, w, r, bias, lengths, h0, h0, peepholes, w_steps, zeros, r_steps, zeros)"""
+    zeros = np.zeros(shape, dtype) if dtype is np.int8 else integers(dtype, *shape) // 16 + dtype(120)
+    weights = {"w": weights_of(dtype, 2, 30, 160), "r": weights_of(dtype, 2, 40, 160), "zeros": zeros}
+    weights |= {"w_steps": scales(*shape) / 10, "r_steps": scales(*shape) * recurrence}
+    inputs = "float[s,b,30] x, int32[b] lengths, float[2,b,40] h0"
+    return microsoft(inputs, node, bias=normal(2, 320), peepholes=normal(2, 120), **weights)
+
+
+@pytest.mark.parametrize(("dtype", "shape"), [(np.uint8, (2,)), (np.int8, (2, 160))])
+def test_quantized_lstm(build, dtype, shape):
+    model = build(lstm(dtype, shape, 0.05))
+    model.check(normal(7, 1, 30), np.int32([7]), normal(2, 1, 40) / 3)
+    model.check(normal(7, 3, 30), np.int32([7, 2, 5]), normal(2, 3, 40) / 3, tolerance=1e-2)
+
+
+def n_bits(bits, block, k, zeros, n=50, dtype=np.float32, **more):
+    blocks = -(-k // block)
+    weights = {"w": integers(np.uint8, n, blocks, block * bits // 8), "steps": scales(n, blocks).astype(dtype)}
+    weights |= {"packed": integers(np.uint8, n, -(-blocks * bits // 8)), "real": normal(n, blocks, dtype=dtype) + 7}
+    node = f"y = MatMulNBits<K={k}, N={n}, bits={bits}, block_size={block}>(x, w, steps, {zeros}, {'groups' * bool(more)}, bias)"
+    name = "float" if dtype is np.float32 else "float16"
+    return microsoft(f"{name}[b,s,{k}] x", node, bias=normal(n, dtype=dtype), **weights, **more)
+
+
+@pytest.mark.parametrize(
+    ("bits", "block", "k", "zeros"),
+    [(4, 32, 160, ""), (4, 16, 75, "packed"), (4, 64, 160, "real"), (8, 32, 150, "packed"), (2, 32, 160, "packed")],
+)
+def test_matmul_n_bits(build_tiled, bits, block, k, zeros):
+    model = build_tiled(n_bits(bits, block, k, zeros))
+    model.check(normal(2, 19, k))
+    assert model.launchers == ["matmul"]
+    assert stored_bytes(model) < 50 * k * bits / 8 + 50 * -(-k // block) * 8 + 1000
+
+
+def test_matmul_n_bits_in_half_precision(build):
+    model = build(n_bits(4, 32, 160, "packed", dtype=np.float16))
+    model.check(normal(2, 19, 160, dtype=np.float16), tolerance=2e-3)
+    assert 'dot="fp16"' in model.text("model.py")
+
+
+def test_matmul_n_bits_with_reordered_blocks(build):
+    groups = np.random.default_rng(0).permutation(160).astype(np.int32) // 32
+    model = build(n_bits(4, 32, 160, "packed", groups=groups))
+    model.check(normal(2, 19, 160))
+    assert model.launchers == ["matmul"]
+
+
+def test_matmul_n_bits_with_weights_that_are_fed(build):
+    node = "y = MatMulNBits<K=40, N=9, block_size=16>(x, w, steps)"
+    model = build(microsoft("float[m,40] x, uint8[9,3,8] w", node, steps=scales(27)))
+    model.check(normal(5, 40), integers(np.uint8, 9, 3, 8))
+
+
+@pytest.mark.parametrize("dtype", [ml_dtypes.int4, ml_dtypes.uint4])
+def test_standard_4_bit_weights_share_their_bytes(build, dtype):
+    graph = """(float[m,150] x) => (y) {
+        real = DequantizeLinear<axis=0, block_size=32>(w, steps, zeros)
+        y = MatMul(x, real)
+    }"""
+    model = build(parse(graph, w=integers(dtype, 150, 99), steps=scales(5, 99), zeros=integers(dtype, 5, 99)))
+    model.check(normal(19, 150))
+    assert model.launchers == ["matmul"]
+    assert stored_bytes(model) < 1.2 * model.source.ByteSize()
+
+
+@pytest.mark.parametrize(
+    ("attributes", "data", "zeros", "blocks"),
+    [
+        ("block_size=32", integers(ml_dtypes.int4, 50, 80), integers(ml_dtypes.int4, 50, 3), (50, 3)),
+        ("block_size=16, gather_axis=1, quantize_axis=0", integers(ml_dtypes.uint4, 40, 50), None, (3, 50)),
+        ("block_size=32", integers(np.uint8, 50, 48), integers(np.uint8, 50, 2), (50, 3)),
+        ("block_size=32, bits=8", integers(np.uint8, 50, 96), None, (50, 3)),
+        ("block_size=0", normal(50, 96).astype(ml_dtypes.float8_e4m3fn), None, (1, 1)),
+    ],
+    ids=["int4", "uint4", "packed", "uint8", "float8"],
+)
+def test_gather_block_quantized(build, attributes, data, zeros, blocks):
+    node = f"y = GatherBlockQuantized<{attributes}>(data, ids, steps{'' if zeros is None else ', zeros'})"
+    weights = {"data": data, "steps": scales(*blocks)} | ({} if zeros is None else {"zeros": zeros})
+    model = build(microsoft("int64[b,s] ids", node, **weights))
+    model.check(np.arange(-55, 55).reshape(2, 55))
+    assert len(model.launchers) == 1

@@ -1,0 +1,77 @@
+"""The files that onnxruntime's own tools make of a published model. Each is made once, and kept in the user's cache."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+from huggingface_hub import hf_hub_download
+from tokenizers import Tokenizer
+
+from support import onnxruntime_tools as tools
+
+CACHE = Path.home() / ".cache" / "onnx2triton" / "models"
+MINILM = "Xenova/all-MiniLM-L6-v2"
+CALIBRATION = [
+    ["Rain fell on the harbour all night, and the boats stayed in.", "She sold the piano."],
+    ["Copper conducts heat far better than glass does.", "Who left the gate open?", "Turn left after the bridge."],
+    ["The committee will publish its findings on water quality early next spring, once the last samples are in."],
+]
+
+
+def minilm_tokens(sentences):
+    tokenizer = Tokenizer.from_file(hf_hub_download(MINILM, "tokenizer.json"))
+    tokenizer.enable_padding()
+    encoded = tokenizer.encode_batch(sentences)
+    fields = {"input_ids": "ids", "attention_mask": "attention_mask", "token_type_ids": "type_ids"}
+    return {name: np.array([getattr(each, field) for each in encoded]) for name, field in fields.items()}
+
+
+def _derived(name, make, source=None):
+    """`make` writes a file from another. The cache never holds half of one."""
+    path = CACHE / f"minilm_{name}_onnxruntime_{onnxruntime.__version__}.onnx"
+    if not path.exists():
+        CACHE.mkdir(parents=True, exist_ok=True)
+        draft = path.with_suffix(f".{os.getpid()}.onnx")
+        make(source() if source else Path(hf_hub_download(MINILM, "onnx/model.onnx")), draft)
+        draft.replace(path)
+    return path
+
+
+def minilm_int8():
+    """This one is published."""
+    return Path(hf_hub_download(MINILM, "onnx/model_quantized.onnx"))
+
+
+def minilm_optimized():
+    return _derived("optimized", tools.optimize)
+
+
+def minilm_fp16():
+    return _derived("fp16", tools.halve, minilm_optimized)
+
+
+def minilm_optimized_int8():
+    return _derived("optimized_int8", tools.quantize_dynamically, minilm_optimized)
+
+
+def minilm_4_bit():
+    return _derived("4_bit", tools.quantize_in_blocks)
+
+
+def minilm_4_bit_with_embeddings():
+    return _derived("4_bit_with_embeddings", lambda *paths: tools.quantize_in_blocks(*paths, ("MatMul", "Gather")))
+
+
+def _static(form):
+    return _derived(
+        form.lower(), lambda *paths: tools.quantize_statically(*paths, form, map(minilm_tokens, CALIBRATION))
+    )
+
+
+def minilm_qdq():
+    return _static("QDQ")
+
+
+def minilm_qoperator():
+    return _static("QOperator")
