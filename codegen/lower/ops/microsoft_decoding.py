@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import partial
 
 from ...ir import build
 from ...ir.dtypes import DType
@@ -24,14 +25,18 @@ from .normalization import rms_norm
 from .slicing import concat
 
 
+def _pairs(cos: Tensor) -> int:
+    require(cos.rank == 2 and isinstance(cos.shape[1], int) and cos.shape[1] > 0, "caches of rank 2 and a static width")
+    assert isinstance(cos.shape[1], int)
+    return cos.shape[1]
+
+
 def _rotated(x: Tensor, cos: Tensor, sin: Tensor, positions: Tensor, interleaved: int) -> Tensor:
     """`x` has its heads split. The caches' width says how many of its channels turn."""
-    require(cos.rank == 2, "caches of rank 2")
-    if not isinstance(half := cos.shape[1], int):
-        half = 0
+    width = 2 * _pairs(cos)
     # A negative position must be out of range, and not count from the end.
     positions = pointwise(lambda place: where(place < 0, cos.shape[0], place), positions)
-    return attention.rotary_embedding(x, cos, sin, positions, interleaved=interleaved, rotary_embedding_dim=2 * half)
+    return attention.rotary_embedding(x, cos, sin, positions, interleaved=interleaved, rotary_embedding_dim=width)
 
 
 @op("RotaryEmbedding", domain=MICROSOFT)
@@ -50,14 +55,10 @@ def rotary_embedding(
     """`position_ids` has a position for each token, or else just the first token's."""
     refuse_if_given(is_packed_batching=is_packed_batching)
     require(scale == 1, "a scale of 1, as no other is supported")
-    require(x.rank in (3, 4) and cos.rank == 2, "an input of rank 3 or 4, and caches of rank 2")
-    if x.rank == 3 and not rotary_embedding_dim:
-        width, half = x.shape[2], cos.shape[1]
-        num_heads = num_heads or (
-            width // (2 * half) if isinstance(width, int) and isinstance(half, int) and half else 0
-        )
+    if x.rank == 3 and not (num_heads or rotary_embedding_dim) and isinstance(x.shape[2], int):
+        num_heads = x.shape[2] // (2 * _pairs(cos))
     split = split_heads(x, num_heads)
-    require_equal(2 * cos.shape[1], rotary_embedding_dim or split.shape[3], "an angle for each pair of channels")
+    require_equal(2 * _pairs(cos), rotary_embedding_dim or split.shape[3], "an angle for each pair of channels")
     if position_ids.rank < 2:
         first = values.element(position_ids)
         position_ids = build.tabulate(split.shape[2:3], DType.INT64, lambda at: first + at[0])
@@ -121,6 +122,8 @@ def group_query_attention(
     do_rotary: int = 0,
     rotary_interleaved: int = 0,
     qk_norm_epsilon: float = 1e-6,
+    q_norm_epsilon: float | None = None,
+    k_norm_epsilon: float | None = None,
     qk_output: int = 0,
     sliding_window_cache: int = 0,
     k_quant_type: str = "NONE",
@@ -134,8 +137,8 @@ def group_query_attention(
     require(local_window_size == -1 or (causal == 1 and local_window_size > 0), "a causal local_window_size from 1 up")
     require(qk_output in (0, 1, 2), "a qk_output from 0 to 2")
     q, k, v = _heads(query, key, value, num_heads, kv_num_heads)
-    q = rms_norm(q, q_norm_weight, epsilon=qk_norm_epsilon) if q_norm_weight else q
-    k = rms_norm(k, k_norm_weight, epsilon=qk_norm_epsilon) if k_norm_weight else k
+    q = rms_norm(q, q_norm_weight, epsilon=q_norm_epsilon or qk_norm_epsilon) if q_norm_weight else q
+    k = rms_norm(k, k_norm_weight, epsilon=k_norm_epsilon or qk_norm_epsilon) if k_norm_weight else k
     cache = _cache_for(k, past_key, past_value, seqlens_k, total_sequence_length)
     if do_rotary:
         require(bool(cos and sin), "a cos_cache and a sin_cache with do_rotary")
@@ -150,9 +153,10 @@ def group_query_attention(
     scores = scaled_scores(q, k, scale)
     scores = pointwise(lambda score: softcap * apply("tanh", score / softcap), scores) if softcap > 0 else scores
     biased = _biased(scores, attention_bias, cache.total) if attention_bias else scores
-    logits = _hidden(biased, cache, bool(causal), local_window_size)
+    hidden = partial(_hidden, biased, cache, bool(causal), local_window_size)
+    logits = hidden(-math.inf)
     weights = converted(softmax_or_zeros(_sunk(logits, head_sink, cache.total) if has_sink else logits), v.dtype)
-    shown = (None, biased, weights)[qk_output]
+    shown = (None, hidden(0), weights)[qk_output]
     shown = shown and converted(build.view(shown, (*shown.shape[:3], cache.total), lambda at: at), v.dtype)
     return merge_heads(matmul(weights, v)), *present, shown
 
@@ -177,16 +181,19 @@ def _cache_for(k: Tensor, past_key: Tensor | None, past_value: Tensor | None, la
         require_shape(past, (batch, heads, held, depth), "a past of [batch, key heads, length, head size]")
     require_equal(last.numel, batch, "a seqlens_k for each sample")
     length = values.size(total, "total_length")
+    require_at_most(0, length, "a total_sequence_length from 0 up")
     require_at_most(new, length, "a total_sequence_length that covers its new tokens")
     require_at_most(length, held + new, "a past that holds the rest of its total_sequence_length")
     return _Cache(build.reshape(last, (batch,)), *map(refreshed, (length, new, held)))
 
 
 def _positions(cache: _Cache, given: Tensor | None) -> Tensor:
+    """Of the positions that are given for a first prompt, only the very first counts."""
     shape = cache.last_keys.shape[0], cache.new
-    if given:
-        return broadcast_to(given, shape)
-    return build.tabulate(shape, DType.INT64, lambda at: number(cache.start(at[0]) + at[1]))
+    if not given:
+        return build.tabulate(shape, DType.INT64, lambda at: number(cache.start(at[0]) + at[1]))
+    spread, is_first = broadcast_to(given, shape), equal(cache.new, cache.total)
+    return build.tabulate(shape, DType.INT64, lambda at: where(is_first, spread.at((0, 0)) + at[1], spread.at(at)))
 
 
 def _first_keys(x: Tensor, count: Size, and_zeros: bool) -> Tensor:
@@ -199,12 +206,12 @@ def _biased(scores: Tensor, bias: Tensor, keys: Size) -> Tensor:
     return build.tabulate(scores.shape, scores.dtype, lambda at: scores.at(at) + spread.at(at, less(at[3], keys)))
 
 
-def _hidden(scores: Tensor, cache: _Cache, causal: bool, window: int) -> Tensor:
+def _hidden(scores: Tensor, cache: _Cache, causal: bool, window: int, fill: float) -> Tensor:
     def logit(index: Shape) -> Expr:
         key, place = number(index[3]), number(cache.start(index[0]) + index[2])
         visible = key <= cache.last(index[0])
         visible = visible & (key <= place) if causal else visible
-        return where(visible & (key > place - window) if window > 0 else visible, scores.at(index), -math.inf)
+        return where(visible & (key > place - window) if window > 0 else visible, scores.at(index), fill)
 
     return build.tabulate(scores.shape, scores.dtype, logit)
 

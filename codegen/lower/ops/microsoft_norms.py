@@ -8,13 +8,14 @@ from ...ir.poly import Shape
 from ...ir.scalars import Expr
 from ...ir.tensors import Tensor
 from ..broadcast import broadcast_to, pointwise
-from ..formals import MICROSOFT, Int32, OtherReal, Real
+from ..formals import MICROSOFT, Bytes, Float32, Int32, OtherReal, Real
 from ..registry import op
 from ..scope import require, require_at_most, require_shape
 from ..values import axis_in
 from .conversion import converted
 from .indexing import checked_from_front, require_indexable
 from .microsoft_fused import plus_bias
+from .microsoft_qlinear import dequantized
 from .normalization import inverse_rms, layer_norm, rescaled
 
 
@@ -97,6 +98,39 @@ def embed_layer_norm(
     _require_rows(total, gamma, beta)
     lengths = _count_ones(mask) if mask else full((batch,), 0, DType.INT32)
     return layer_norm(total, gamma, beta, epsilon=epsilon)[0], lengths, total
+
+
+@op("QEmbedLayerNormalization", domain=MICROSOFT)
+def quantized_embed_layer_norm(
+    ids: Int32,
+    segment_ids: Int32 | None,
+    words: Bytes,
+    positions: Bytes,
+    segments: Bytes | None,
+    gamma: Bytes,
+    beta: Bytes,
+    mask: Int32 | None,
+    word_scale: Float32,
+    position_scale: Float32,
+    segment_scale: Float32 | None,
+    gamma_scale: Float32,
+    beta_scale: Float32,
+    word_zero: Bytes,
+    position_zero: Bytes,
+    segment_zero: Bytes | None,
+    gamma_zero: Bytes,
+    beta_zero: Bytes,
+    *,
+    epsilon: float = 1e-12,
+) -> tuple[Tensor, ...]:
+    require(bool(segments) == bool(segment_scale), "a segment_embedding and its scale together")
+    return embed_layer_norm(
+        *(ids, segment_ids, dequantized(words, word_scale, word_zero)),
+        dequantized(positions, position_scale, position_zero),
+        dequantized(segments, segment_scale, segment_zero) if segments and segment_scale else None,
+        *(dequantized(gamma, gamma_scale, gamma_zero), dequantized(beta, beta_scale, beta_zero), mask),
+        epsilon=epsilon,
+    )[:2]
 
 
 def _count_ones(mask: Tensor) -> Tensor:

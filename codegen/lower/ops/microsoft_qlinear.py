@@ -32,7 +32,7 @@ def dequantize_linear(x: Levels, scale: Real, zero: Levels | None = None, *, axi
     return quantization.dequantize_linear(x, scale, zero, axis=axis)
 
 
-def _real(x: Tensor, scale: Tensor, zero: Tensor | None) -> Tensor:
+def dequantized(x: Tensor, scale: Tensor, zero: Tensor | None) -> Tensor:
     return dequantize_linear(x, scalar(scale), zero and scalar(zero))
 
 
@@ -53,7 +53,7 @@ def _binary(
     scale: Float32,
     zero: Bytes | None = None,
 ) -> Tensor:
-    return _levels(function(_real(a, a_scale, a_zero), _real(b, b_scale, b_zero)), scale, zero, a.dtype)
+    return _levels(function(dequantized(a, a_scale, a_zero), dequantized(b, b_scale, b_zero)), scale, zero, a.dtype)
 
 
 op("QLinearAdd", domain=MICROSOFT)(partial(_binary, partial(pointwise, operator.add)))
@@ -79,14 +79,14 @@ def qlinear_where(
 def qlinear_sigmoid(
     x: Bytes, x_scale: Float32, x_zero: Bytes | None, scale: Float32, zero: Bytes | None = None
 ) -> Tensor:
-    return _levels(pointwise(unary.sigmoid, _real(x, x_scale, x_zero)), scale, zero, x.dtype)
+    return _levels(pointwise(unary.sigmoid, dequantized(x, x_scale, x_zero)), scale, zero, x.dtype)
 
 
 @op("QLinearLeakyRelu", domain=MICROSOFT)
 def qlinear_leaky_relu(
     x: Bytes, x_scale: Float32, x_zero: Bytes | None, scale: Float32, zero: Bytes | None = None, *, alpha: float = 0.01
 ) -> Tensor:
-    return _levels(pointwise(partial(unary.leaky_relu, alpha=alpha), _real(x, x_scale, x_zero)), scale, zero, x.dtype)
+    return _levels(pointwise(partial(unary.leaky_relu, alpha=alpha), dequantized(x, x_scale, x_zero)), scale, zero, x.dtype)
 
 
 @op("QLinearSoftmax", domain=MICROSOFT)
@@ -94,7 +94,7 @@ def qlinear_softmax(
     x: Bytes, x_scale: Float32, x_zero: Bytes | None, scale: Float32, zero: Bytes, *, opset: int, axis: int = -1
 ) -> Tensor:
     """Here `opset` is an attribute: that of the Softmax which was quantized."""
-    return _levels(softmax(_real(x, x_scale, x_zero), axis=axis, opset=opset), scale, zero, x.dtype)
+    return _levels(softmax(dequantized(x, x_scale, x_zero), axis=axis, opset=opset), scale, zero, x.dtype)
 
 
 @op("QLinearConcat", domain=MICROSOFT)
@@ -102,7 +102,7 @@ def qlinear_concat(scale: Float32, zero: Bytes, *inputs: Tensor, axis: int) -> T
     dtypes = [each.dtype for each in inputs]
     in_threes = bool(inputs) and dtypes == [zero.dtype, DType.FLOAT32, zero.dtype] * (len(inputs) // 3)
     require(in_threes, f"each input as a tensor of {zero.dtype}, a float32 scale and a zero point of {zero.dtype}")
-    pieces = map(_real, inputs[::3], inputs[1::3], inputs[2::3])
+    pieces = map(dequantized, inputs[::3], inputs[1::3], inputs[2::3])
     return _levels(concat(*pieces, axis=axis), scale, zero, zero.dtype)
 
 
@@ -118,7 +118,7 @@ def qlinear_reduce_mean(
     keepdims: int,
 ) -> Tensor:
     chosen = axes_in(axes, x.rank) or range(x.rank)
-    y = _levels(mean(_real(x, x_scale, x_zero), chosen), scale, zero, x.dtype)
+    y = _levels(mean(dequantized(x, x_scale, x_zero), chosen), scale, zero, x.dtype)
     return y if keepdims else reshape(y, [extent for axis, extent in enumerate(y.shape) if axis not in chosen])
 
 
@@ -134,7 +134,7 @@ def _on_images(function: Callable[[Tensor], Tensor], x: Tensor, channels_last: i
 def qlinear_global_average_pool(
     x: Bytes, x_scale: Float32, x_zero: Bytes, scale: Float32, zero: Bytes, *, channels_last: int = 0
 ) -> Tensor:
-    return _levels(_on_images(global_average_pool, _real(x, x_scale, x_zero), channels_last), scale, zero, x.dtype)
+    return _levels(_on_images(global_average_pool, dequantized(x, x_scale, x_zero), channels_last), scale, zero, x.dtype)
 
 
 @op("QLinearAveragePool", domain=MICROSOFT)
@@ -155,7 +155,7 @@ def qlinear_average_pool(
 ) -> Tensor:
     pool = partial(average_pool, kernel_shape=kernel_shape, strides=strides, pads=pads, auto_pad=auto_pad)
     pool = partial(pool, ceil_mode=ceil_mode, count_include_pad=count_include_pad)
-    return _levels(_on_images(pool, _real(x, x_scale, x_zero), channels_last), scale, zero, x.dtype)
+    return _levels(_on_images(pool, dequantized(x, x_scale, x_zero), channels_last), scale, zero, x.dtype)
 
 
 @op("QLinearConv", domain=MICROSOFT)

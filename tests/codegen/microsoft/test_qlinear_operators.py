@@ -21,7 +21,7 @@ def parameters(dtype):
     "call",
     [
         "QLinearAdd(x, xs, xz, w, ws, wz, ys, yz)",
-        "QLinearAdd(x, xs, , w, ws, , ys)",
+        "QLinearAdd(x, xs, , w, ws, , ys, )",
         "QLinearMul(x, xs, xz, w, ws, wz, ys, yz)",
         "QLinearSigmoid(x, xs, xz, fine, least)",
         "QLinearLeakyRelu<alpha=0.2>(x, xs, xz, ws, yz)",

@@ -86,7 +86,7 @@ def test_matmul_n_bits_in_half_precision(build):
 
 def test_matmul_n_bits_with_reordered_blocks(build):
     groups = np.random.default_rng(0).permutation(160).astype(np.int32) // 32
-    model = build(n_bits(4, 32, 160, "packed", groups=groups))
+    model = build(n_bits(4, 32, 160, "real", groups=groups))
     model.check(normal(2, 19, 160))
     assert model.launchers == ["matmul"]
 
