@@ -45,6 +45,7 @@ class Scope:
         self._derived: dict[Expr, Size] = {}
         self._read: dict[Tensor, list[Size]] = {}
         self._shapes_outside: dict[Tensor, Shape] = {}
+        self._made: dict[tuple[object, Tensor, int], Tensor] = {}
 
     @contextmanager
     def active(self) -> Iterator[None]:
@@ -82,6 +83,7 @@ class Scope:
 
         def rewind() -> None:
             self.stage, self.program.stage_of, self._names = stage, dict(dims), deepcopy(names)
+            self._made.clear()
 
         return rewind
 
@@ -118,6 +120,13 @@ class Scope:
             tensor.stage, tensor.origins = self.stage, (self.origin,)
             if isinstance(tensor.definition, Input | Result) or not self.from_data.isdisjoint(tensor.sources):
                 self.from_data.add(tensor)
+
+    def once(self, function: Callable[[Tensor], Tensor], tensor: Tensor) -> Tensor:
+        """`function` of the tensor, shared among the nodes of one stage so that it is computed once."""
+        key = function, tensor, self.stage
+        if key not in self._made:
+            self._made[key] = function(tensor)
+        return self._made[key]
 
     def derive(self, value: Expr, name: str) -> Size:
         """An integer expression of dims as a size, which the host computes if the algebra cannot express it."""

@@ -63,14 +63,25 @@ def minilm_4_bit_with_embeddings():
     return _derived("4_bit_with_embeddings", lambda *paths: tools.quantize_in_blocks(*paths, ("MatMul", "Gather")))
 
 
-def _static(form):
-    return _derived(
-        form.lower(), lambda *paths: tools.quantize_statically(*paths, form, map(minilm_tokens, CALIBRATION))
-    )
+def _static(form, suffix="", **options):
+    """By default the mask is quantized too, which flattens the attention. A file of quantized products keeps it."""
+
+    def make(source, target):
+        tools.quantize_statically(source, target, form, map(minilm_tokens, CALIBRATION), **options)
+
+    return _derived(form.lower() + suffix, make)
 
 
 def minilm_qdq():
     return _static("QDQ")
+
+
+def minilm_qdq_products():
+    return _static("QDQ", "_products", op_types_to_quantize=["MatMul", "Gather"])
+
+
+def minilm_qoperator_products():
+    return _static("QOperator", "_products", op_types_to_quantize=["MatMul", "Gather"])
 
 
 def minilm_qoperator():

@@ -32,8 +32,12 @@ def quantize_in_blocks(source, target, operators=("MatMul",), form="QOperator"):
     from onnxruntime.quantization import QuantFormat
     from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 
+    model = onnx.load(source)
+    if "Gather" in operators or form == "QDQ":
+        # These need 4-bit tensors, for which the quantizer raises the opset's number and converts no node.
+        model = onnx.version_converter.convert_version(model, 21)
     quantizer = MatMulNBitsQuantizer(
-        onnx.load(source), block_size=32, quant_format=QuantFormat[form], op_types_to_quantize=operators
+        model, block_size=32, quant_format=QuantFormat[form], op_types_to_quantize=operators
     )
     quantizer.process()
     quantizer.model.save_model_to_file(str(target))

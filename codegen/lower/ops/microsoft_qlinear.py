@@ -6,7 +6,7 @@ from functools import partial
 
 from ...ir.build import reshape, transpose
 from ...ir.dtypes import DType
-from ...ir.scalars import where
+from ...ir.scalars import Expr, number, where
 from ...ir.tensors import Tensor
 from ..broadcast import pointwise
 from ..formals import MICROSOFT, Bool, Bytes, Float32, Int32, Levels, Real, ResultBytes, WeightBytes
@@ -17,7 +17,7 @@ from . import integer_convolution, quantization, unary
 from .integer_convolution import scalar
 from .normalization import softmax
 from .pooling import average_pool, global_average_pool
-from .quantization import quantized
+from .quantization import exact_quotient, quantized
 from .reduction import mean
 from .slicing import concat
 
@@ -42,8 +42,17 @@ def _levels(y: Tensor, scale: Tensor, zero: Tensor | None, dtype: DType) -> Tens
     )
 
 
-def _binary(
-    function: Callable[..., Tensor],
+def _sum(a: Expr, a_step: Expr, a_zero: Expr, b: Expr, b_step: Expr, b_zero: Expr, step: Expr, zero: Expr) -> Expr:
+    a_ratio, b_ratio = exact_quotient(a_step, step), exact_quotient(b_step, step)
+    return a * a_ratio + (b * b_ratio + (zero - (a_ratio * a_zero + b_ratio * b_zero)))
+
+
+def _product(a: Expr, a_step: Expr, a_zero: Expr, b: Expr, b_step: Expr, b_zero: Expr, step: Expr, zero: Expr) -> Expr:
+    return (a - a_zero) * (b - b_zero) * exact_quotient(a_step * b_step, step) + zero
+
+
+def _arithmetic(
+    formula: Callable[..., Expr],
     a: Bytes,
     a_scale: Float32,
     a_zero: Bytes | None,
@@ -53,11 +62,20 @@ def _binary(
     scale: Float32,
     zero: Bytes | None = None,
 ) -> Tensor:
-    return _levels(function(dequantized(a, a_scale, a_zero), dequantized(b, b_scale, b_zero)), scale, zero, a.dtype)
+    """The formulas work in ratios of scales. Those are often exactly 1 or 1/2, and then a tie must stay a tie."""
+
+    def level(*values: Expr | None) -> Expr:
+        reals = (number(0, DType.FLOAT32) if value is None else value.to(DType.FLOAT32) for value in values)
+        return quantized(formula(*reals), None, a.dtype)
+
+    def scalars(*parameters: Tensor | None) -> list[Tensor | None]:
+        return [each and scalar(each) for each in parameters]
+
+    return pointwise(level, a, *scalars(a_scale, a_zero), b, *scalars(b_scale, b_zero, scale, zero))
 
 
-op("QLinearAdd", domain=MICROSOFT)(partial(_binary, partial(pointwise, operator.add)))
-op("QLinearMul", domain=MICROSOFT)(partial(_binary, partial(pointwise, operator.mul)))
+op("QLinearAdd", domain=MICROSOFT)(partial(_arithmetic, _sum))
+op("QLinearMul", domain=MICROSOFT)(partial(_arithmetic, _product))
 
 
 @op("QLinearWhere", domain=MICROSOFT)
@@ -72,7 +90,8 @@ def qlinear_where(
     scale: Float32,
     zero: Bytes,
 ) -> Tensor:
-    return _binary(partial(pointwise, where, condition), a, a_scale, a_zero, b, b_scale, b_zero, scale, zero)
+    chosen = pointwise(where, condition, dequantized(a, a_scale, a_zero), dequantized(b, b_scale, b_zero))
+    return _levels(chosen, scale, zero, a.dtype)
 
 
 @op("QLinearSigmoid", domain=MICROSOFT)

@@ -6,18 +6,23 @@ nine bits. So a product is taken of the values as they are, and corrected with t
 
 from functools import partial
 
-from ...ir.build import full, reduce, replaced, reshape, view
+from ...ir.build import combine, full, reduce, replaced, reshape, tabulate, view
 from ...ir.dtypes import DType
-from ...ir.poly import Shape
-from ...ir.scalars import Expr, apply, number, reinterpret, where
+from ...ir.poly import Shape, product
+from ...ir.scalars import Expr, apply, equal, less, number, reinterpret, where
 from ...ir.sizes import ceildiv, floordiv
-from ...ir.tensors import Tensor, Weight
+from ...ir.tensors import Map, Reduce, Tensor, Weight
+from ...ir.terms import postorder
+from ...ir.bounds import at_most
 from ..broadcast import broadcast_to, pointwise
 from ..registry import op
-from ..scope import require, require_equal, require_shape
+from ..scope import require, require_equal, require_shape, scope
 from ..values import axis_in
 from .conversion import converted, rounded
 from .linear import as_matmul, times_transposed
+
+RANGE_CHUNK = 4096
+"""How many elements one program looks through for the range of a tensor."""
 
 
 def quantized(steps: Expr, zero: Expr | None, dtype: DType, saturate: int = 1) -> Expr:
@@ -98,12 +103,23 @@ def is_zero(zero: Tensor, offset: int = 0) -> bool:
 
 @op("DynamicQuantizeLinear")
 def dynamic_quantize_linear(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    low, high = (
-        pointwise(partial(apply, f"{kind}imum", 0), reshape(reduce(kind, x, range(x.rank)), ()))
-        for kind in ("min", "max")
-    )
-    scale = pointwise(lambda least, most: _quotient(where(most.equal(least), 1, most - least), 255), low, high)
-    zero = pointwise(lambda least, step: quantized(-least / step, None, DType.UINT8), low, scale)
+    flat, chunks = reshape(x, (x.numel,)), ceildiv(x.numel, RANGE_CHUNK)
+
+    def signed(index: Shape, inner: Shape) -> Expr:
+        place = index[1] * RANGE_CHUNK + inner[0]
+        inside = less(place, x.numel)
+        value = where(inside, flat.at([place], inside), 0)
+        return where(equal(index[0], 0), -value, value)
+
+    reaches = combine("max", (2, chunks), (RANGE_CHUNK,), signed)
+
+    def reach(side: int) -> Expr:
+        """How far the values go below 0, or above it. Each use has a reduction of its own, which fuses with it."""
+        return apply("maximum", combine("max", (), (chunks,), lambda _, at: reaches.at((side, *at))).at(()), 0)
+
+    span = reach(0) + reach(1)
+    scale = tabulate((), DType.FLOAT32, lambda _: exact_quotient(where(span.equal(0), 1, span), 255))
+    zero = pointwise(lambda step: quantized(reach(0) / step, None, DType.UINT8), scale)
     return (
         pointwise(lambda value, step, origin: quantized(value / step, origin, DType.UINT8), x, scale, zero),
         scale,
@@ -111,16 +127,20 @@ def dynamic_quantize_linear(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     )
 
 
-def _quotient(value: Expr, divisor: Expr | int) -> Expr:
+def exact_quotient(value: Expr, divisor: Expr | int) -> Expr:
     """Correctly rounded, whichever kernel it lands in: the last bit of a scale settles ties."""
     return (value.to(DType.FLOAT64) / number(divisor, value.dtype).to(DType.FLOAT64)).to(DType.FLOAT32)
+
+
+def _less_128(x: Tensor) -> Tensor:
+    return pointwise(lambda value: reinterpret(value ^ 128, DType.UINT8, DType.INT8), x)
 
 
 def as_signed(x: Tensor, zero: Tensor | None) -> tuple[Tensor, Tensor | None]:
     """An int8 tensor and an int32 zero point that differ by as much as these 8-bit ones do. None stands for 0."""
     shift = 0 if x.dtype is DType.INT8 else 128
     if shift:
-        x = pointwise(lambda value: reinterpret(value ^ shift, DType.UINT8, DType.INT8), x)
+        x = scope().once(_less_128, x)
     if zero is None:
         return x, full((), -shift, DType.INT32) if shift else None
     return x, None if is_zero(zero, shift) else pointwise(lambda value: value.to(DType.INT32) - shift, zero)
@@ -153,7 +173,7 @@ def centered_product(a: Tensor, b: Tensor, a_zero: Tensor | None, b_zero: Tensor
 def requantized(total: Tensor, a_scale: Tensor, b_scale: Tensor, scale: Tensor, zero: Tensor) -> Tensor:
     """A product of quantized operands, quantized in turn. The scales and the zero point broadcast to it."""
     scales = (converted(each, DType.FLOAT32) for each in (a_scale, b_scale, scale))
-    factor = pointwise(lambda one, other, step: _quotient(one * other, step), *scales)
+    factor = pointwise(lambda one, other, step: exact_quotient(one * other, step), *scales)
     return pointwise(
         lambda value, by, origin: quantized(value.to(DType.FLOAT32) * by, origin, zero.dtype),
         *(total, broadcast_to(factor, total.shape), broadcast_to(zero, total.shape)),
@@ -180,12 +200,24 @@ def matmul_integer(a: Tensor, b: Tensor, a_zero: Tensor | None = None, b_zero: T
     return as_matmul(partial(exact_product, a_zero=a_zero, b_zero=b_zero), a, b)
 
 
+def _may_be_attention(a: Tensor, b: Tensor) -> bool:
+    """Whether this is a batch of products whose sums float32 holds exactly, so that they can join in one launch.
+
+    That is so over a short inner axis, and over a softmax, whose levels add up to little more than the greatest.
+    """
+    if product(b.shape[:-2]) == 1:
+        return False
+    steps = postorder([a], lambda tensor: tensor.sources if isinstance(tensor.definition, Map) else ())
+    after_softmax = (isinstance(step.definition, Reduce) and step.definition.kind == "peak" for step in steps)
+    return at_most(a.shape[-1] * 255**2, 2**24) or any(after_softmax)
+
+
 @op("QLinearMatMul")
 def qlinear_matmul(
     a: Tensor, a_scale: Tensor, a_zero: Tensor, b: Tensor, b_scale: Tensor, b_zero: Tensor, scale: Tensor, zero: Tensor
 ) -> Tensor:
-    def product(left: Tensor, right: Tensor) -> Tensor:
-        if a.dtype.is_integer and b.dtype.is_integer:
+    def multiply(left: Tensor, right: Tensor) -> Tensor:
+        if a.dtype.is_integer and b.dtype.is_integer and not _may_be_attention(left, right):
             total = exact_product(left, right, a_zero, b_zero)
         else:
             by_column = reshape(b_zero, (*b_zero.shape[:-2], *b_zero.shape[-1:], 1))
@@ -194,4 +226,4 @@ def qlinear_matmul(
             )
         return requantized(total, _by_row(a_scale), b_scale, _by_row(scale), _by_row(zero))
 
-    return as_matmul(product, a, b)
+    return as_matmul(multiply, a, b)

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from support import normal, parse
+from support import normal, onnxruntime_run, parse
 from support.nodes import microsoft
 
 
@@ -84,11 +84,18 @@ def test_positions_a_bias_and_sinks(build):
 
 
 def test_queries_and_keys_are_normalized_before_they_turn(build):
+    """onnxruntime does that only on a GPU, so here it is given them normalized."""
     gains = {"q_gain": normal(16), "k_gain": normal(16, seed=1)}
-    model = build(
-        grouped("do_rotary=1, qk_norm_epsilon=0.1", ", cos, sin, , , , , , q_gain, k_gain", **gains, **angles(8))
-    )
-    model.check(*step(*STEPS[2]))
+
+    def oracle(_, feed):
+        for name, epsilon in (("q", 0.1), ("k", 0.5)):
+            heads = feed[name].reshape(-1, 16)
+            heads = heads / np.sqrt((heads**2).mean(1, keepdims=True) + epsilon) * gains[f"{name}_gain"]
+            feed = feed | {name: heads.reshape(feed[name].shape)}
+        return onnxruntime_run(grouped("do_rotary=1", ", cos, sin", **angles(8)), feed)
+
+    attributes, extra = "do_rotary=1, qk_norm_epsilon=0.1, k_norm_epsilon=0.5", ", cos, sin, , , , , , q_gain, k_gain"
+    build(grouped(attributes, extra, **gains, **angles(8))).check(*step(*STEPS[2]), oracle=oracle)
 
 
 @pytest.mark.parametrize("which", [1, 2])

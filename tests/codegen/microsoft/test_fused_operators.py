@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from support import normal, parse
-from support.nodes import microsoft
+from support.nodes import integers, microsoft
 
 
 @pytest.mark.parametrize(
@@ -58,7 +58,7 @@ def test_fused_conv_adds_its_residual_before_its_activation(build, activation):
     node = f"y = FusedConv<group=2, pads=[1,1,1,1], strides=[1,2], activation={activation}>(x, w, bias, z)"
     model = build(microsoft("float[b,6,h,9] x, float[b,20,h,5] z", node, w=normal(20, 3, 3, 3) / 5, bias=normal(20)))
     model.check(normal(2, 6, 11, 9), normal(2, 20, 11, 5))
-    assert model.launchers == ["matmul"]
+    assert model.launchers == ["matmul", "transposing"]
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [(np.float32, 1e-5), (np.float16, 2e-3)])
@@ -112,3 +112,14 @@ def test_embed_layer_norm_with_positions_and_no_segments(build):
     model = build(microsoft("int32[b,s] ids, int32[c,s] at", node, **EMBEDDINGS))
     model.check(TOKENS, TOKENS[::-1].copy())
     model.check(TOKENS, TOKENS[:1])
+
+
+def test_quantized_embed_layer_norm(build):
+    steps, zeros = (", ".join(f"{name}_{kind}" for name in EMBEDDINGS) for kind in ("step", "zero"))
+    node = f"y, lengths = QEmbedLayerNormalization(ids, kinds, {', '.join(EMBEDDINGS)}, mask, {steps}, {zeros})"
+    weights = {}
+    for n, (name, real) in enumerate(EMBEDDINGS.items(), 1):
+        weights[name] = integers(np.uint8, *real.shape, seed=n)
+        weights |= {f"{name}_step": np.float32(n / 100), f"{name}_zero": np.uint8(120 + n)}
+    model = build(microsoft("int32[b,s] ids, int32[b,s] kinds, int32[b,s] mask", node, **weights))
+    model.check(TOKENS, TOKENS % 2, (np.arange(37) < np.c_[[37, 5, 0]]).astype(np.int32))

@@ -11,7 +11,7 @@ EACH_TYPE = pytest.mark.parametrize("dtype", [np.uint8, np.int8])
 
 def parameters(dtype):
     middle = 128 if dtype is np.uint8 else 0
-    steps = {"xs": 0.031731, "ws": 0.023117, "ys": 0.047293, "fine": 0.0051377, "share": 1 / 256}
+    steps = {"xs": 0.031731, "ws": 0.023117, "ys": 0.047293, "fine": 0.0051377, "share": 1 / 255}
     zeros = {"xz": middle - 9, "wz": middle + 14, "yz": middle + 3, "least": middle - 128}
     return {name: np.float32(step) for name, step in steps.items()} | {name: dtype(at) for name, at in zeros.items()}
 
@@ -21,7 +21,6 @@ def parameters(dtype):
     "call",
     [
         "QLinearAdd(x, xs, xz, w, ws, wz, ys, yz)",
-        "QLinearAdd(x, xs, , w, ws, , ys, )",
         "QLinearMul(x, xs, xz, w, ws, wz, ys, yz)",
         "QLinearSigmoid(x, xs, xz, fine, least)",
         "QLinearLeakyRelu<alpha=0.2>(x, xs, xz, ws, yz)",
@@ -37,6 +36,24 @@ def test_on_rows(build, call, dtype):
     model = build(microsoft(inputs, f"y = {call}", chosen=normal(5, 70) > 0, **parameters(dtype)))
     model.check(integers(dtype, 7, 5, 70), integers(dtype, 7, 1, 70))
     assert len(model.launchers) == 1
+
+
+@EACH_TYPE
+def test_ties_in_a_sum_go_to_even(build, dtype):
+    """A quantized Gelu adds 1 to levels from -1 to 1, which makes a tie of every element."""
+    weights = parameters(dtype) | {"half": np.float32(0.031731) / 2, "one": dtype(np.iinfo(dtype).max)}
+    node = "y = QLinearAdd(x, xs, xz, one, half, least, xs, yz)"
+    build(microsoft(f"{dtype.__name__}[n] x", node, **weights)).check(integers(dtype, 999))
+
+
+def test_a_zero_point_that_is_left_out_is_0(build):
+    """onnxruntime's definition allows that, though its own type inference does not."""
+    weights = parameters(np.int8) | {"nought": np.int8(0)}
+    left_out, given = (
+        microsoft("int8[n] x", f"y = QLinearAdd(x, xs, {zero}, x, ws, {zero}, ys)", **weights) for zero in ("", "nought")
+    )
+    given.graph.node[0].input.append("nought")
+    build(left_out).check(integers(np.int8, 999), oracle=lambda _, feed: onnxruntime_run(given, feed))
 
 
 @pytest.mark.parametrize(("dtype", "channels_last"), [(np.uint8, 0), (np.int8, 1)])
