@@ -8,7 +8,7 @@ from ..ir.indexing import axes_of, flatten, inverse, order_giving, permuted, pos
 from ..ir.inline import is_view
 from ..ir.poly import Shape, Size, product
 from ..ir.scalars import TRUE
-from ..ir.sizes import Index
+from ..ir.sizes import Index, floordiv, mod
 from ..ir.tensors import Call, Load, Lookup, Map, Tensor
 from ..ir.terms import substitute, walk
 
@@ -80,9 +80,34 @@ def loops_for_epilogue(result: Tensor, use: Load, call: Call) -> tuple[Loops, tu
     if call.tile is None or use.guard is not TRUE or result.numel != use.tensor.numel:
         return None
     order = order_giving(flatten(use.indices, use.tensor.shape), Loops.over(result).index, result.shape)
-    return None if order is None else (tile_loops(call.tile, result, order), order)
+    if order is None:
+        loops = _loops_merging_columns(result, use, call.tile)
+        return (loops, tuple(range(result.rank))) if loops else None
+    return tile_loops(call.tile, result, order), order
+
+
+def _loops_merging_columns(result: Tensor, use: Load, tile: tuple[Index, ...]) -> Loops | None:
+    """For a result whose last axis holds the columns of several tiles side by side, as merged heads do."""
+    width = tile[-1].extent
+    if not result.rank or not isinstance(width, int) or width < 2 or mod(result.shape[-1], width) != 0:
+        return None
+    shape = (*result.shape[:-1], floordiv(result.shape[-1], width), width)
+
+    def merged(index: Shape) -> Shape:
+        return *index[:-2], index[-2] * width + index[-1]
+
+    index = positions(axes_of(shape))
+    renaming = dict(zip(axes_of(result.shape), merged(index), strict=True))
+    flat = flatten([substitute(place, renaming) for place in use.indices], use.tensor.shape)
+    if (order := order_giving(flat, index, shape)) is None or order[-1] != result.rank:
+        return None
+    return Loops(tile, merged(_tile_index(tile, shape, order)))
 
 
 def tile_loops(tile: tuple[Index, ...], result: Tensor, order: tuple[int, ...]) -> Loops:
-    index = reshaped_index(positions(tile), [axis.extent for axis in tile], permuted(result.shape, order))
-    return Loops(tile, permuted(index, inverse(order)))
+    return Loops(tile, _tile_index(tile, result.shape, order))
+
+
+def _tile_index(tile: tuple[Index, ...], shape: Shape, order: tuple[int, ...]) -> Shape:
+    index = reshaped_index(positions(tile), [axis.extent for axis in tile], permuted(shape, order))
+    return permuted(index, inverse(order))
