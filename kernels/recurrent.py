@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import triton
 import triton.language as tl
+from triton.language.extra import libdevice
 
 from .dense import UNCHANGED, Operand, load_dense, loader, store_dense
 from .launch import Extent, Hook, Memory, Stage, Target, block_for, blocks
@@ -29,6 +30,20 @@ def _product(slab, matrix, tile, LOAD_R: tl.constexpr, DEPTH: tl.constexpr):
         else:
             acc = tl.dot(state, r, acc, input_precision="tf32x3")
     return acc
+
+
+@triton.jit
+def _quantize(source, target, row, lane, states):
+    """Copy a block of samples between slabs, rounded to 256 even levels that span its range and include 0."""
+    low, high = 0.0, 0.0
+    for start in range(0, states[2], lane.shape[1]):
+        state = load_dense(source, row, start + lane, states)
+        low, high = tl.minimum(low, tl.min(state)), tl.maximum(high, tl.max(state))
+    step = tl.where(high == low, 1.0, tl.div_rn(high - low, 255.0))
+    least = libdevice.rint(tl.div_rn(low, step))
+    for start in range(0, states[2], lane.shape[1]):
+        level = libdevice.rint(tl.div_rn(load_dense(source, row, start + lane, states), step))
+        store_dense(tl.minimum(level, least + 255) * step, target, row, start + lane, states)
 
 
 @triton.jit
@@ -58,6 +73,11 @@ def recurrent_kernel(
         turn = way + step * directions
         old, new, x, r = turn * PLANES, (turn + directions) * PLANES, turn * GATES, way * GATES
         tl.debug_barrier()
+        fed = old
+        if PLANES == 3:
+            fed = new + 2
+            _quantize(old, fed, row, lane, states)
+            tl.debug_barrier()
         if CELL == "gru":
             # The candidate's product needs the whole state after its reset, so that takes a pass of its own.
             for start in range(0, hidden, COLS):
@@ -69,7 +89,7 @@ def recurrent_kernel(
         for start in range(0, hidden, COLS):
             col = start + lane
             tile = row, col, states, r_args
-            first = X(x, row, col, x_args) + _product(old, r, tile, R, DEPTH)
+            first = X(x, row, col, x_args) + _product(fed, r, tile, R, DEPTH)
             if CELL == "rnn":
                 state = F(first, way, row, col, f_args)
             elif CELL == "gru" or CELL == "gru_late_reset":
@@ -90,12 +110,12 @@ def recurrent_kernel(
                 if CELL == "lstm_coupled":
                     keep = 1 - write
                 else:
-                    keep = X(x + 2, row, col, x_args) + _product(old, r + 2, tile, R, DEPTH)
+                    keep = X(x + 2, row, col, x_args) + _product(fed, r + 2, tile, R, DEPTH)
                     keep = F(_peep(keep, cell, way * 3 + 2, top, col, unit_args, UNIT), way, row, col, f_args)
-                candidate = X(x + 3, row, col, x_args) + _product(old, r + 3, tile, R, DEPTH)
+                candidate = X(x + 3, row, col, x_args) + _product(fed, r + 3, tile, R, DEPTH)
                 cell = keep * cell + write * G(candidate, way, row, col, g_args)
                 store_dense(cell, new + 1, row, col, states)
-                show = X(x + 1, row, col, x_args) + _product(old, r + 1, tile, R, DEPTH)
+                show = X(x + 1, row, col, x_args) + _product(fed, r + 1, tile, R, DEPTH)
                 show = F(_peep(show, cell, way * 3 + 1, top, col, unit_args, UNIT), way, row, col, f_args)
                 state = show * H(cell, way, row, col, h_args)
             store_dense(state, new, row, col, states)
@@ -155,10 +175,14 @@ def recurrent(
         "gru"                     plane 1 is the state after its reset
         "gru_late_reset"          `unit` is any bias inside the reset, [directions, 1, hidden]
         "lstm", "lstm_coupled"    plane 1 is the cell, and `unit` any peepholes, [directions, 3, 1, hidden]
+
+    An LSTM with a third plane multiplies `r` by its state rounded to 8 bits, which it keeps there.
+    Every 16 samples share a range.
     """
     loads = loader(initial, batch, hidden), loader(x, batch, hidden), loader(r, hidden, hidden)
     hooks = (*loads, Hook(None) if unit is None else loader(unit, 1, hidden), f, g, h)
     tile = choose_tile(stage.target, batch, hidden, states.dtype.itemsize == 8)
+    tile = tile._replace(rows=16) if planes == 3 else tile
     stage.launch(
         recurrent_kernel,
         directions * blocks(batch, tile.rows),

@@ -105,7 +105,7 @@ def dynamic_quantize_lstm(
     hidden_size: int | None = None,
     input_forget: int = 0,
 ) -> list[Tensor]:
-    """The input is quantized. The state is not: its range would tie together samples that run apart."""
+    """The input is quantized as a whole, and the state anew at each step."""
     require(w.rank == r.rank == 3, "a W and an R of rank 3")
     w, r = transpose(w, (0, 2, 1)), transpose(r, (0, 2, 1))
 
@@ -130,4 +130,5 @@ def dynamic_quantize_lstm(
         hidden_size=hidden_size,
         input_forget=input_forget,
         multiply=project,
+        quantizes_state=True,
     )

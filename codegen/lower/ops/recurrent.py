@@ -91,6 +91,7 @@ def _layer(
     hidden_size: int | None = None,
     layout: int = 0,
     multiply: Multiply = times_transposed,
+    quantizes_state: bool = False,
 ) -> list[Tensor]:
     """`multiply` takes the input, and the rows of W for all directions."""
 
@@ -112,10 +113,10 @@ def _layer(
         if tensor:
             require_shape(tensor, shape, f"the shape [{', '.join(map(str, shape))}] for {name}")
 
-    planes = 2 if cell.name in ("gru", "lstm", "lstm_coupled") else 1
+    planes = 3 if quantizes_state else 2 if cell.name in ("gru", "lstm", "lstm_coupled") else 1
     starts = [
         time_major(given) if given else build.full((ways, batch, hidden), 0, x.dtype)
-        for given in (initial_h, initial_c)[:planes]
+        for given in (initial_h, initial_c, None)[:planes]
     ]
     for start in starts:
         require_shape(start, (ways, batch, hidden), "an initial state for each direction and sample")
@@ -139,7 +140,7 @@ def _layer(
     states = call.result("states", (steps + 1, ways, planes, batch, hidden), compute)
 
     y = order.outputs(states, x.dtype)
-    finals = [time_major(order.final(states, plane, x.dtype)) for plane in range(planes)]
+    finals = [time_major(order.final(states, plane, x.dtype)) for plane in range(min(planes, 2))]
     return [build.transpose(y, (2, 0, 1, 3)) if layout else y, *finals]
 
 
