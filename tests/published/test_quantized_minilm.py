@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
-
 from published import derived
+
 from support import assert_close, onnxruntime_run
 
 SENTENCES = [
@@ -50,7 +50,15 @@ def test_files_with_real_activations(build, make, tolerance):
 
 
 @pytest.mark.parametrize(
-    "make", [derived.minilm_int8, derived.minilm_optimized_int8, derived.minilm_qdq, derived.minilm_qoperator]
+    "make",
+    [
+        derived.minilm_int8,
+        derived.minilm_optimized_int8,
+        derived.minilm_qdq,
+        derived.minilm_qoperator,
+        derived.minilm_qdq_products,
+        derived.minilm_qoperator_products,
+    ],
 )
 def test_files_with_8_bit_activations(build, make):
     """One rounding flips the next, so only the direction of the sentence's embedding is comparable."""

@@ -8,7 +8,7 @@ import numpy as np
 from ...ir import build
 from ...ir.dtypes import DType
 from ...ir.poly import Shape, Size
-from ...ir.scalars import TRUE, Expr, equal, less, number, where
+from ...ir.scalars import Expr, equal, less, number, where
 from ...ir.sizes import floordiv
 from ...ir.tensors import Tensor
 from ..broadcast import broadcast_to, pointwise
@@ -79,8 +79,7 @@ def _attend(
     batch, heads, queries, depth = q.shape
     require_shape(k, (batch, heads, k.shape[2], depth), "keys with the batch, heads and head size of its queries")
     require_shape(v, (*k.shape[:3], v.shape[3]), "a value for each key")
-    # A lone query sees every key, even when they are not its own.
-    sees_all = TRUE if not unidirectional else less(queries, 2) & less(queries, k.shape[2])
+    has_more_keys = less(queries, k.shape[2])
     earlier: Size = 0
     if past:
         require_shape(past[0], (batch, heads, *past[0].shape[2:3], depth), "past keys like its new ones")
@@ -90,10 +89,12 @@ def _attend(
     bias = bias and broadcast_to(bias, scores.shape)
 
     def logit(index: Shape) -> Expr:
-        zero, shift = number(0, scores.dtype), None
-        if mask or unidirectional:
-            padding = where(_is_kept(mask, index, scores.shape), zero, mask_filter_value) if mask else zero
-            shift = where(sees_all | less(index[3], earlier + index[2] + 1), padding, _LOWEST)
+        zero = number(0, scores.dtype)
+        shift = where(_is_kept(mask, index, scores.shape), zero, mask_filter_value) if mask else None
+        if unidirectional:
+            # The last query sees every key, even if there are more keys than queries.
+            is_seen = less(index[3], earlier + index[2] + 1) | (has_more_keys & equal(index[2], queries - 1))
+            shift = where(is_seen, zero if shift is None else shift, _LOWEST)
         if bias:
             shift = bias.at(index) if shift is None else bias.at(index) + shift
         return scores.at(index) if shift is None else scores.at(index) + shift

@@ -1,12 +1,11 @@
 """onnxruntime's QLinear operators. Each is an ordinary operator between a dequantization and a quantization."""
 
-import operator
 from collections.abc import Callable, Sequence
 from functools import partial
 
 from ...ir.build import reshape, transpose
 from ...ir.dtypes import DType
-from ...ir.scalars import Expr, number, where
+from ...ir.scalars import Expr, apply, number, where
 from ...ir.tensors import Tensor
 from ..broadcast import pointwise
 from ..formals import MICROSOFT, Bool, Bytes, Float32, Int32, Levels, Real, ResultBytes, WeightBytes
@@ -105,7 +104,9 @@ def qlinear_sigmoid(
 def qlinear_leaky_relu(
     x: Bytes, x_scale: Float32, x_zero: Bytes | None, scale: Float32, zero: Bytes | None = None, *, alpha: float = 0.01
 ) -> Tensor:
-    return _levels(pointwise(partial(unary.leaky_relu, alpha=alpha), dequantized(x, x_scale, x_zero)), scale, zero, x.dtype)
+    return _levels(
+        pointwise(partial(unary.leaky_relu, alpha=alpha), dequantized(x, x_scale, x_zero)), scale, zero, x.dtype
+    )
 
 
 @op("QLinearSoftmax", domain=MICROSOFT)
@@ -113,7 +114,13 @@ def qlinear_softmax(
     x: Bytes, x_scale: Float32, x_zero: Bytes | None, scale: Float32, zero: Bytes, *, opset: int, axis: int = -1
 ) -> Tensor:
     """Here `opset` is an attribute: that of the Softmax which was quantized."""
-    return _levels(softmax(dequantized(x, x_scale, x_zero), axis=axis, opset=opset), scale, zero, x.dtype)
+
+    def level(share: Expr, step: Expr, origin: Expr) -> Expr:
+        # onnxruntime gives a share of 1 a whole number of steps, rounded down: 254 for the usual scale of 1/255.
+        return quantized(share * apply("floor", exact_quotient(number(1, step.dtype), step)), origin, x.dtype)
+
+    shares = softmax(dequantized(x, x_scale, x_zero), axis=axis, opset=opset)
+    return pointwise(level, shares, scalar(scale), scalar(zero))
 
 
 @op("QLinearConcat", domain=MICROSOFT)
@@ -153,7 +160,9 @@ def _on_images(function: Callable[[Tensor], Tensor], x: Tensor, channels_last: i
 def qlinear_global_average_pool(
     x: Bytes, x_scale: Float32, x_zero: Bytes, scale: Float32, zero: Bytes, *, channels_last: int = 0
 ) -> Tensor:
-    return _levels(_on_images(global_average_pool, dequantized(x, x_scale, x_zero), channels_last), scale, zero, x.dtype)
+    return _levels(
+        _on_images(global_average_pool, dequantized(x, x_scale, x_zero), channels_last), scale, zero, x.dtype
+    )
 
 
 @op("QLinearAveragePool", domain=MICROSOFT)

@@ -6,6 +6,7 @@ nine bits. So a product is taken of the values as they are, and corrected with t
 
 from functools import partial
 
+from ...ir.bounds import at_most
 from ...ir.build import combine, full, reduce, replaced, reshape, tabulate, view
 from ...ir.dtypes import DType
 from ...ir.poly import Shape, product
@@ -13,7 +14,6 @@ from ...ir.scalars import Expr, apply, equal, less, number, reinterpret, where
 from ...ir.sizes import ceildiv, floordiv
 from ...ir.tensors import Map, Reduce, Tensor, Weight
 from ...ir.terms import postorder
-from ...ir.bounds import at_most
 from ..broadcast import broadcast_to, pointwise
 from ..registry import op
 from ..scope import require, require_equal, require_shape, scope

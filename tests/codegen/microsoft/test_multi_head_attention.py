@@ -78,6 +78,8 @@ def test_multi_head_attention_with_a_cache(build, outputs):
     model = build(
         microsoft(f"{QKV}, float[b,2,p,20] past_k, float[b,2,p,20] past_v".replace("24", "40"), node, bias=normal(120))
     )
+    if "logits" in outputs:
+        model.source.graph.output[3].type.tensor_type.elem_type = 1  # onnxruntime does not infer it.
     for new, past in ((19, 0), (1, 37), (3, 5)):
         q, k, _ = qkv(new, new)
         model.check(q, k, q - k, normal(2, 2, past, 20), normal(2, 2, past, 20, seed=1))

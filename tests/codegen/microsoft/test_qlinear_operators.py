@@ -50,7 +50,8 @@ def test_a_zero_point_that_is_left_out_is_0(build):
     """onnxruntime's definition allows that, though its own type inference does not."""
     weights = parameters(np.int8) | {"nought": np.int8(0)}
     left_out, given = (
-        microsoft("int8[n] x", f"y = QLinearAdd(x, xs, {zero}, x, ws, {zero}, ys)", **weights) for zero in ("", "nought")
+        microsoft("int8[n] x", f"y = QLinearAdd(x, xs, {zero}, x, ws, {zero}, ys)", **weights)
+        for zero in ("", "nought")
     )
     given.graph.node[0].input.append("nought")
     build(left_out).check(integers(np.int8, 999), oracle=lambda _, feed: onnxruntime_run(given, feed))

@@ -3,6 +3,7 @@
 import ml_dtypes
 import numpy as np
 import pytest
+from safetensors.numpy import load_file
 
 from support import normal, parse
 from support.nodes import integers, microsoft, scales
@@ -41,28 +42,38 @@ def test_quantized_gemm(build, attributes, a, b, result):
     model.check(integers(np.uint8, *a), tolerance=1e-6)
 
 
-def lstm(dtype, shape, recurrence):
+def lstm(dtype, shape):
     node = """y, h, c = DynamicQuantizeLSTM<direction="bidirectional", hidden_size=40>(
         x, w, r, bias, lengths, h0, h0, peepholes, w_steps, zeros, r_steps, zeros)"""
     zeros = np.zeros(shape, dtype) if dtype is np.int8 else integers(dtype, *shape) // 16 + dtype(120)
     weights = {"w": weights_of(dtype, 2, 30, 160), "r": weights_of(dtype, 2, 40, 160), "zeros": zeros}
-    weights |= {"w_steps": scales(*shape) / 10, "r_steps": scales(*shape) * recurrence}
+    weights |= {"w_steps": scales(*shape) / 10, "r_steps": scales(*shape) / 20}
     inputs = "float[s,b,30] x, int32[b] lengths, float[2,b,40] h0"
     return microsoft(inputs, node, bias=normal(2, 320), peepholes=normal(2, 120), **weights)
 
 
 @pytest.mark.parametrize(("dtype", "shape"), [(np.uint8, (2,)), (np.int8, (2, 160))])
 def test_quantized_lstm(build, dtype, shape):
-    model = build(lstm(dtype, shape, 0.05))
-    model.check(normal(7, 1, 30), np.int32([7]), normal(2, 1, 40) / 3)
-    model.check(normal(7, 3, 30), np.int32([7, 2, 5]), normal(2, 3, 40) / 3, tolerance=1e-2)
+    model = build(lstm(dtype, shape))
+    for batch in (1, 3):
+        model.check(normal(4, batch, 30), np.int32([4] * batch), normal(2, batch, 40) / 3)
+    assert model.launchers.count("recurrent") == 1
+    stored = load_file(model.folder / "weights.safetensors").values()
+    assert [array.itemsize for array in stored if array.size >= 2 * 30 * 160] == [1, 1]
+
+
+def test_quantized_lstm_over_many_ragged_samples(build_tiled):
+    """Which samples share the state's range depends on onnxruntime's threads, so this holds to within a level."""
+    lengths = np.arange(20, dtype=np.int32) % 4 + 1
+    build_tiled(lstm(np.uint8, (2,))).check(normal(4, 20, 30), lengths, normal(2, 20, 40) / 3, tolerance=1e-2)
 
 
 def n_bits(bits, block, k, zeros, n=50, dtype=np.float32, **more):
     blocks = -(-k // block)
     weights = {"w": integers(np.uint8, n, blocks, block * bits // 8), "steps": scales(n, blocks).astype(dtype)}
     weights |= {"packed": integers(np.uint8, n, -(-blocks * bits // 8)), "real": normal(n, blocks, dtype=dtype) + 7}
-    node = f"y = MatMulNBits<K={k}, N={n}, bits={bits}, block_size={block}>(x, w, steps, {zeros}, {'groups' * bool(more)}, bias)"
+    attributes = f"K={k}, N={n}, bits={bits}, block_size={block}"
+    node = f"y = MatMulNBits<{attributes}>(x, w, steps, {zeros}, {''.join(more)}, bias)"
     name = "float" if dtype is np.float32 else "float16"
     return microsoft(f"{name}[b,s,{k}] x", node, bias=normal(n, dtype=dtype), **weights, **more)
 

@@ -1,0 +1,59 @@
+"""onnx has no schema for these operators, and a bad node must still get a plain refusal."""
+
+import pytest
+
+from onnx2triton import CompileError
+from support.nodes import microsoft
+
+INPUTS = """float[2,3,8] x, float16[2,3,8] half, float[8] row, float[8,24] w, float[8,8] square, float step,
+    int32[2] lengths, int32 total, int64[2,3] places, int32[2,1,3,3] blocks, uint8[8,8] bytes, uint8 zero,
+    int8 signed"""
+GROUPED = "GroupQueryAttention<num_heads=2, kv_num_heads=2{}>(x, x, x, , , lengths, total{})"
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        ("Gelu(places)", "'x' cannot be int64"),
+        ("Gelu(x, x)", "cannot take 2 inputs"),
+        ("Gelu<fast=1>(x)", "attribute 'fast' is not supported"),
+        ("QuickGelu<alpha=2>(x)", "'alpha' must be of type FLOAT"),
+        ("BiasGelu(half, row)", "'bias' must be float16"),
+        ("BiasGelu(x)", "bias"),
+        ("BiasGelu(x, square)", "a bias for each element"),
+        ("SkipLayerNormalization(x, , row)", "'skip' is missing"),
+        ("FusedMatMul<transBatchA=1>(x, w)", "one rank from 3 up"),
+        ('FusedGemm<activation="Mish">(square, w)', "not 'Mish'"),
+        ('FusedGemm<activation="Relu", activation_beta=1.0>(square, w)', "no activation_beta"),
+        ('FusedConv<activation="Clip">(x, x)', "2 activation_params"),
+        ("Attention(x, w)", "num_heads"),
+        ("Attention<num_heads=3>(x, w)", "heads divide"),
+        ("Attention<num_heads=0>(x, w)", "a number of heads"),
+        ("Attention<num_heads=2, qkv_hidden_sizes=[8,8]>(x, w)", "three qkv_hidden_sizes"),
+        ("Attention<num_heads=2, do_rotary=1>(x, w)", "do_rotary"),
+        ("Attention<num_heads=2, past_present_share_buffer=1>(x, w)", "past_present_share_buffer"),
+        ("Attention<num_heads=2>(x, w, , blocks)", "a mask of rank 1, 2 or 3"),
+        ("Attention<num_heads=2>(x, w, , places)", "'mask_index' cannot be int64"),
+        ("MultiHeadAttention<num_heads=2>(x, x)", "packed"),
+        ("MultiHeadAttention<num_heads=2>(x, x, x, , , , , , total)", "past_sequence_length"),
+        (GROUPED.format(', k_quant_type="PER_TENSOR"', ""), "k_quant_type"),
+        (GROUPED.format(", sliding_window_cache=1", ""), "sliding_window_cache"),
+        (GROUPED.format(", local_window_size=0", ""), "local_window_size"),
+        (GROUPED.format(", do_rotary=1", ""), "cos_cache"),
+        (GROUPED.format(", do_rotary=1", ", square, square"), "no more channels to rotate"),
+        ("RotaryEmbedding<scale=2.0>(x, places, square, square)", "a scale of 1"),
+        ("RotaryEmbedding(x, places, row, row)", "caches of rank 2"),
+        ("MatMulNBits<K=8, N=8, block_size=16, bits=3>(x, bytes, row)", "2, 4 or 8 bits"),
+        ("MatMulNBits<K=8, N=8, block_size=12>(x, bytes, row)", "block_size"),
+        ("MatMulNBits<K=8, N=4, block_size=16>(x, bytes, row)", "packed weights"),
+        ("MatMulNBits<K=8, N=8, block_size=16, weight_prepacked=1>(x, bytes, row)", "weight_prepacked"),
+        ("GatherBlockQuantized(w, places, row)", "not float32"),
+        ("QLinearAdd(bytes, step, signed, bytes, step, zero, step)", "'a_zero' must be uint8"),
+        ("QLinearAdd(bytes, row, zero, bytes, step, zero, step)", "a single value"),
+        ("QLinearConcat<axis=0>(step, zero, bytes, step)", "each input as a tensor"),
+        ("QGemm(bytes, step, zero, bytes, step, zero, , step)", "y_scale and y_zero_point together"),
+    ],
+)
+def test_a_bad_node_is_refused(build, call, message):
+    with pytest.raises(CompileError, match=message):
+        build(microsoft(INPUTS, f"y = {call}"))
