@@ -91,7 +91,7 @@ def attention(
     window = left_window_size, 0 if is_causal else right_window_size
     logits = _windowed(logits, window, past_key.shape[2] if past_key else 0, lengths)
     weights = softmax_or_zeros(converted(logits, DType.from_onnx(softmax_precision or dtype.value)))
-    weights = converted(weights, dtype)
+    weights = stored_as(weights, dtype)
     y = matmul(weights, repeat_heads(converted(v, dtype), heads))
     return merge_heads(y) if is_packed else y, k, v, (scores, capped, logits, weights)[qk_matmul_output_mode]
 
@@ -147,6 +147,11 @@ def softmax_or_zeros(logits: Tensor) -> Tensor:
         *(exponentials, build.reduce("sum", exponentials, [3]), peak),
         dtype=logits.dtype,
     )
+
+
+def stored_as(weights: Tensor, dtype: DType) -> Tensor:
+    """The weights in the type of their product. That rounds them itself, and a Cast would hide their guard from it."""
+    return pointwise(lambda weight: weight.to(dtype.compute), weights, dtype=dtype)
 
 
 @op("RotaryEmbedding")

@@ -16,7 +16,7 @@ from ..formals import MICROSOFT, Int32, Int64, Real
 from ..registry import op
 from ..scope import require, require_at_most, require_equal, require_shape
 from . import attention
-from .attention import merge_heads, repeat_heads, softmax_or_zeros, split_heads
+from .attention import merge_heads, repeat_heads, softmax_or_zeros, split_heads, stored_as
 from .conversion import converted
 from .indexing import checked_from_front
 from .linear import matmul
@@ -155,7 +155,7 @@ def group_query_attention(
     biased = _biased(scores, attention_bias, cache.total) if attention_bias else scores
     hidden = partial(_hidden, biased, cache, bool(causal), local_window_size)
     logits = hidden(-math.inf)
-    weights = converted(softmax_or_zeros(_sunk(logits, head_sink, cache.total) if has_sink else logits), v.dtype)
+    weights = stored_as(softmax_or_zeros(_sunk(logits, head_sink, cache.total) if has_sink else logits), v.dtype)
     shown = (None, hidden(0), weights)[qk_output]
     shown = shown and converted(build.view(shown, (*shown.shape[:3], cache.total), lambda at: at), v.dtype)
     return merge_heads(matmul(weights, v)), *present, shown

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from support import normal, onnxruntime_run, parse
-from support.nodes import microsoft
+from support.nodes import halved, halves, microsoft
 
 
 def angles(pairs):
@@ -103,6 +103,12 @@ def test_the_scores_as_an_output(build, which):
     model = build(grouped(f"qk_output={which}, softcap=2.0, local_window_size=8", outputs="y, keys, values, scores"))
     for each in STEPS[1:3]:
         model.check(*step(*each))
+
+
+def test_half_precision_is_one_launch_too(build):
+    model = build(halved(grouped("do_rotary=1", ", cos, sin", **angles(8))))
+    model.check(*halves(*step(*STEPS[1])), tolerance=2e-3)
+    assert model.launchers.count("attention") == 1
 
 
 def test_a_padded_first_prompt(build):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from support import normal, onnxruntime_run
-from support.nodes import integers, microsoft, scales
+from support.nodes import halved, halves, integers, microsoft, scales
 
 PROJECTION = {"w": normal(30, 120) / 5, "bias": normal(120)}
 
@@ -63,6 +63,13 @@ def test_cross_attention_with_each_rank_of_mask(build, axes, mask):
     node = "y = MultiHeadAttention<num_heads=2>(q, k, v, , mask, added)"
     model = build(microsoft(f"{QKV}, int32[{axes}] mask, float[b,1,m,n] added", node))
     model.check(*qkv(), mask, normal(2, 1, 19, 45))
+    assert model.launchers == ["attention"]
+
+
+def test_a_mask_beyond_the_range_of_half_precision(build):
+    node = "y = MultiHeadAttention<num_heads=2, mask_filter_value=-3.4e38>(q, k, v, , mask)"
+    model = build(halved(microsoft(f"{QKV}, int32[b] mask", node)))
+    model.check(*halves(*qkv()), np.int32([45, 0]), tolerance=2e-3)
     assert model.launchers == ["attention"]
 
 

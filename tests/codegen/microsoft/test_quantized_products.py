@@ -6,7 +6,7 @@ import pytest
 from safetensors.numpy import load_file
 
 from support import normal, parse
-from support.nodes import integers, microsoft, scales
+from support.nodes import halved, integers, microsoft, scales
 
 
 def stored_bytes(model):
@@ -68,14 +68,13 @@ def test_quantized_lstm_over_many_ragged_samples(build_tiled):
     build_tiled(lstm(np.uint8, (2,))).check(normal(4, 20, 30), lengths, normal(2, 20, 40) / 3, tolerance=1e-2)
 
 
-def n_bits(bits, block, k, zeros, n=50, dtype=np.float32, **more):
+def n_bits(bits, block, k, zeros, n=50, **more):
     blocks = -(-k // block)
-    weights = {"w": integers(np.uint8, n, blocks, block * bits // 8), "steps": scales(n, blocks).astype(dtype)}
-    weights |= {"packed": integers(np.uint8, n, -(-blocks * bits // 8)), "real": normal(n, blocks, dtype=dtype) + 7}
+    weights = {"w": integers(np.uint8, n, blocks, block * bits // 8), "steps": scales(n, blocks)}
+    weights |= {"packed": integers(np.uint8, n, -(-blocks * bits // 8)), "real": normal(n, blocks) + 7}
     attributes = f"K={k}, N={n}, bits={bits}, block_size={block}"
     node = f"y = MatMulNBits<{attributes}>(x, w, steps, {zeros}, {''.join(more)}, bias)"
-    name = "float" if dtype is np.float32 else "float16"
-    return microsoft(f"{name}[b,s,{k}] x", node, bias=normal(n, dtype=dtype), **weights, **more)
+    return microsoft(f"float[b,s,{k}] x", node, bias=normal(n), **weights, **more)
 
 
 @pytest.mark.parametrize(
@@ -90,7 +89,7 @@ def test_matmul_n_bits(build_tiled, bits, block, k, zeros):
 
 
 def test_matmul_n_bits_in_half_precision(build):
-    model = build(n_bits(4, 32, 160, "packed", dtype=np.float16))
+    model = build(halved(n_bits(4, 32, 160, "packed")))
     model.check(normal(2, 19, 160, dtype=np.float16), tolerance=2e-3)
     assert 'dot="fp16"' in model.text("model.py")
 

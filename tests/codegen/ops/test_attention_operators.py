@@ -72,6 +72,13 @@ def test_a_hidden_row_is_zero_but_nan_spreads(build, outputs):
     assert not y[:, :, 1].any()
 
 
+def test_a_wider_softmax_is_still_one_launch(build):
+    graph = f"({QKV.replace('float', 'float16')}) => (y) {{ y = Attention<softmax_precision=1>(q, k, v) }}"
+    model = build(parse(graph, opset=23))
+    model.check(*(each.astype(np.float16) for each in qkv()), oracle=reference, tolerance=2e-3)
+    assert model.launchers == ["attention"]
+
+
 def test_heads_that_do_not_group_are_refused(build):
     with pytest.raises(CompileError, match="multiple of its key heads"):
         build(parse("(float[1,3,2,4] q, float[1,2,2,4] k) => (y) { y = Attention(q, k, k) }", opset=23))
