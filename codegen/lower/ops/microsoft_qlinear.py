@@ -16,7 +16,7 @@ from . import integer_convolution, quantization, unary
 from .integer_convolution import scalar
 from .normalization import softmax
 from .pooling import average_pool, global_average_pool
-from .quantization import exact_quotient, quantized
+from .quantization import exact_quotient, from_zero, quantized
 from .reduction import mean
 from .slicing import concat
 
@@ -132,6 +132,22 @@ def qlinear_concat(scale: Float32, zero: Bytes, *inputs: Tensor, axis: int) -> T
     return _levels(concat(*pieces, axis=axis), scale, zero, zero.dtype)
 
 
+def _averaged(
+    average: Callable[[Tensor], Tensor],
+    x: Tensor,
+    x_scale: Tensor,
+    x_zero: Tensor | None,
+    scale: Tensor,
+    zero: Tensor | None,
+) -> Tensor:
+    """The levels are averaged as they are. Their sums are exact, which keeps the many ties between equal scales."""
+    means = average(pointwise(from_zero, x, x_zero and scalar(x_zero)))
+    ratio = pointwise(exact_quotient, scalar(x_scale), scalar(scale))
+    return pointwise(
+        lambda value, by, origin: quantized(value * by, origin, x.dtype), means, ratio, zero and scalar(zero)
+    )
+
+
 @op("QLinearReduceMean", domain=MICROSOFT)
 def qlinear_reduce_mean(
     x: Bytes,
@@ -144,7 +160,7 @@ def qlinear_reduce_mean(
     keepdims: int,
 ) -> Tensor:
     chosen = axes_in(axes, x.rank) or range(x.rank)
-    y = _levels(mean(dequantized(x, x_scale, x_zero), chosen), scale, zero, x.dtype)
+    y = _averaged(lambda levels: mean(levels, chosen), x, x_scale, x_zero, scale, zero)
     return y if keepdims else reshape(y, [extent for axis, extent in enumerate(y.shape) if axis not in chosen])
 
 
@@ -160,8 +176,8 @@ def _on_images(function: Callable[[Tensor], Tensor], x: Tensor, channels_last: i
 def qlinear_global_average_pool(
     x: Bytes, x_scale: Float32, x_zero: Bytes, scale: Float32, zero: Bytes, *, channels_last: int = 0
 ) -> Tensor:
-    return _levels(
-        _on_images(global_average_pool, dequantized(x, x_scale, x_zero), channels_last), scale, zero, x.dtype
+    return _averaged(
+        partial(_on_images, global_average_pool, channels_last=channels_last), x, x_scale, x_zero, scale, zero
     )
 
 
@@ -183,7 +199,7 @@ def qlinear_average_pool(
 ) -> Tensor:
     pool = partial(average_pool, kernel_shape=kernel_shape, strides=strides, pads=pads, auto_pad=auto_pad)
     pool = partial(pool, ceil_mode=ceil_mode, count_include_pad=count_include_pad)
-    return _levels(_on_images(pool, dequantized(x, x_scale, x_zero), channels_last), scale, zero, x.dtype)
+    return _averaged(partial(_on_images, pool, channels_last=channels_last), x, x_scale, x_zero, scale, zero)
 
 
 @op("QLinearConv", domain=MICROSOFT)

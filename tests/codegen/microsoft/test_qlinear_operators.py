@@ -74,6 +74,12 @@ def test_on_images(build, call, dtype, channels_last):
     build(microsoft(f"{dtype.__name__}[{axes}] x", node, **weights)).check(integers(dtype, *shape))
 
 
+@pytest.mark.parametrize("operator", ["QLinearAveragePool<kernel_shape=[2,2]>", "QLinearGlobalAveragePool"])
+def test_ties_in_an_average_go_to_even(build, operator):
+    model = build(microsoft("uint8[b,c,2,2] x", f"y = {operator}(x, xs, xz, xs, xz)", **parameters(np.uint8)))
+    model.check(integers(np.uint8, 9, 50, 2, 2))
+
+
 @pytest.mark.parametrize("keepdims", [0, 1])
 def test_reduce_mean(build, keepdims):
     """onnxruntime defines it and has no kernel for it, so it runs the definition."""
