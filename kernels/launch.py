@@ -63,6 +63,11 @@ class Hook:
         """The bytes in an element of its widest tensor."""
         return max((arg.dtype.itemsize for arg in self.args if not isinstance(arg, int | Size)), default=1)
 
+    @property
+    def element_bytes(self) -> int:
+        """The bytes in an element of each of its tensors together, as a quantized weight loads its scales too."""
+        return sum(arg.dtype.itemsize for arg in self.args if not isinstance(arg, int | Size))
+
 
 @dataclass(frozen=True)
 class Target:

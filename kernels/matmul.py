@@ -97,7 +97,8 @@ def matmul(
     """`out[batch, m, n] = epilogue(a[batch, m, k] @ b[batch, n, k].T)`."""
     load_a, load_b, store = loader(a, m, k), loader(b, n, k), storer(out, m, n)
     extents, how = (batch, m, n, k), DOTS[dot]
-    tile = choose_tile(stage.target, [*map(capacity, extents)], how, max(how.bytes, load_a.widest, load_b.widest))
+    operand_bytes = max(how.bytes, load_a.widest, load_b.element_bytes)
+    tile = choose_tile(stage.target, [*map(capacity, extents)], how, operand_bytes)
     stage.launch(
         matmul_kernel,
         capacity(batch) * blocks(m, tile.m) * blocks(n, tile.n),

@@ -6,6 +6,7 @@ import pytest
 from safetensors.numpy import load_file
 
 from support import normal, parse
+from support.devices import H100, compile_for
 from support.nodes import halved, integers, microsoft, scales
 
 
@@ -92,6 +93,12 @@ def test_matmul_n_bits_in_half_precision(build):
     model = build(halved(n_bits(4, 32, 160, "packed")))
     model.check(normal(2, 19, 160, dtype=np.float16), tolerance=2e-3)
     assert 'dot="fp16"' in model.text("model.py")
+
+
+def test_scales_and_zero_points_fit_in_shared_memory(build):
+    model = build(n_bits(4, 32, 1024, "real", n=1024), precision="fp16")
+    (kernel,) = compile_for(H100, model.package, np.zeros((1, 512, 1024), np.float32))
+    assert "wgmma" in kernel.asm["ptx"]
 
 
 def test_matmul_n_bits_with_reordered_blocks(build):
