@@ -1,17 +1,17 @@
 """The files that onnxruntime's own tools make of a published model. Each is made once, and kept in the user's cache."""
 
 import os
-from pathlib import Path
 
 import numpy as np
 import onnxruntime
-from huggingface_hub import hf_hub_download
 from tokenizers import Tokenizer
 
 from support import onnxruntime_tools as tools
 
-CACHE = Path.home() / ".cache" / "onnx2triton" / "models"
-MINILM = "Xenova/all-MiniLM-L6-v2"
+from .sources import CACHE, OnHub
+
+MINILM = OnHub("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
+MINILM_INT8 = MINILM._replace(file="onnx/model_quantized.onnx")
 CALIBRATION = [
     ["Rain fell on the harbour all night, and the boats stayed in.", "She sold the piano."],
     ["Copper conducts heat far better than glass does.", "Who left the gate open?", "Turn left after the bridge."],
@@ -20,27 +20,22 @@ CALIBRATION = [
 
 
 def minilm_tokens(sentences):
-    tokenizer = Tokenizer.from_file(hf_hub_download(MINILM, "tokenizer.json"))
+    tokenizer = Tokenizer.from_file(str(MINILM._replace(file="tokenizer.json").fetch()))
     tokenizer.enable_padding()
     encoded = tokenizer.encode_batch(sentences)
     fields = {"input_ids": "ids", "attention_mask": "attention_mask", "token_type_ids": "type_ids"}
     return {name: np.array([getattr(each, field) for each in encoded]) for name, field in fields.items()}
 
 
-def _derived(name, make, source=None):
+def _derived(name, make, source=MINILM.fetch):
     """`make` writes a file from another. The cache never holds half of one."""
     path = CACHE / f"minilm_{name}_onnxruntime_{onnxruntime.__version__}.onnx"
     if not path.exists():
         CACHE.mkdir(parents=True, exist_ok=True)
         draft = path.with_suffix(f".{os.getpid()}.onnx")
-        make(source() if source else Path(hf_hub_download(MINILM, "onnx/model.onnx")), draft)
+        make(source(), draft)
         draft.replace(path)
     return path
-
-
-def minilm_int8():
-    """This one is published."""
-    return Path(hf_hub_download(MINILM, "onnx/model_quantized.onnx"))
 
 
 def minilm_optimized():

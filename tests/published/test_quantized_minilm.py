@@ -14,6 +14,21 @@ SENTENCES = [
         "Bring an umbrella.",
     ],
 ]
+WITH_REAL_ACTIVATIONS = {
+    "optimized": (derived.minilm_optimized, 1e-3),
+    "optimized, fp16": (derived.minilm_fp16, 1e-2),
+    "4-bit": (derived.minilm_4_bit, 1e-3),
+    "4-bit with its embeddings": (derived.minilm_4_bit_with_embeddings, 1e-3),
+}
+WITH_8_BIT_ACTIVATIONS = {
+    "int8": derived.MINILM_INT8.fetch,
+    "optimized, int8": derived.minilm_optimized_int8,
+    "QDQ": derived.minilm_qdq,
+    "QDQ products": derived.minilm_qdq_products,
+    "QOperator": derived.minilm_qoperator,
+    "QOperator products": derived.minilm_qoperator_products,
+}
+TOOLS = "onnxruntime's tools"
 
 
 def pooled(hidden, mask):
@@ -27,43 +42,29 @@ def each_result(model):
         yield model(**feed), onnxruntime_run(model.source, feed)[0], feed["attention_mask"]
 
 
-def assert_no_larger(model):
+def assert_compact(model):
+    assert model.launchers.count("attention") == 6
     assert (model.folder / "weights.safetensors").stat().st_size <= 1.2 * model.source.stat().st_size
 
 
-@pytest.mark.parametrize(
-    ("make", "tolerance"),
-    [
-        (derived.minilm_optimized, 1e-3),
-        (derived.minilm_fp16, 1e-2),
-        (derived.minilm_4_bit, 1e-3),
-        (derived.minilm_4_bit_with_embeddings, 1e-3),
-    ],
-)
-def test_files_with_real_activations(build, make, tolerance):
-    model = build(make())
+@pytest.mark.parametrize("title", WITH_REAL_ACTIVATIONS)
+def test_file_with_real_activations(build, tabulate, title):
+    make, tolerance = WITH_REAL_ACTIVATIONS[title]
+    model, errors = build(make()), []
     for ours, theirs, _ in each_result(model):
         assert_close(ours, theirs, tolerance)
-    assert model.launchers.count("attention") == 6
+        errors.append(np.abs(ours - theirs).max() / np.abs(theirs).max())
+    assert_compact(model)
     assert "elementwise" not in model.launchers
-    assert_no_larger(model)
+    tabulate(f"MiniLM-L6, {title}", TOOLS, model.source, f"{max(errors):.0e}")
 
 
-@pytest.mark.parametrize(
-    "make",
-    [
-        derived.minilm_int8,
-        derived.minilm_optimized_int8,
-        derived.minilm_qdq,
-        derived.minilm_qoperator,
-        derived.minilm_qdq_products,
-        derived.minilm_qoperator_products,
-    ],
-)
-def test_files_with_8_bit_activations(build, make):
-    """One rounding flips the next, so only the direction of the sentence's embedding is comparable."""
-    model = build(make())
-    for ours, theirs, mask in each_result(model):
-        assert (pooled(ours, mask) * pooled(theirs, mask)).sum(1).min() >= 0.99
-    assert model.launchers.count("attention") == 6
-    assert_no_larger(model)
+@pytest.mark.parametrize("title", WITH_8_BIT_ACTIVATIONS)
+def test_file_with_8_bit_activations(build, tabulate, title):
+    """One rounding flips the next, so only the direction of a sentence's embedding is comparable."""
+    model = build(WITH_8_BIT_ACTIVATIONS[title]())
+    cosine = min((pooled(ours, mask) * pooled(theirs, mask)).sum(1).min() for ours, theirs, mask in each_result(model))
+    assert cosine >= 0.99
+    assert_compact(model)
+    source = derived.MINILM_INT8 if title == "int8" else TOOLS
+    tabulate(f"MiniLM-L6, {title}", source, model.source, f"cosine {cosine:.4f}")
