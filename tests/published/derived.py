@@ -8,9 +8,8 @@ from tokenizers import Tokenizer
 
 from support import onnxruntime_tools as tools
 
-from .sources import CACHE, OnHub
+from .sources import CACHE, MINILM
 
-MINILM = OnHub("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
 MINILM_INT8 = MINILM._replace(file="onnx/model_quantized.onnx")
 CALIBRATION = [
     ["Rain fell on the harbour all night, and the boats stayed in.", "She sold the piano."],
@@ -71,8 +70,10 @@ def minilm_qdq():
     return _static("QDQ")
 
 
-def minilm_qdq_products():
-    return _static("QDQ", "_products", op_types_to_quantize=["MatMul", "Gather"])
+def minilm_qdq_operands():
+    """The products' results stay real. Rounding them too makes onnxruntime itself swing with a scale's last bit."""
+    real_results = {"OpTypesToExcludeOutputQuantization": ["MatMul"]}
+    return _static("QDQ", "_operands", op_types_to_quantize=["MatMul", "Gather"], extra_options=real_results)
 
 
 def minilm_qoperator_products():

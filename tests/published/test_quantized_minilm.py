@@ -24,7 +24,7 @@ WITH_8_BIT_ACTIVATIONS = {
     "int8": derived.MINILM_INT8.fetch,
     "optimized, int8": derived.minilm_optimized_int8,
     "QDQ": derived.minilm_qdq,
-    "QDQ products": derived.minilm_qdq_products,
+    "QDQ operands": derived.minilm_qdq_operands,
     "QOperator": derived.minilm_qoperator,
     "QOperator products": derived.minilm_qoperator_products,
 }

@@ -4,15 +4,7 @@ import pytest
 from onnx.reference import ReferenceEvaluator
 
 from support import assert_close, normal, parse
-
-
-def integers(dtype, *shape, seed=0):
-    limits = ml_dtypes.iinfo(dtype)
-    return np.random.default_rng([seed, *shape]).integers(limits.min, limits.max + 1, shape).astype(dtype)
-
-
-def scales(*shape):
-    return np.asarray(np.abs(normal(*shape)) / 50 + 0.01, np.float32)
+from support.nodes import integers, scales
 
 
 def reference(model, feed):
