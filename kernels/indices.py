@@ -14,7 +14,8 @@ def checked_index(index, extent, live, fault_ptr):
     outside = (index < -extent) | (index >= extent)
     report = outside & live
     tl.store(fault_ptr + tl.zeros_like(report).to(tl.int32), index, report)
-    return tl.where(outside, 0, tl.where(index < 0, index + extent, index))
+    # The result is as wide as `live`, as the loads that it steers are masked by that.
+    return tl.where(outside | report, 0, tl.where(index < 0, index + extent, index))
 
 
 @triton.jit

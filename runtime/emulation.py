@@ -56,6 +56,7 @@ def emulating() -> Iterator[Ranges]:
         _call_helpers_in_place(ours)
         _add_libdevice(ours)
         _mend_bfloat16(ours)
+        _mend_comparisons(ours)
         _check_accesses(ours, allowed)
         ours.set_attr(tl.tensor, "__index__", lambda self: self.handle.data.item())
         ours.set_attr(_builder, "get_all_ones_value", _all_ones)
@@ -120,6 +121,17 @@ def _mend_bfloat16(patches: Any) -> None:
     patches.set_attr(_builder, "cast_impl", convert)
     patches.set_attr(_builder, "create_fp_to_fp", convert)
     patches.set_attr(_builder, "create_dot", lambda a, b, *rest: dot(widened(a), widened(b), *rest))
+
+
+def _mend_comparisons(patches: Any) -> None:
+    """Triton labels the result with its operands' type, and a scalar one turns into that type when it is broadcast."""
+    operate = _builder.binary_op
+
+    def binary_op(left: Any, right: Any, operation: Any) -> Any:
+        result = operate(left, right, operation)
+        return interpreter.TensorHandle(result.data, tl.int1) if result.data.dtype == bool else result
+
+    patches.set_attr(_builder, "binary_op", binary_op)
 
 
 def _check_accesses(patches: Any, allowed: Ranges) -> None:

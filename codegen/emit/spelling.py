@@ -24,6 +24,8 @@ OPERATORS = {
     "lt": "<",
     "ge": ">=",
 }
+QUICK = frozenset({"erf", "tanh"})
+"""The primitives that have a quicker, rougher form in `kernels/numerics.py`."""
 _MIRRORED = {"<": ">", ">=": "<="}
 _IN_LANGUAGE = frozenset({"abs", "ceil", "cos", "erf", "exp", "floor", "log", "sigmoid", "sin", "sqrt"})
 _FLOAT32 = np.finfo(np.float32)
@@ -44,7 +46,7 @@ def constant(value: Const) -> Code:
 
 def typed(term: Expr, code: Code) -> Code:
     """For a place where no tensor gives a literal its type, and Triton's guess could be wrong."""
-    if not isinstance(term, Const):
+    if not isinstance(term, Const) or code.text.startswith("tl.full"):
         return code
     if term.dtype is DType.FLOAT32 and not 0 < abs(term.value) < _FLOAT32.tiny:
         return code
