@@ -2,24 +2,40 @@
 
 from typing import NamedTuple
 
+import torch
 import triton.language as tl
+
+from .launch import triton_type
 
 
 class Dot(NamedTuple):
-    dtype: tl.dtype
-    precision: str
+    storage: torch.dtype
+    cost: float
+    """The time of a product, as a multiple of float16's."""
+    precision: str = "tf32"
     """Triton's `input_precision`, which only float32 heeds."""
-    bytes: int
-    accumulator: tl.dtype = tl.float32
+    accumulator_storage: torch.dtype = torch.float32
     least_depth: int = 16
     """The shortest inner extent that a tile can have."""
 
+    @property
+    def bytes(self) -> int:
+        return self.storage.itemsize
+
+    @property
+    def dtype(self) -> tl.dtype:
+        return triton_type(self.storage)
+
+    @property
+    def accumulator(self) -> tl.dtype:
+        return triton_type(self.accumulator_storage)
+
 
 DOTS = {
-    "int8": Dot(tl.int8, "tf32", 1, tl.int32, 32),
-    "fp16": Dot(tl.float16, "tf32", 2),
-    "bf16": Dot(tl.bfloat16, "tf32", 2),
-    "tf32": Dot(tl.float32, "tf32", 4),
+    "int8": Dot(torch.int8, 0.5, accumulator_storage=torch.int32, least_depth=32),
+    "fp16": Dot(torch.float16, 1),
+    "bf16": Dot(torch.bfloat16, 1),
+    "tf32": Dot(torch.float32, 2),
     # Three TF32 products of the operands' halves are as accurate as float32, and faster.
-    "tf32x3": Dot(tl.float32, "tf32x3", 4),
+    "tf32x3": Dot(torch.float32, 8, "tf32x3"),
 }

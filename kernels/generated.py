@@ -36,8 +36,7 @@ def transposing(stage: Stage, kernel: Any, extents: tuple[Extent, Extent], *args
 def reduce_rows(stage: Stage, kernel: Any, extents: tuple[Extent, int], *args: Any, strided: bool = False) -> None:
     """Each program holds whole rows in registers, and so reads them once."""
     rows, cols = extents
-    tile = row_tile(stage.target, rows, block_for(cols, cols * 2), strided)
-    _launch_rows(stage, kernel, extents, tile, args)
+    _launch_rows(stage, kernel, extents, row_tile(stage.target, rows, block_for(cols, cols * 2), strided), args)
 
 
 def loop_rows(stage: Stage, kernel: Any, extents: tuple[Extent, Extent], *args: Any, strided: bool = False) -> None:
@@ -45,8 +44,15 @@ def loop_rows(stage: Stage, kernel: Any, extents: tuple[Extent, Extent], *args: 
     _launch_rows(stage, kernel, extents, walking_tile(stage.target, *extents, strided), args)
 
 
-def _launch_rows(stage: Stage, kernel: Any, extents: tuple[Extent, Extent], tile: RowTile, args: Any) -> None:
+def _launch_rows(stage: Stage, kernel: Any, extents: tuple[Extent, Extent], usual: RowTile, args: Any) -> None:
     rows, cols = extents
+    heights = (usual.rows, max(1, usual.rows // 2), 2 * usual.rows)
+    others = [
+        RowTile(height, usual.cols, block_for(height * usual.cols // each, 16))
+        for height in heights
+        for each in (256, 512, 1024)
+    ]
+    tile = stage.choose((kernel.__name__, capacity(rows), capacity(cols)), [usual, *others])
     options = {"ROWS": tile.rows, "COLS": tile.cols, "num_warps": tile.warps}
     stage.launch(kernel, blocks(rows, tile.rows), *args, reach=capacity(rows) * capacity(cols), **options)
 
@@ -62,6 +68,9 @@ def row_tile(target: Target, rows: Extent, tile_cols: int, strided: bool) -> Row
     if strided:
         # Neighbours in memory are in different rows, so a tile needs many rows for its loads to be wide.
         tile_rows = block_for(rows, max(32, 1024 // tile_cols))
+    elif tile_cols <= 1024:
+        # One warp reduces with shuffles alone.
+        return RowTile(block_for(capacity(rows) // (2 * target.processors), 1024 // tile_cols), tile_cols, 1)
     else:
-        tile_rows = block_for(capacity(rows) // (2 * target.processors), max(1, 2048 // tile_cols))
+        tile_rows = 1
     return RowTile(tile_rows, tile_cols, block_for(tile_rows * tile_cols // 512, 16))

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 import torch
 import triton.language as tl
@@ -22,6 +23,7 @@ class Size:
 
 
 Extent = int | Size
+AnyTile = TypeVar("AnyTile")
 
 
 def capacity(extent: Extent) -> int:
@@ -58,6 +60,14 @@ class Hook:
     def __init__(self, function: Any, *args: Memory | Extent) -> None:
         self.function, self.args = function, args
 
+    def __str__(self) -> str:
+        return self.function.__name__ if self.function else "-"
+
+    @property
+    def streams(self) -> int:
+        """How many of its tensors are not weights."""
+        return sum(not isinstance(arg, torch.Tensor | int | Size) for arg in self.args)
+
     @property
     def widest(self) -> int:
         """The bytes in an element of its widest tensor."""
@@ -70,6 +80,15 @@ class Hook:
 
 
 @dataclass(frozen=True)
+class Blocks:
+    """A matrix with rows of `cols`, for TMA to move in blocks of `shape`. A kernel is handed a tensor descriptor."""
+
+    matrix: Any
+    cols: Any
+    shape: tuple[int, int]
+
+
+@dataclass(frozen=True)
 class Target:
     """What tiles are chosen for."""
 
@@ -77,6 +96,8 @@ class Target:
     """90 for sm_90, and 0 for the interpreter, which wants few programs with huge tiles."""
     processors: int
     shared_bytes: int
+    concurrent: bool = False
+    """Whether programs run at once, and so may wait for each other. The interpreter runs them in turn."""
 
     @property
     def interpreted(self) -> bool:
@@ -88,6 +109,15 @@ class Stage(Protocol):
 
     def buffer(self, count: Extent, dtype: torch.dtype) -> Memory:
         """Memory that lasts from the first launch that is given it to the last."""
+
+    def counters(self, count: int) -> Memory:
+        """32-bit zeros, which a kernel must leave as it found them."""
+
+    def has_fixed_address(self, memory: Memory) -> bool:
+        """False for what is the caller's, or outlives its stage."""
+
+    def choose(self, problem: Sequence[object], candidates: Sequence[AnyTile]) -> AnyTile:
+        """The tile for the next launch: the first, unless tuning found another to be faster for this problem."""
 
     def launch(self, kernel: Any, programs: int, *args: Any, reach: int = 0, **options: Any) -> None:
         """Run `kernel` on a grid of one axis. `reach` is its largest index, if that can pass its tensors' sizes."""

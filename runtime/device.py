@@ -1,9 +1,11 @@
 """What the GPU and the interpreter have in common: the `device` that a model's `run` function is given."""
 
+import math
 import struct
 import threading
 from collections import OrderedDict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -55,8 +57,11 @@ class Plan:
 
 
 class Device:
-    def __init__(self, location: torch.device, target: Target) -> None:
-        self.location, self.target = location, target
+    def __init__(self, location: torch.device, target: Target, name: str) -> None:
+        self.location, self.target, self.name = location, target, name
+        self._tuned: Mapping[str, str] = {}
+        self._played: list[Plan] | None = None
+        self._counters = torch.empty(0, dtype=torch.int32, device=location)
         self.weights: dict[str, torch.Tensor] = {}
         self._arena = torch.empty(0, dtype=torch.uint8, device=location)
         self._plans: OrderedDict[tuple[Any, ...], Plan] = OrderedDict()
@@ -65,6 +70,18 @@ class Device:
 
     def hold(self, weights: Mapping[str, torch.Tensor]) -> None:
         self.weights = {name: weight.to(self.location, copy=True) for name, weight in weights.items()}
+
+    def use_tiles(self, tuned: Mapping[str, str]) -> None:
+        """From now on, give these problems these tiles."""
+        self.wait()
+        self._tuned = tuned
+        self._plans.clear()
+
+    def empties(self, count: int, shape: Sequence[int], dtype: torch.dtype) -> Sequence[torch.Tensor]:
+        """They share an allocation if that leaves each aligned, which is much quicker than one for each."""
+        if math.prod(shape) * dtype.itemsize % 16:
+            return [self.empty(shape, dtype) for _ in range(count)]
+        return self.empty((count, *shape), dtype).unbind()
 
     def empty(self, shape: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
         return torch.empty(shape, dtype=dtype, device=self.location)
@@ -81,13 +98,24 @@ class Device:
         self._plans.move_to_end(key)
         plan.table.write(*dims, *map(torch.Tensor.data_ptr, tensors))
         plan.uses += 1
+        if self._played is not None:
+            self._played.append(plan)
         self.execute(plan, tensors)
+
+    @contextmanager
+    def watched(self) -> Iterator[list[Plan]]:
+        """A list that collects the plans as they are played."""
+        self._played = []
+        try:
+            yield self._played
+        finally:
+            self._played = None
 
     @torch.inference_mode(False)  # What is allocated here is written to by later calls, in any mode.
     def _record(
         self, forward: Callable[..., None], capacities: Sequence[int], tensors: Sequence[torch.Tensor], is_wide: bool
     ) -> Plan:
-        stage = Recording(self.target, self._fault, NARROW_LIMIT * is_wide)
+        stage = Recording(self.target, self._fault, self._zeroed, self._tuned, NARROW_LIMIT * is_wide)
         sizes = [Size(SLOT_WORDS * entry, most) for entry, most in enumerate(capacities)]
         addresses = [Address(SLOT_WORDS * entry, each.dtype) for entry, each in enumerate(tensors, len(sizes))]
         forward(stage, self.weights, *sizes, *addresses)
@@ -99,6 +127,12 @@ class Device:
         if forward not in self._tables:
             self._tables[forward] = Table(len(sizes) + len(addresses), self.location)
         return Plan(stage.bound(self._arena, self._tables[forward].words), self._tables[forward])
+
+    def _zeroed(self, count: int) -> torch.Tensor:
+        """Launches run in turn, so they can all use the same counters."""
+        if self._counters.numel() < count:
+            self._counters = torch.zeros(count, dtype=torch.int32, device="cpu").to(self.location)
+        return self._counters
 
     def _fault(self, node: str) -> torch.Tensor:
         """Where kernels leave a bad index of this node's. It is host memory, so a good call costs no copy."""

@@ -5,16 +5,20 @@ from contextlib import suppress
 from typing import Any
 
 import torch
+from triton.runtime.errors import OutOfResources
 
 from ..kernels.launch import Target
+from .compiling import compile_all
 from .device import TRITON_LOCK, Device, Plan
+from .stage import Launch
 
 
 class Gpu(Device):
     def __init__(self, index: int) -> None:
         chip: Any = torch.cuda.get_device_properties(index)
-        target = Target(10 * chip.major + chip.minor, chip.multi_processor_count, chip.shared_memory_per_block_optin)
-        super().__init__(torch.device("cuda", index), target)
+        capability, shared_bytes = 10 * chip.major + chip.minor, chip.shared_memory_per_block_optin
+        target = Target(capability, chip.multi_processor_count, shared_bytes, concurrent=True)
+        super().__init__(torch.device("cuda", index), target, chip.name)
         self._index = index
         self._capture_stream = torch.cuda.Stream(index)
         self._finished, self._is_busy = torch.cuda.Event(), False
@@ -34,6 +38,8 @@ class Gpu(Device):
             if plan.graph is None and plan.uses > 1:
                 plan.graph = self._capture(plan)
             if plan.graph is None:
+                with TRITON_LOCK:
+                    compile_all(plan.launches, self._index)
                 self._launch(plan)
             else:
                 plan.graph.replay()
@@ -44,11 +50,8 @@ class Gpu(Device):
     def _launch(self, plan: Plan) -> None:
         with TRITON_LOCK, torch.cuda.device(self._index):
             plan.table.words.copy_(plan.table.staged, non_blocking=True)
-            for number, launch in enumerate(plan.launches):
-                # Kernels read the table before they wait, so the first must not start ahead of its copy.
-                overlaps = number > 0 and self.target.capability >= 90
-                run = launch.kernel[launch.programs,]
-                run(*launch.args, **launch.options, launch_pdl=overlaps, enable_fp_fusion=True)
+            for launch in plan.launches:
+                _run(launch)
 
     def _capture(self, plan: Plan) -> torch.cuda.CUDAGraph:
         graph = torch.cuda.CUDAGraph()
@@ -59,3 +62,15 @@ class Gpu(Device):
             finally:
                 graph.capture_end()
         return graph
+
+
+def _run(launch: Launch) -> None:
+    """Tile rules only estimate shared memory, as the hooks use some too. A shallower pipeline gives the same result."""
+    while True:
+        try:
+            launch.kernel[launch.programs,](*launch.args, **launch.options)
+            return
+        except OutOfResources:
+            if launch.options.get("num_stages", 1) == 1:
+                raise
+            launch.options["num_stages"] -= 1

@@ -14,7 +14,7 @@ HUGE_TILES = Target(capability=0, processors=1, shared_bytes=2**40)
 
 class Interpreter(Device):
     def __init__(self, target: Target = HUGE_TILES) -> None:
-        super().__init__(torch.device("cpu"), target)
+        super().__init__(torch.device("cpu"), target, "interpreter")
 
     def execute(self, plan: Plan, tensors: Sequence[torch.Tensor]) -> None:
         # These bytes are NaNs, so a kernel that uses what nothing wrote spoils its result.

@@ -11,6 +11,7 @@ from typing import Any
 import safetensors.torch
 import torch
 
+from . import tuning
 from .device import Device
 from .gpu import Gpu
 from .interpreter import Interpreter
@@ -27,6 +28,7 @@ class Model:
         self._run, self._lock = run, threading.Lock()
         self._device = device if isinstance(device, Device) else _open(find_device(device, stacklevel=4))
         self._device.hold(safetensors.torch.load_file(folder / "weights.safetensors"))
+        self._device.use_tiles(tuning.stored(folder).get(self._device.name, {}))
         self._signature = Signature(self._manifest["inputs"], self._device.weights, self.device)
 
     @property

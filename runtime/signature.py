@@ -1,7 +1,8 @@
 """A model's inputs and outputs, and the checks on what a caller passes."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -51,7 +52,9 @@ class Input:
         self._type: str = entry["dtype"]
         self._dtype: torch.dtype = getattr(torch, entry["storage"])
         self._shape = entry["shape"]
-        self._fixed = [(axis, extent) for axis, extent in enumerate(self._shape or ()) if isinstance(extent, int)]
+        fixed = [axis for axis, extent in enumerate(self._shape or ()) if isinstance(extent, int)]
+        self._fixed_part: Callable[[Any], Any] = itemgetter(*fixed) if fixed else itemgetter(slice(0))
+        self._wanted_part = self._fixed_part(tuple(self._shape or ()))
         self._device = device
 
     def prepare(self, value: Any) -> torch.Tensor:
@@ -60,9 +63,7 @@ class Input:
         if tensor.dtype is not self._dtype:
             raise self._wrong_type(str(tensor.dtype).removeprefix("torch."))
         shape = tensor.shape
-        if self._shape is not None and (
-            len(shape) != len(self._shape) or (self._fixed and any(shape[axis] != n for axis, n in self._fixed))
-        ):
+        if self._shape is not None and (len(shape) != len(self._shape) or self._fixed_part(shape) != self._wanted_part):
             wanted = ", ".join("?" if extent is None else str(extent) for extent in self._shape)
             raise ValueError(f"input {self.name!r} must have shape [{wanted}], not {list(shape)}")
         if tensor.device != self._device or not tensor.is_contiguous() or tensor.data_ptr() % 16 or tensor.is_neg():

@@ -1,13 +1,14 @@
 """Recording what a `forward` function launches, for one bucket of dims."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
 import triton.language as tl
+from triton.tools.tensor_descriptor import TensorDescriptor
 
-from ..kernels.launch import Extent, Size, Target, capacity, triton_type
+from ..kernels.launch import AnyTile, Blocks, Extent, Memory, Size, Target, capacity, triton_type
 
 # Indices are 32 bits wide below this, which leaves room for the spare lanes of a last tile.
 NARROW_LIMIT = 2**31 - 2**24
@@ -37,11 +38,21 @@ class Address:
 
 
 @dataclass(frozen=True)
+class Choice:
+    """The tiles that a launcher offered and the one that it got, as text."""
+
+    problem: str
+    candidates: Sequence[str]
+    taken: str
+
+
+@dataclass(frozen=True)
 class Launch:
     kernel: Any
     programs: int
     args: tuple[Any, ...]
     options: dict[str, Any]
+    choice: Choice | None = None
 
 
 @dataclass
@@ -50,16 +61,30 @@ class Recording:
 
     target: Target
     fault: Callable[[str], torch.Tensor]
+    counters: Callable[[int], torch.Tensor]
+    tuned: Mapping[str, str]
+    """The tile for each problem that has been tuned."""
     reach: int = 0
     """The largest index that any kernel may compute."""
     launches: list[Launch] = field(default_factory=list)
     buffers: list[Buffer] = field(default_factory=list)
+    _choice: Choice | None = None
 
     def buffer(self, count: Extent, dtype: torch.dtype) -> Buffer:
         self.buffers.append(Buffer(capacity(count), dtype))
         return self.buffers[-1]
 
+    def has_fixed_address(self, memory: Memory) -> bool:
+        return not isinstance(memory, Address)
+
+    def choose(self, problem: Sequence[object], candidates: Sequence[AnyTile]) -> AnyTile:
+        name, tiles = " ".join(map(str, problem)), {str(tile): tile for tile in candidates}
+        taken = self.tuned[name] if self.tuned.get(name) in tiles else str(candidates[0])
+        self._choice = Choice(name, list(tiles), taken)
+        return tiles[taken]
+
     def launch(self, kernel: Any, programs: int, *args: Any, reach: int = 0, **options: Any) -> None:
+        choice, self._choice = self._choice, None
         if programs == 0:
             return
         for value in leaves(args):
@@ -68,7 +93,7 @@ class Recording:
                 value.first = value.last if value.first < 0 else value.first
             reach = max(reach, _reach_of(value))
         self.reach = max(self.reach, reach)
-        self.launches.append(Launch(kernel, programs, args, options))
+        self.launches.append(Launch(kernel, programs, args, options, choice))
 
     def bound(self, arena: torch.Tensor, table: torch.Tensor) -> list[Launch]:
         """The launches with arguments as Triton takes them. `kernels/table.py` describes the references."""
@@ -81,16 +106,24 @@ class Recording:
                     return tuple(tl.constexpr(item) if isinstance(item, int) else bind(item) for item in value)
                 case Buffer():
                     return arena[value.offset : value.offset + value.nbytes].view(value.dtype)
+                case Blocks(matrix, cols, shape):
+                    base = bind(matrix)
+                    return TensorDescriptor(base, [base.numel() // cols, cols], [cols, 1], list(shape))
                 case Address():
                     return table[value.slot :], tl.constexpr(triton_type(value.dtype))
                 case Size():
                     return table[value.slot :].view(torch.int64 if wide else torch.int32), tl.constexpr(value.factor)
             return value
 
-        index = {"INDEX": tl.int64 if wide else tl.int32}
+        def options(number: int, launch: Launch) -> dict[str, Any]:
+            # Kernels read the table before they wait, so the first must not start ahead of its copy.
+            overlaps = number > 0 and self.target.capability >= 90 and "launch_cooperative_grid" not in launch.options
+            common = {"INDEX": tl.int64 if wide else tl.int32, "launch_pdl": overlaps, "enable_fp_fusion": True}
+            return launch.options | common
+
         return [
-            Launch(each.kernel, each.programs, tuple(map(bind, each.args)), each.options | index)
-            for each in self.launches
+            replace(launch, args=tuple(map(bind, launch.args)), options=options(number, launch))
+            for number, launch in enumerate(self.launches)
         ]
 
 
@@ -98,6 +131,8 @@ def leaves(values: Sequence[Any]) -> Iterator[Any]:
     for value in values:
         if isinstance(value, tuple):
             yield from leaves(value)
+        elif isinstance(value, Blocks | TensorDescriptor):
+            yield value.matrix if isinstance(value, Blocks) else value.base
         else:
             yield value
 

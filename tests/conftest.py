@@ -44,7 +44,13 @@ def build(request, tmp_path):
     return _builder(request, tmp_path, RunsOn.DEFAULT)
 
 
-@pytest.fixture(params=RunsOn, ids=lambda runs_on: runs_on.name.lower())
+@pytest.fixture(params=[RunsOn.DEFAULT, RunsOn.GPU_TILES], ids=lambda runs_on: runs_on.name.lower())
 def build_tiled(request, tmp_path):
     """As `build`, and then again in the interpreter with a GPU's tiles."""
     return _builder(request, tmp_path, request.param)
+
+
+@pytest.fixture
+def build_for_gpu(request, tmp_path):
+    """As `build`, but always with Hopper's tiles."""
+    return _builder(request, tmp_path, RunsOn.LIKE_A_GPU)

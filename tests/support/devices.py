@@ -19,9 +19,15 @@ CHIPS = {"sm_80": A100, "sm_89": RTX_4090, "sm_90": H100}
 class RunsOn(enum.Enum):
     DEFAULT = "the GPU if there is one, or else the interpreter with its huge tiles"
     GPU_TILES = "the interpreter, with the tiles of an H100"
+    LIKE_A_GPU = "a Hopper GPU if there is one, or else as GPU_TILES"
+
+    @staticmethod
+    def device_of(model):
+        return model._device
 
     def device(self, package):
-        if self is RunsOn.GPU_TILES:
+        is_hopper = torch.cuda.is_available() and torch.cuda.get_device_capability()[0] == 9
+        if self is RunsOn.GPU_TILES or (self is RunsOn.LIKE_A_GPU and not is_hopper):
             return interpreter(package, H100)
         if torch.cuda.is_available():
             return _module(package, "runtime.gpu").Gpu(0)
@@ -66,9 +72,7 @@ def _driver(driver):
 def _built(chip, plan):
     """What the JIT would build on `chip` for each launch. Triton does not compare shared memory with the chip's."""
     with _driver(_AbsentGpu(chip["capability"])):
-        kernels = [
-            each.kernel.warmup(*each.args, grid=(1,), **each.options, enable_fp_fusion=True) for each in plan.launches
-        ]
+        kernels = [each.kernel.warmup(*each.args, grid=(1,), **each.options) for each in plan.launches]
     for kernel in kernels:
         assert kernel.metadata.shared <= chip["shared_bytes"], f"{kernel.name} needs too much shared memory"
     return kernels
@@ -76,7 +80,7 @@ def _built(chip, plan):
 
 def compile_for(chip, package, *inputs):
     """The kernels of one call on `chip`. Nothing runs, so the model must read no size back."""
-    device, kernels = interpreter(package, chip), []
+    device, kernels = interpreter(package, chip | {"concurrent": True}), []
     device.execute = lambda plan, tensors: kernels.extend(_built(chip, plan))
     package.load(device)(*inputs)
     return kernels

@@ -1,0 +1,153 @@
+"""The tiles that a matmul can run with, ranked by a rough model of their time."""
+
+import functools
+from collections.abc import Iterator
+from itertools import product
+from typing import NamedTuple
+
+from .dots import Dot
+from .launch import Target, block_for, blocks
+
+MOST_CANDIDATES = 16
+MOST_SPLIT_TILES = 256
+"""Each has a counter."""
+
+
+class Problem(NamedTuple):
+    batch: int
+    m: int
+    n: int
+    k: int
+    dot: Dot
+    a_bytes: int
+    """What one element takes in shared memory."""
+    b_bytes: int
+    tma_operands: int
+    """How many of the two TMA can load."""
+    out_bytes: int
+    streams: int
+    """How many tensors other than weights the epilogue loads, such as a residual."""
+
+
+class Tile(NamedTuple):
+    m: int
+    n: int
+    k: int
+    warps: int = 4
+    stages: int = 1
+    splits: int = 1
+    """How many programs share the sum of one tile."""
+    tma: bool = False
+    persistent: bool = False
+
+
+class Costs(NamedTuple):
+    """In nanoseconds on one processor, fitted to timings of whole models on an H200."""
+
+    multiply: float = 0.00021
+    """For each product of two 16-bit elements."""
+    thin_multiply: float = 55
+    """Over a tile's width, the share that is added because each instruction reads its left operand anew."""
+    load: float = 0.0046
+    """For each byte, when it has L2 to itself."""
+    crowded_load: float = 0.0043
+    """What that grows by when all are loading."""
+    tma_load: float = 0.74
+    """The factor for bytes that TMA loads."""
+    step: float = 190
+    latency: float = 280
+    start: float = 1100
+    tma_start: float = 350
+    store: float = 0.064
+    """For each element of the result."""
+    stream: float = 0.036
+    """For each element that the epilogue loads."""
+    ragged: float = 0.033
+    """For each element of a result whose rows are not aligned."""
+    overlapped: float = 0.42
+    """The share of a tile's start and store that remains when another tile's loop runs meanwhile."""
+    first_load: float = 0.0073
+    """For each byte of the first step, which nothing overlaps."""
+    split: float = 1600
+    split_element: float = 0.12
+
+
+_SHAPES_16_BIT = (
+    *((128, 256, 64, 8), (256, 128, 64, 8), (128, 128, 64, 8), (128, 128, 64, 4), (128, 64, 64, 4), (64, 128, 64, 4)),
+    *((64, 64, 64, 4), (64, 64, 128, 4), (64, 32, 64, 4), (64, 32, 128, 4), (64, 16, 128, 4)),
+)
+_SHAPES_32_BIT = ((128, 128, 32, 8), (128, 64, 32, 4), (64, 64, 32, 4), (64, 32, 64, 4), (64, 16, 64, 4))
+
+
+def tiles_of(problem: Problem, tile: Tile) -> int:
+    return problem.batch * blocks(problem.m, tile.m) * blocks(problem.n, tile.n)
+
+
+def _stage_bytes(problem: Problem, tile: Tile) -> int:
+    return (tile.m * problem.a_bytes + tile.n * problem.b_bytes) * tile.k
+
+
+def _spare_bytes(problem: Problem, tile: Tile) -> int:
+    """What it needs besides its stages: for a result on its way out, or for operands that are converted."""
+    if tile.persistent:
+        return tile.m * tile.n * problem.out_bytes
+    is_direct = problem.a_bytes == problem.b_bytes == problem.dot.bytes and problem.dot.precision != "tf32x3"
+    return 0 if is_direct else 2 * (tile.m + tile.n) * tile.k * problem.dot.bytes
+
+
+def _can_persist(problem: Problem, tile: Tile) -> bool:
+    """The next tile's loads are in flight during the epilogue, which leaves it few registers and little memory."""
+    return problem.k >= 4 * tile.k and not problem.streams and (problem.n % 8 == 0 or tile.m * tile.n <= 128 * 128)
+
+
+def every_tile(target: Target, problem: Problem) -> Iterator[Tile]:
+    ways = [(False, False), (True, False), (True, True)][: 1 + problem.tma_operands]
+    shapes = _SHAPES_16_BIT if problem.dot.bytes <= 2 else _SHAPES_32_BIT
+    for (m, n, k, warps), splits, (tma, persistent), sharers in product(shapes, (1, 2, 4, 8), ways, (1, 2, 3)):
+        m, n = block_for(problem.m, m, 16), block_for(problem.n, n, 16)
+        k = block_for(problem.k, k, problem.dot.least_depth)
+        if k > 32 and problem.k % k and problem.k < 4 * k:
+            k //= 2  # Less of the last step is padding.
+        tile = Tile(m, n, k, warps if m * n >= 128 * 128 else 4, 1, splits, tma, persistent)
+        tiles, steps = tiles_of(problem, tile), blocks(problem.k, k * splits)
+        if splits > 1 and (steps < 2 or tiles * splits > 2 * target.processors or tiles > MOST_SPLIT_TILES):
+            continue
+        if persistent and not (splits == sharers == 1 and tiles > target.processors and _can_persist(problem, tile)):
+            continue
+        room = target.shared_bytes // sharers - 1024 - _spare_bytes(problem, tile)
+        stages = min(room // _stage_bytes(problem, tile), 4 if persistent else min(6, max(steps, 1)))
+        if stages >= min(3 if sharers > 1 else 2, max(steps, 1)) or (m * n <= 64 * 16 and sharers == 1):
+            yield tile._replace(stages=max(stages, 1))
+
+
+def estimate(target: Target, problem: Problem, tile: Tile, costs: Costs) -> float:
+    programs, area = tiles_of(problem, tile) * tile.splits, tile.m * tile.n
+    steps, turns = blocks(problem.k, tile.k * tile.splits), max(1, blocks(programs, target.processors))
+    shared = tile.stages * _stage_bytes(problem, tile) + _spare_bytes(problem, tile)
+    registers = area * (1 + min(problem.streams, 1)) + 32 * tile.warps * 72
+    together = 1 if tile.persistent else max(1, min(turns, target.shared_bytes // shared, 2**16 // registers))
+    waves = blocks(turns, together)
+
+    multiply = area * tile.k * costs.multiply * problem.dot.cost
+    multiply *= 1 + costs.thin_multiply / tile.n
+    per_byte = costs.load + costs.crowded_load * min(1, programs / target.processors)
+    load = _stage_bytes(problem, tile) * per_byte * costs.tma_load ** (tile.tma * problem.tma_operands / 2)
+    waiting = costs.step + costs.latency / max(tile.stages - 1, 0.5) * max(0, 1 - tile.stages / max(steps, 1))
+    loop = steps * ((turns * multiply) ** 3 + (turns * load) ** 3 + (waves * waiting) ** 3) ** (1 / 3)
+
+    start = costs.start + costs.tma_start * tile.tma + costs.first_load * _stage_bytes(problem, tile)
+    store = area * (
+        costs.store * problem.out_bytes / 2 + costs.stream * problem.streams + costs.ragged * (problem.n % 8 > 0)
+    )
+    later_ends = (waves - 1) * start + (turns - 1) * store
+    ends = start + store + later_ends * (costs.overlapped if together > 1 or tile.persistent else 1)
+    return float(loop + ends + (tile.splits > 1) * (costs.split + costs.split_element * area * tile.splits))
+
+
+@functools.lru_cache(4096)
+def candidates(target: Target, problem: Problem) -> list[Tile]:
+    """The best first."""
+    if target.interpreted:
+        return [Tile(block_for(problem.m, 512), block_for(problem.n, 2048), block_for(problem.k, 512))]
+    tiles = dict.fromkeys(every_tile(target, problem))
+    return sorted(tiles, key=lambda tile: estimate(target, problem, tile, Costs()))[:MOST_CANDIDATES]

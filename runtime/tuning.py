@@ -1,0 +1,136 @@
+"""Timing each launch's candidate tiles in its place in the model, and the file that keeps the winners."""
+
+import json
+import statistics
+import tempfile
+import time
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+
+from .device import Device
+from .stage import Launch
+
+FILE, FORMAT_VERSION = "tuning.json", 1
+PROFILED_CALLS, TIMED_CALLS = 7, 50
+LEAST_GAIN = 0.02
+"""A tile must save this share of its launch's time, or the rule's is kept."""
+
+Call = Callable[[], object]
+Tiles = dict[str, str]
+"""The tile for each problem."""
+
+
+class Tuned(NamedTuple):
+    tiles: Tiles
+    before_ms: float
+    after_ms: float
+
+
+def stored(folder: Path) -> dict[str, Tiles]:
+    """By the name of the device."""
+    path = folder / FILE
+    try:
+        content = json.loads(path.read_bytes())
+        if content["format_version"] == FORMAT_VERSION:
+            return {name: dict(tiles) for name, tiles in content["devices"].items()}
+        cause = f"it has format {content['format_version']}, and this package reads {FORMAT_VERSION}"
+    except FileNotFoundError:
+        return {}
+    except (ValueError, KeyError, TypeError, AttributeError):
+        cause = "it is damaged"
+    raise ValueError(f"cannot use {path}: {cause}; delete it and tune again")
+
+
+def store(folder: Path, device_name: str, tiles: Tiles) -> None:
+    """Add to what is there for other shapes and devices."""
+    devices = stored(folder)
+    devices[device_name] = devices.get(device_name, {}) | tiles
+    with tempfile.TemporaryDirectory(dir=folder) as scratch:
+        content = {"format_version": FORMAT_VERSION, "devices": devices}
+        Path(scratch, FILE).write_text(json.dumps(content, indent=2, sort_keys=True) + "\n")
+        Path(scratch, FILE).replace(folder / FILE)
+
+
+def _warm(call: Call) -> None:
+    for _ in ("launched", "captured", "replayed"):
+        call()
+    torch.cuda.synchronize()
+
+
+def launch_times(device: Device, call: Call) -> list[tuple[Launch, float]]:
+    """Each launch of a call, with the microseconds from the end of the one before to its own. Launches overlap."""
+    _warm(call)
+    with (
+        device.watched() as plans,
+        torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile,
+    ):
+        for _ in range(PROFILED_CALLS):
+            call()
+        torch.cuda.synchronize()
+    launches = [(launch, number == 0) for plan in plans for number, launch in enumerate(plan.launches)]
+    names = {launch.kernel.__name__ for launch, _ in launches}
+    events: list[Any] = [event for event in profile.events() if event.name in names]
+    spans = sorted((event.time_range for event in events), key=lambda span: span.end)
+    if len(spans) != len(launches):
+        raise RuntimeError("torch's profiler did not see every launch, so they cannot be timed")
+    times = [
+        span.end - (span.start if is_first else spans[place - 1].end)
+        for place, (span, (_, is_first)) in enumerate(zip(spans, launches, strict=True))
+    ]
+    count = len(launches) // PROFILED_CALLS
+    return [(launches[place][0], statistics.median(times[place::count])) for place in range(count)]
+
+
+def _call_ms(call: Call) -> float:
+    _warm(call)
+    times = []
+    for _ in range(TIMED_CALLS):
+        start = time.perf_counter()
+        call()
+        torch.cuda.synchronize()
+        times.append(time.perf_counter() - start)
+    return 1e3 * statistics.median(times)
+
+
+def sweep(device: Device, call: Call, on_round: Callable[[int], None]) -> dict[str, dict[str, float]]:
+    """The microseconds that each problem takes with each tile, the rule's first. All try their n-th tile together."""
+    offers: dict[str, list[str]] = {}
+    times: dict[str, dict[str, float]] = defaultdict(dict)
+    turn = 0
+    while turn == 0 or any(turn < len(tiles) for tiles in offers.values()):
+        device.use_tiles({problem: tiles[turn] for problem, tiles in offers.items() if turn < len(tiles)})
+        totals: dict[tuple[str, str], float] = defaultdict(float)
+        for launch, microseconds in launch_times(device, call):
+            if launch.choice:
+                offers[launch.choice.problem] = list(launch.choice.candidates)
+                totals[launch.choice.problem, launch.choice.taken] += microseconds
+        for (problem, tile), total in totals.items():
+            times[problem].setdefault(tile, total)
+        turn += 1
+        on_round(max(map(len, offers.values()), default=1))
+    return times
+
+
+def fastest(times: Mapping[str, float]) -> str:
+    usual, best = _first(times), min(times, key=times.__getitem__)
+    return best if times[best] < (1 - LEAST_GAIN) * times[usual] else usual
+
+
+def tune(device: Device, call: Call, on_round: Callable[[int], None]) -> Tuned:
+    """The best tiles for this call; or the rules' own, if the whole call is no faster without them."""
+    times = sweep(device, call, on_round)
+    usual, best = ({problem: pick(tried) for problem, tried in times.items()} for pick in (_first, fastest))
+    results = []
+    for tiles in (usual, best):
+        device.use_tiles(tiles)
+        results.append(_call_ms(call))
+    before, after = results
+    return Tuned(best, before, after) if after < before else Tuned(usual, before, before)
+
+
+def _first(times: Mapping[str, float]) -> str:
+    return next(iter(times))
