@@ -2,7 +2,9 @@
 
 import enum
 import json
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,6 +13,7 @@ import typer
 from .codegen.errors import CompileError
 from .codegen.options import Options
 from .codegen.pipeline import compile_package
+from .tune import tune_package
 
 
 class Precision(enum.StrEnum):
@@ -41,6 +44,15 @@ def _bindings(pairs: list[str] | None, flag: str, parse: Callable[[str], Any]) -
     return found
 
 
+@contextmanager
+def _refusing() -> Iterator[None]:
+    try:
+        yield
+    except CompileError as error:
+        typer.echo(f"error: {error}\nNothing was written.", err=True)
+        raise typer.Exit(1) from None
+
+
 def compile_command(
     model: Annotated[Path, typer.Argument(help="The ONNX file.")],
     output: Annotated[
@@ -55,11 +67,8 @@ def compile_command(
 ) -> None:
     """Compile an ONNX model to a Python package of Triton kernels. It needs no GPU."""
     dims, consts = _bindings(dim, "--dim", _whole_number), _bindings(const, "--const", json.loads)
-    try:
+    with _refusing():
         summary = compile_package(model, output, Options(precision.value, dims, consts), force=force)
-    except CompileError as error:
-        typer.echo(f"error: {error}\nNothing was written.", err=True)
-        raise typer.Exit(1) from None
     name = output.resolve().name
     typer.echo(
         f"Wrote {output}: {summary.launches} launches of {summary.kernels} kernels,"
@@ -68,20 +77,50 @@ def compile_command(
     )
 
 
-def _application() -> typer.Typer:
-    application = typer.Typer(
-        add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False
+def _extents(text: str) -> list[int]:
+    return [*map(_whole_number, text.split("x"))]
+
+
+def tune_command(
+    package: Annotated[Path, typer.Argument(help="The generated package.")],
+    shape: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME=AxB", help="The shape of an input, or the size of a named dim. Repeatable."),
+    ] = None,
+    inputs: Annotated[Path | None, typer.Option(help="An .npz file of inputs, in place of made-up ones.")] = None,
+) -> None:
+    """Time each kernel's candidate tiles on this GPU, and store the fastest in the package."""
+    shapes = _bindings(shape, "--shape", _extents)
+    with typer.progressbar(length=1, label="Tuning", file=sys.stderr, hidden=not sys.stderr.isatty()) as bar:
+
+        def on_round(rounds: int) -> None:
+            bar.length, bar.finished = rounds, False
+            bar.update(1)
+
+        with _refusing():
+            report = tune_package(package, shapes, inputs, on_round)
+    typer.echo(
+        f"Tuned {report.problems} kernels on {report.device_name}:"
+        f" a call took {report.before_ms:.3f} ms, and takes {report.after_ms:.3f} ms."
     )
-    application.command("compile")(compile_command)
+
+
+def _application(**commands: Callable[..., None]) -> typer.Typer:
+    application = typer.Typer(
+        help="Compile ONNX models to Python packages of Triton kernels." if len(commands) > 1 else None,
+        add_completion=False,
+        no_args_is_help=True,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+    )
+    for name, command in commands.items():
+        application.command(name)(command)
     return application
 
 
 def main() -> None:
-    application = _application()
-    # With a callback, a lone command is still a subcommand.
-    application.callback(help="Compile ONNX models to Python packages of Triton kernels.")(lambda: None)
-    application()
+    _application(compile=compile_command, tune=tune_command)()
 
 
 def compile_main() -> None:
-    _application()()
+    _application(compile=compile_command)()

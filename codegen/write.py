@@ -14,7 +14,7 @@ from .ir.dtypes import Array
 from .names import Namer
 from .package import GENERATOR, MANIFEST, digest
 
-WEIGHTS = "weights.safetensors"
+WEIGHTS, TUNING = "weights.safetensors", "tuning.json"
 
 
 def check_destination(folder: Path, *, force: bool) -> None:
@@ -33,7 +33,7 @@ def check_destination(folder: Path, *, force: bool) -> None:
     if digests is None:
         raise CompileError(f"{folder} holds files and is not a generated package; choose another folder")
     names = {path.relative_to(folder).as_posix(): path for path in present}
-    if foreign := [name for name in names if name not in (*digests, MANIFEST, WEIGHTS)]:
+    if foreign := [name for name in names if name not in (*digests, MANIFEST, WEIGHTS, TUNING)]:
         raise CompileError(f"{folder} holds {foreign[0]}, which is not part of the generated package; move it first")
     edited = [name for name, path in names.items() if name in digests and digest(path.read_bytes()) != digests[name]]
     if edited and not force:
@@ -59,6 +59,8 @@ def write(folder: Path, files: Mapping[str, str], weights: dict[str, Array]) -> 
                 (new / name).write_bytes(text.encode())
             safetensors.numpy.save_file(weights, new / WEIGHTS)
             shutil.copymode(new / MANIFEST, new / WEIGHTS)
+            if (folder / TUNING).is_file():  # What no longer applies in it is ignored.
+                shutil.copy(folder / TUNING, new)
             _swap(new, folder, Path(scratch, "old"))
     except (OSError, safetensors.SafetensorError) as error:
         raise CompileError(f"cannot write {folder}: {error}") from None
