@@ -2,7 +2,7 @@
 
 Samples and directions never mix, so a program takes a block of samples in one direction through
 every step and waits for no other. Each step's state has its own place in memory: that allows any
-hidden size, and it is also the result.
+hidden size, and it is also the result. `resident.py` has a faster loop for the layers that it can hold.
 """
 
 from typing import NamedTuple
@@ -11,8 +11,11 @@ import triton
 import triton.language as tl
 from triton.language.extra import libdevice
 
+from .cells import advance
 from .dense import UNCHANGED, Operand, load_dense, loader, store_dense
+from .dots import DOTS
 from .launch import Extent, Hook, Memory, Stage, Target, block_for, blocks
+from .resident import resident, resident_tiles
 from .table import fetch, fetch_all, wait_for_inputs
 
 
@@ -48,19 +51,19 @@ def _quantize(source, target, row, lane, states):
 
 @triton.jit
 def recurrent_kernel(
-    extents, states_ptr, initial_args, x_args, r_args, unit_args, f_args, g_args, h_args,
+    extents, gates, states_ptr, initial_args, x_args, r_args, unit_args, f_args, g_args, h_args,
     INITIAL: tl.constexpr, X: tl.constexpr, R: tl.constexpr, UNIT: tl.constexpr,
-    F: tl.constexpr, G: tl.constexpr, H: tl.constexpr, CELL: tl.constexpr, GATES: tl.constexpr, PLANES: tl.constexpr,
+    F: tl.constexpr, G: tl.constexpr, H: tl.constexpr, CELL: tl.constexpr, PLANES: tl.constexpr,
     ROWS: tl.constexpr, COLS: tl.constexpr, DEPTH: tl.constexpr, INDEX: tl.constexpr,
 ):  # fmt: skip
     steps, directions, batch, hidden = fetch_all(extents)
     states = fetch(states_ptr), batch, hidden
     initial_args, x_args, r_args = fetch_all(initial_args), fetch_all(x_args), fetch_all(r_args)
-    unit_args, f_args, g_args, h_args = fetch_all(unit_args), fetch_all(f_args), fetch_all(g_args), fetch_all(h_args)
+    cell_args = fetch_all(unit_args), fetch_all(f_args), fetch_all(g_args), fetch_all(h_args)
     program = tl.program_id(0).to(INDEX)
     way, first_row = program % directions, program // directions * ROWS
     row = first_row + tl.arange(0, ROWS)[:, None]
-    lane, top = tl.arange(0, COLS)[None, :].to(INDEX), tl.zeros((1, 1), INDEX)
+    lane = tl.arange(0, COLS)[None, :].to(INDEX)
     wait_for_inputs()
     if first_row >= batch:
         return
@@ -71,7 +74,7 @@ def recurrent_kernel(
     # One stage, as a pipelined loop would load the next step's state before this step has stored it.
     for step in tl.range(0, steps, num_stages=1):
         turn = way + step * directions
-        old, new, x, r = turn * PLANES, (turn + directions) * PLANES, turn * GATES, way * GATES
+        old, new, x, r = turn * PLANES, (turn + directions) * PLANES, turn * len(gates), way * len(gates)
         tl.debug_barrier()
         fed = old
         if PLANES == 3:
@@ -83,49 +86,23 @@ def recurrent_kernel(
             for start in range(0, hidden, COLS):
                 col = start + lane
                 reset = X(x + 1, row, col, x_args) + _product(old, r + 1, (row, col, states, r_args), R, DEPTH)
-                kept = F(reset, way, row, col, f_args) * load_dense(old, row, col, states)
+                kept = F(reset, way, row, col, cell_args[1]) * load_dense(old, row, col, states)
                 store_dense(kept, new + 1, row, col, states)
             tl.debug_barrier()
         for start in range(0, hidden, COLS):
             col = start + lane
             tile = row, col, states, r_args
-            first = X(x, row, col, x_args) + _product(fed, r, tile, R, DEPTH)
-            if CELL == "rnn":
-                state = F(first, way, row, col, f_args)
-            elif CELL == "gru" or CELL == "gru_late_reset":
-                if CELL == "gru":
-                    recalled = _product(new + 1, r + 2, tile, R, DEPTH)
-                else:
-                    reset = X(x + 1, row, col, x_args) + _product(old, r + 1, tile, R, DEPTH)
-                    recalled = _product(old, r + 2, tile, R, DEPTH)
-                    if UNIT is not None:
-                        recalled += UNIT(way, top, col, unit_args)
-                    recalled *= F(reset, way, row, col, f_args)
-                update = F(first, way, row, col, f_args)
-                candidate = G(X(x + 2, row, col, x_args) + recalled, way, row, col, g_args)
-                state = (1 - update) * candidate + update * load_dense(old, row, col, states)
+            inputs = [X(x + gate, row, col, x_args) for gate in gates]
+            if CELL == "gru":
+                update = _product(old, r, tile, R, DEPTH)
+                products = [update, update, _product(new + 1, r + 2, tile, R, DEPTH)]
             else:
-                cell = load_dense(old + 1, row, col, states)
-                write = F(_peep(first, cell, way * 3, top, col, unit_args, UNIT), way, row, col, f_args)
-                if CELL == "lstm_coupled":
-                    keep = 1 - write
-                else:
-                    keep = X(x + 2, row, col, x_args) + _product(fed, r + 2, tile, R, DEPTH)
-                    keep = F(_peep(keep, cell, way * 3 + 2, top, col, unit_args, UNIT), way, row, col, f_args)
-                candidate = X(x + 3, row, col, x_args) + _product(fed, r + 3, tile, R, DEPTH)
-                cell = keep * cell + write * G(candidate, way, row, col, g_args)
-                store_dense(cell, new + 1, row, col, states)
-                show = X(x + 1, row, col, x_args) + _product(fed, r + 1, tile, R, DEPTH)
-                show = F(_peep(show, cell, way * 3 + 1, top, col, unit_args, UNIT), way, row, col, f_args)
-                state = show * H(cell, way, row, col, h_args)
+                products = [_product(fed, r + gate, tile, R, DEPTH) for gate in gates]
+            state, cell = load_dense(old, row, col, states), load_dense(old + min(PLANES - 1, 1), row, col, states)
+            state, cell = advance(inputs, products, state, cell, (way, row, col), cell_args, UNIT, F, G, H, CELL)
             store_dense(state, new, row, col, states)
-
-
-@triton.jit
-def _peep(gate, cell, which, top, col, unit_args, UNIT: tl.constexpr):
-    if UNIT is not None:
-        gate += UNIT(which, top, col, unit_args) * cell
-    return gate
+            if len(gates) == 4:
+                store_dense(cell, new + 1, row, col, states)
 
 
 class Tile(NamedTuple):
@@ -160,6 +137,7 @@ def recurrent(
     directions: int,
     batch: Extent,
     hidden: Extent,
+    dot: str,
     unit: Operand | None = None,
     f: Hook = UNCHANGED,
     g: Hook = UNCHANGED,
@@ -181,13 +159,18 @@ def recurrent(
     """
     loads = loader(initial, batch, hidden), loader(x, batch, hidden), loader(r, hidden, hidden)
     hooks = (*loads, Hook(None) if unit is None else loader(unit, 1, hidden), f, g, h)
-    tile = choose_tile(stage.target, batch, hidden, states.dtype.itemsize == 8)
+    extents, is_double = (steps, directions, batch, hidden), states.dtype.itemsize == 8
+    has_one_product = cell != "gru" and planes < 3
+    if has_one_product and not is_double and (tiles := resident_tiles(stage.target, *extents[1:], DOTS[dot])):
+        resident(stage, tiles, extents, states, hooks, (cell, gates, planes), DOTS[dot])
+        return
+    tile = choose_tile(stage.target, batch, hidden, is_double)
     tile = tile._replace(rows=16) if planes == 3 else tile
     stage.launch(
         recurrent_kernel,
         directions * blocks(batch, tile.rows),
-        *((steps, directions, batch, hidden), states, *(hook.args for hook in hooks)),
-        *(*(hook.function for hook in hooks), cell, gates, planes, tile.rows, tile.cols, tile.depth),
+        *(extents, tuple(range(gates)), states, *(hook.args for hook in hooks)),
+        *(*(hook.function for hook in hooks), cell, planes, tile.rows, tile.cols, tile.depth),
         num_warps=tile.warps,
         num_stages=tile.stages,
     )

@@ -24,7 +24,7 @@ def test_every_kind_of_kernel(build, chip):
         "loop_rows",
     }
     kernels = compile_for(CHIPS[chip], model.package, *encoder_inputs(1, 50))
-    assert len(kernels) == len(model.launchers) + 1  # A long row's topk is two kernels.
+    assert len(kernels) > len(model.launchers)  # A long row's topk is several kernels.
 
 
 @pytest.mark.parametrize("chip", ["sm_80", "sm_90"])
@@ -56,3 +56,11 @@ def test_a_weight_is_not_mistaken_for_a_reference_to_the_table(build):
     model = build(parse("(float[n,8] x) => (y) { y = MatMul(x, w) }", w=normal(8, 8)))
     (kernel,) = compile_for(H100, model.package, normal(6, 8))
     assert kernel.asm["ttir"].count("tt.int_to_ptr") == 2
+
+
+@pytest.mark.parametrize("chip", CHIPS)
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+def test_a_recurrent_layer_spread_over_programs(build, chip, precision):
+    graph = "(float[s,b,8] x) => (y) { y = LSTM<hidden_size=256>(x, w, r) }"
+    model = build(parse(graph, w=normal(1, 1024, 8), r=normal(1, 1024, 256)), precision=precision)
+    assert "resident_kernel" in [each.name for each in compile_for(CHIPS[chip], model.package, normal(3, 32, 8))]

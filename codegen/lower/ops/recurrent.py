@@ -136,7 +136,9 @@ def _layer(
     formulas = _formulas(activations or cell.activations * ways, activation_alpha, activation_beta)
     hooks |= _activation_hooks(formulas, len(cell.activations), clip, build.tile(ways, batch, hidden), compute)
     sizes = {"steps": steps, "directions": ways, "batch": batch, "hidden": hidden}
-    call = Call("recurrent", hooks, {"cell": cell.name, "gates": cell.gates, "planes": planes, **sizes})
+    call = Call(
+        "recurrent", hooks, {"cell": cell.name, "gates": cell.gates, "planes": planes, **sizes}, multiplies=x.dtype
+    )
     states = call.result("states", (steps + 1, ways, planes, batch, hidden), compute)
 
     y = order.outputs(states, x.dtype)

@@ -1,0 +1,133 @@
+"""The time loop of a recurrent layer whose weights stay on chip, spread over several programs.
+
+Each program computes a few units, and needs every other's from the step before. They meet with no barrier: the states
+start out as a NaN that no program stores, and a program loads the last step's until none of that is left.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import triton
+import triton.language as tl
+
+from .cells import advance
+from .dense import store_dense
+from .dots import Dot
+from .launch import Extent, Hook, Memory, Stage, Target, block_for, blocks, capacity
+from .table import fetch, fetch_all, wait_for_inputs
+
+UNWRITTEN = tl.constexpr(-1)
+WIDEST_BYTES = 1024
+"""Of a row of the weights."""
+
+
+@triton.jit
+def mark_unwritten_kernel(extents, states_ptr, BLOCK: tl.constexpr, INDEX: tl.constexpr):
+    steps, batch, step_size = fetch_all(extents)
+    states_ptr = fetch(states_ptr).to(tl.pointer_type(tl.int32))
+    index = tl.program_id(0).to(INDEX) * BLOCK + tl.arange(0, BLOCK)
+    wait_for_inputs()
+    tl.store(states_ptr + index, UNWRITTEN, index < (steps + 1) * batch * step_size)
+
+
+@triton.jit
+def _publish(state, slab, row, col, states):
+    bits = state.to(tl.int32, bitcast=True)
+    store_dense(tl.where(bits == UNWRITTEN, 0x7FFFFFFF, bits).to(tl.float32, bitcast=True), slab, row, col, states)
+
+
+@triton.jit
+def _await(slab, row, col, states):
+    pointer, rows, cols = states
+    pointers, mask = (
+        pointer.to(tl.pointer_type(tl.int32)) + (slab * rows + row) * cols + col,
+        (row < rows) & (col < cols),
+    )
+    bits = tl.load(pointers, mask, 0, volatile=True)
+    while tl.max((bits == UNWRITTEN).to(tl.int32)) != 0:
+        bits = tl.load(pointers, mask, 0, volatile=True)
+    return bits.to(tl.float32, bitcast=True)
+
+
+@triton.jit
+def resident_kernel(
+    extents, gates, states_ptr, initial_args, x_args, r_args, unit_args, f_args, g_args, h_args,
+    INITIAL: tl.constexpr, X: tl.constexpr, R: tl.constexpr, UNIT: tl.constexpr,
+    F: tl.constexpr, G: tl.constexpr, H: tl.constexpr, CELL: tl.constexpr, PLANES: tl.constexpr,
+    DOT: tl.constexpr, PRECISION: tl.constexpr,
+    ROWS: tl.constexpr, COLS: tl.constexpr, DEPTH: tl.constexpr, INDEX: tl.constexpr,
+):  # fmt: skip
+    steps, directions, batch, hidden = fetch_all(extents)
+    states = fetch(states_ptr), batch, hidden
+    initial_args, x_args, r_args = fetch_all(initial_args), fetch_all(x_args), fetch_all(r_args)
+    cell_args = fetch_all(unit_args), fetch_all(f_args), fetch_all(g_args), fetch_all(h_args)
+    program, parts = tl.program_id(0).to(INDEX), tl.cdiv(hidden, COLS)
+    way, first_row = program // parts % directions, program // parts // directions * ROWS
+    row = first_row + tl.arange(0, ROWS)[:, None]
+    col, inner = program % parts * COLS + tl.arange(0, COLS)[None, :], tl.arange(0, DEPTH).to(INDEX)
+    wait_for_inputs()
+    if first_row >= batch:
+        return
+    matrices = [R(way * len(gates) + gate, col, inner[:, None], r_args).to(DOT) for gate in gates]
+    state = INITIAL(way * PLANES, row, col, initial_args).to(tl.float32)
+    cell = INITIAL(way * PLANES + PLANES - 1, row, col, initial_args).to(tl.float32)
+    if PLANES == 2:
+        store_dense(cell, way * PLANES + 1, row, col, states)
+    _publish(state, way * PLANES, row, col, states)
+    for step in tl.range(0, steps, num_stages=1):
+        turn = way + step * directions
+        inputs = [X(turn * len(gates) + gate, row, col, x_args) for gate in gates]
+        whole = _await(turn * PLANES, row, inner[None, :], states).to(DOT)
+        products = [tl.dot(whole, matrix, input_precision=PRECISION) for matrix in matrices]
+        state, cell = advance(inputs, products, state, cell, (way, row, col), cell_args, UNIT, F, G, H, CELL)
+        _publish(state, (turn + directions) * PLANES, row, col, states)
+        if PLANES == 2:
+            store_dense(cell, (turn + directions) * PLANES + 1, row, col, states)
+
+
+class Tile(NamedTuple):
+    rows: int
+    cols: int
+    warps: int = 4
+
+
+def resident_tiles(target: Target, directions: int, batch: Extent, hidden: Extent, dot: Dot) -> list[Tile]:
+    """The best first, and none if the layer is too large. Each program must have a processor to itself."""
+    if not isinstance(hidden, int) or hidden * dot.bytes > WIDEST_BYTES:
+        return []
+    if not target.concurrent:
+        return [Tile(block_for(batch, 64), block_for(hidden, WIDEST_BYTES))]
+    shapes = [(4, 16, 2), (4, 32, 4), (8, 32, 4), (16, 32, 4), (32, 32, 4), (8, 16, 4), (2, 32, 4), (16, 16, 4)]
+    tiles = [Tile(block_for(batch, rows), block_for(hidden, cols), warps) for rows, cols, warps in shapes]
+    row_bytes = block_for(hidden, WIDEST_BYTES, 16) * dot.bytes * (2 if dot.precision == "tf32x3" else 1)
+    return [
+        tile
+        for tile in tiles
+        if directions * blocks(batch, tile.rows) * blocks(hidden, tile.cols) <= target.processors
+        and (4 * tile.cols + tile.rows) * row_bytes <= target.shared_bytes
+    ]
+
+
+def resident(
+    stage: Stage,
+    tiles: Sequence[Tile],
+    extents: tuple[Extent, int, Extent, Extent],
+    states: Memory,
+    hooks: Sequence[Hook],
+    cell: tuple[str, int, int],
+    dot: Dot,
+) -> None:
+    """As `recurrent`, with `cell` as its name, gates and planes."""
+    (steps, directions, batch, hidden), (name, gates, planes) = extents, cell
+    step_size, block = directions * planes * capacity(hidden), 2**18 if stage.target.interpreted else 2048
+    count = (capacity(steps) + 1) * capacity(batch) * step_size
+    stage.launch(mark_unwritten_kernel, blocks(count, block), (steps, batch, step_size), states, block)
+    tile = stage.choose(("resident", name, *map(capacity, extents), dot.storage), tiles)
+    stage.launch(
+        resident_kernel,
+        directions * blocks(batch, tile.rows) * blocks(hidden, tile.cols),
+        *(extents, tuple(range(gates)), states, *(hook.args for hook in hooks), *(hook.function for hook in hooks)),
+        *(name, planes, dot.dtype, dot.precision, tile.rows, tile.cols, block_for(hidden, WIDEST_BYTES, 16)),
+        num_warps=tile.warps,
+        launch_cooperative_grid=True,
+    )
