@@ -1,7 +1,7 @@
 """The k best of each row, in order, with ties going to the lower index.
 
-A long row is first cut down to its k best by radix selection, which keeps them in their order in
-the row. Each survivor then finds its rank by counting those that beat it. NaN counts as largest.
+A long row is cut into parts, each of which keeps its k best in their order in the row, and so on until
+few are left. Each survivor then finds its rank by counting those that beat it. NaN counts as largest.
 """
 
 import torch
@@ -13,6 +13,7 @@ from .launch import Extent, Memory, Stage, block_for, blocks, capacity, triton_t
 from .table import fetch, fetch_all, wait_for_inputs
 
 SHORT_ROW = 256
+PART = 4096
 
 
 @triton.jit
@@ -30,56 +31,60 @@ def sort_key(x, DTYPE: tl.constexpr, KEY: tl.constexpr, LARGEST: tl.constexpr):
 
 
 @triton.jit
-def select_kernel(
-    extents, x_args, places_ptr,
-    LOAD: tl.constexpr, DTYPE: tl.constexpr, KEY: tl.constexpr, LARGEST: tl.constexpr,
-    BLOCK: tl.constexpr, INDEX: tl.constexpr,
-):  # fmt: skip
-    rows, length, k = fetch_all(extents)
-    x_args = fetch_all(x_args)
-    row = tl.program_id(0).to(INDEX)
-    lane, digits = tl.arange(0, BLOCK).to(INDEX), tl.arange(0, 256)
-    wait_for_inputs()
-    if row >= rows:
-        return
-    # Find the k-th best key a byte at a time, and how many of the keys equal to it are wanted.
-    threshold, settled = tl.zeros((), KEY), tl.zeros((), KEY)
-    ties_wanted = tl.zeros((), INDEX) + k
-    for byte in range(KEY.primitive_bitwidth // 8):
-        shift = tl.cast(KEY.primitive_bitwidth - 8 - 8 * byte, KEY)
-        counts = tl.zeros((256,), INDEX)
-        for start in range(0, length, BLOCK):
-            key = sort_key(LOAD(0, row, start + lane, x_args), DTYPE, KEY, LARGEST)
-            in_running = (start + lane < length) & (key & settled == threshold)
-            counts += tl.histogram((key >> shift & 255).to(tl.int32), 256, in_running)
-        digit = tl.max(tl.where(tl.cumsum(counts, 0, reverse=True) >= ties_wanted, digits, 0), 0)
-        ties_wanted -= tl.sum(tl.where(digits > digit, counts, 0), 0)
-        threshold |= digit.to(KEY) << shift
-        settled |= tl.full((), 255, KEY) << shift
-    kept = tl.zeros((), INDEX)
-    for start in range(0, length, BLOCK):
-        col = start + lane
-        key = sort_key(LOAD(0, row, col, x_args), DTYPE, KEY, LARGEST)
-        ties = ((col < length) & (key == threshold)).to(tl.int32)
-        keep = (col < length) & ((key > threshold) | ((ties != 0) & (tl.cumsum(ties, 0) <= ties_wanted)))
-        slot = kept + tl.cumsum(keep.to(tl.int32), 0) - 1
-        tl.store(places_ptr + row * k + slot, col, keep & (slot < k))
-        ties_wanted -= tl.sum(ties, 0)
-        kept += tl.sum(keep.to(tl.int32), 0)
+def _candidates(slot, source, LOAD: tl.constexpr, DTYPE: tl.constexpr, KEY: tl.constexpr, LARGEST: tl.constexpr):
+    """Their places in the row and their keys. One that is not there is past the end, and has the least key.
+
+    They are the whole row, unless a list of `count` places is `given`.
+    """
+    given, row, count, length, x_args = source
+    place = slot
+    if len(given) > 0:
+        place = tl.where(slot < count, tl.load(given[0] + row * count + slot, slot < count, 0), length).to(slot.dtype)
+    return place, tl.where(place < length, sort_key(LOAD(0, row, place, x_args), DTYPE, KEY, LARGEST), 0).to(KEY)
 
 
 @triton.jit
-def _places(places_ptr, row, slot, count, length):
-    """Where the candidates stand in their row, with `length` for one that is not there."""
-    if places_ptr is None:
-        return slot
-    else:
-        return tl.where(slot < count, tl.load(places_ptr + row * count + slot, slot < count, 0), length).to(slot.dtype)
+def select_kernel(
+    extents, x_args, given, kept_ptr,
+    LOAD: tl.constexpr, DTYPE: tl.constexpr, KEY: tl.constexpr, LARGEST: tl.constexpr,
+    PARTS: tl.constexpr, ROOM: tl.constexpr, BLOCKS: tl.constexpr, BLOCK: tl.constexpr, INDEX: tl.constexpr,
+):  # fmt: skip
+    """Each program fills `ROOM` slots with the places of the k best in one part of a row's candidates."""
+    rows, length, k, count = fetch_all(extents)
+    program = tl.program_id(0).to(INDEX)
+    source = given, program // PARTS, count, length, fetch_all(x_args)
+    slot = program % PARTS * BLOCKS * BLOCK + tl.arange(0, BLOCK)
+    wait_for_inputs()
+    if program // PARTS >= rows:
+        return
+    place, key = _candidates(slot, source, LOAD, DTYPE, KEY, LARGEST)
+    # Find the k-th best key a bit at a time, and how many are better.
+    threshold, better = tl.zeros((), KEY), 0
+    bit = tl.full((), 1, KEY) << (KEY.primitive_bitwidth - 1)
+    while bit != 0:
+        reached = tl.sum((key >= threshold | bit).to(tl.int32))
+        for block in range(1, BLOCKS):
+            _, other = _candidates(slot + block * BLOCK, source, LOAD, DTYPE, KEY, LARGEST)
+            reached += tl.sum((other >= threshold | bit).to(tl.int32))
+        threshold, better = tl.where(reached >= k, threshold | bit, threshold), tl.where(reached >= k, better, reached)
+        bit >>= 1
+    kept, ties_wanted = 0, (k - better).to(tl.int32)
+    for block in range(BLOCKS):
+        if BLOCKS > 1:
+            place, key = _candidates(slot + block * BLOCK, source, LOAD, DTYPE, KEY, LARGEST)
+        ties = ((place < length) & (key == threshold)).to(tl.int32)
+        keep = ((key > threshold) | ((ties != 0) & (tl.cumsum(ties, 0) <= ties_wanted))).to(tl.int32)
+        tl.store(kept_ptr + program * ROOM + kept + tl.cumsum(keep, 0) - 1, place, keep != 0)
+        ties_wanted -= tl.sum(ties)
+        kept += tl.sum(keep)
+    for start in range(kept, ROOM, BLOCK):
+        spare = start + tl.arange(0, BLOCK)
+        tl.store(kept_ptr + program * ROOM + spare, length, spare < ROOM)
 
 
 @triton.jit
 def rank_kernel(
-    extents, x_args, places_ptr, values_ptr, indices_ptr,
+    extents, x_args, given, values_ptr, indices_ptr,
     LOAD: tl.constexpr, DTYPE: tl.constexpr, KEY: tl.constexpr, LARGEST: tl.constexpr,
     BLOCK: tl.constexpr, RIVALS: tl.constexpr, INDEX: tl.constexpr,
 ):  # fmt: skip
@@ -91,16 +96,15 @@ def rank_kernel(
     wait_for_inputs()
     if row >= rows:
         return
-    place = _places(places_ptr, row, slot, count, length)
-    value = LOAD(0, row, place, x_args)
-    key = sort_key(value, DTYPE, KEY, LARGEST)[:, None]
-    rank = tl.zeros((BLOCK,), INDEX)
+    source = given, row, count, length, x_args
+    place, key = _candidates(slot, source, LOAD, DTYPE, KEY, LARGEST)
+    wins = tl.zeros((BLOCK, RIVALS), tl.int32)
     for start in range(0, count, RIVALS):
-        rival = _places(places_ptr, row, start + tl.arange(0, RIVALS).to(INDEX), count, length)
-        rival_key = sort_key(LOAD(0, row, rival, x_args), DTYPE, KEY, LARGEST)[None, :]
-        wins = (rival_key > key) | ((rival_key == key) & (rival[None, :] < place[:, None]))
-        rank += tl.sum((wins & (rival[None, :] < length)).to(tl.int32), 1)
-    mask = (slot < count) & (rank < k)
+        rival, rival_key = _candidates(start + tl.arange(0, RIVALS).to(INDEX), source, LOAD, DTYPE, KEY, LARGEST)
+        is_earlier = rival[None, :] < place[:, None]
+        wins += ((rival_key[None, :] > key[:, None]) | ((rival_key[None, :] == key[:, None]) & is_earlier)).to(tl.int32)
+    rank, value = tl.sum(wins, 1), LOAD(0, row, place, x_args)
+    mask = (place < length) & (rank < k)
     tl.store(values_ptr + row * k + rank, value, mask)
     tl.store(indices_ptr + row * k + rank, place, mask)
 
@@ -122,11 +126,20 @@ def topk(
         return
     load, huge = loader(x, rows, length), stage.target.interpreted
     order = load.function, triton_type(dtype), tl.uint64 if dtype.itemsize == 8 else tl.uint32, largest
-    places, count = None, length
-    if capacity(length) > SHORT_ROW:
-        places, count = stage.buffer(capacity(rows) * capacity(k), torch.int64), k
-        block = block_for(length, 2**18 if huge else 4096)
-        stage.launch(select_kernel, capacity(rows), (rows, length, k), load.args, places, *order, block, num_warps=8)
+    given: tuple[Memory, ...] = ()
+    count, room = length, capacity(k)
+    while capacity(count) > max(SHORT_ROW, room):
+        span = block_for(count, max(2**18 if huge else PART, block_for(4 * room, 8 * room)))
+        parts, block = blocks(count, span), min(span, 2**18 if huge else 2 * PART)
+        kept = stage.buffer(capacity(rows) * parts * room, torch.int64)
+        stage.launch(
+            select_kernel,
+            capacity(rows) * parts,
+            *((rows, length, k, count), load.args, given, kept, *order),
+            *(parts, room, span // block, block),
+            num_warps=block_for(block // 512, 16),
+        )
+        given, count = (kept,), parts * room
     block, rivals = block_for(count, 512 if huge else 32), block_for(count, 1024 if huge else 256)
-    arguments = (rows, length, k, count), load.args, places, values, indices
+    arguments = (rows, length, k, count), load.args, given, values, indices
     stage.launch(rank_kernel, capacity(rows) * blocks(count, block), *arguments, *order, block, rivals)

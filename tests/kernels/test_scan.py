@@ -21,3 +21,11 @@ def test_running_products(build_tiled):
     x = 1 + normal(300, 3) / 100
     model = build_tiled(parse("(float[a,b] x) => (y) { y = CumProd(x, axis) }", opset=26, axis=0))
     assert_close(model(x), np.cumprod(x, 0))
+
+
+@pytest.mark.parametrize(("shape", "axis"), [((2, 70_001), 1), ((3001, 5), 0)])
+def test_a_few_long_rows_are_cut_into_stretches(build_for_gpu, shape, axis):
+    graph = "(int64[a,b] x, double[a,b] z) => (y, w) { y = CumSum(x, axis)  w = CumProd(z, axis) }"
+    x, z = (100 * normal(*shape)).astype(np.int64), 1 + normal(*shape, dtype=np.float64) / 1000
+    sums, products = build_for_gpu(parse(graph, opset=26, axis=axis))(x, z)
+    assert_close([sums, products], [x.cumsum(axis), z.cumprod(axis)], 1e-10)

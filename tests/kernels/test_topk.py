@@ -46,3 +46,10 @@ def test_nan_is_largest_and_zeros_tie(build):
 def test_k_past_the_axis_is_an_error(build):
     with pytest.raises(ValueError, match="k no larger than the axis"):
         build(top_k())(normal(2, 3), np.array([4]))
+
+
+@pytest.mark.parametrize("k", [3, 1100, 2500])
+def test_a_long_row_is_narrowed_in_rounds(build_for_gpu, k):
+    x = (300 * normal(1, 20_000)).round()
+    x[0, -5000:] = -np.inf
+    build_for_gpu(parse("(float[1,n] x) => (v, i) { v, i = TopK(x, k) }", k=[k])).check(x, tolerance=0)
