@@ -315,6 +315,10 @@ def _identity(op: str, args: tuple[Expr, ...]) -> Expr | None:
     match op:
         case "where" if isinstance(first, Const) or args[1] is last:
             return last if first is FALSE else args[1]
+        case "where" if {args[1], last} == {TRUE, FALSE}:
+            return first if last is FALSE else ~first
+        case "where" if isinstance(first, Apply) and first.op == "not":
+            return where(first.args[0], last, args[1])
         case "and" | "or" if is_bool and (first is last or isinstance(first, Const) or isinstance(last, Const)):
             decisive = FALSE if op == "and" else TRUE
             return decisive if decisive in args else first if isinstance(last, Const) else last

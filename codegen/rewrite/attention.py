@@ -6,6 +6,7 @@ this one rule, and keeps its own meaning.
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from ..ir.build import tile
@@ -14,13 +15,15 @@ from ..ir.indexing import flatten, positions, unflatten
 from ..ir.inline import inline, is_view
 from ..ir.poly import Shape, Size
 from ..ir.program import Program
-from ..ir.scalars import TRUE, Apply, Cast, Expr, Parameter, apply, number, where
+from ..ir.scalars import FALSE, TRUE, Apply, Cast, Const, Expr, Parameter, SizeValue, apply, number, where
 from ..ir.sizes import Index
 from ..ir.tensors import Call, Function, Hook, Load, Map, Reduce, Result, Tensor, call_of, readers_of, tensors_in
 from ..ir.terms import free_indices, substitute, walk
 
 MOST_STEPS = 64
 WIDEST_HEAD = 256
+MASKED = -6e4
+"""As in `kernels/attention.py`."""
 
 
 class Softmax(NamedTuple):
@@ -86,19 +89,44 @@ def _attention(scores: Tensor, between: Sequence[Tensor], mixed: Tensor) -> Call
     v_batch, v_key, v_column = positions(v_axes)
     scaled = Parameter("scores", DType.FLOAT32, axes) * (q_scale * k_scale)
     hooks = {
-        "q": q,
+        "q": replace(q, rereads=False),
         "k": k,
         "v": Hook(v_axes, second.hooks["b"]((v_batch, v_column, v_key)), rereads=True),
         "score": Hook(axes, substitute(softmax.logit, {loads[0]: scaled}), is_operand=False),
     }
     settings: dict[str, Size | str] = {"batch": batch, "queries": queries, "keys": keys}
     settings |= {"depth": depth, "value_depth": value_depth}
+    if (diagonal := _diagonal(inline(hooks["score"].body), *axes[1:])) is not None:
+        settings["diagonal"] = diagonal
     if weighed in guards:
         settings["zeroed"] = guards[weighed]
     elif weighed is not given:
         hooks["weigh"] = Hook(axes, weighed, is_operand=False)
     multiplies = first.multiplies if first.multiplies is second.multiplies else DType.FLOAT32
     return Call("attention", hooks, settings, second.tile, multiplies)
+
+
+def _diagonal(logit: Expr, query: Index, key: Index) -> Size | None:
+    """How far a key may be after its query, if the logit is masked beyond that."""
+    for term in walk(logit):
+        match term:
+            case Apply("lt" | "ge" as op, (SizeValue(size=left), SizeValue(size=right))):
+                for beyond, holds in ((left - right + 1, op == "ge"), (right - left, op == "lt")):
+                    # Where `beyond` is positive, the comparison is `holds`.
+                    diagonal = key.size - query.size - beyond
+                    is_size = not (free_indices(diagonal) or tensors_in(diagonal))
+                    if is_size and _is_masked(substitute(logit, {term: TRUE if holds else FALSE})):
+                        return diagonal
+    return None
+
+
+def _is_masked(logit: Expr) -> bool:
+    match logit:
+        case Apply("add", terms):
+            return any(map(_is_masked, terms))
+        case Cast(value, target) if target.is_float:
+            return _is_masked(value)
+    return isinstance(logit, Const) and logit.value <= MASKED
 
 
 def _depends_only_on(index: Size, axes: Sequence[Index]) -> bool:

@@ -1,49 +1,56 @@
-"""A weight of whole numbers that rises evenly along each axis becomes that formula of its index.
+"""A weight that rises evenly along each axis, or is uniform or triangular, becomes that formula of its index.
 
-Exporters store position ids, index grids and all-true masks as tables. As formulas they cost no
+Exporters store position ids, index grids and masks as tables. As formulas they cost no
 load, and a gather through them is a plain view.
 """
 
 import numpy as np
 
-from ..ir.build import choose, tabulate
+from ..ir.build import Body, choose, tabulate
 from ..ir.dtypes import Array, DType
 from ..ir.poly import Shape, total
 from ..ir.program import Program
-from ..ir.scalars import SMALL_CONSTANT, Expr, const
-from ..ir.tensors import Tensor, Weight
+from ..ir.scalars import SMALL_CONSTANT, Expr, const, less, where
+from ..ir.tensors import Weight
 
-LARGEST_TABLE = 2**20
+LARGEST = 2**22
 LONGEST_INDEX_TUPLE = 4
 
 
 def recover_formulas(program: Program) -> None:
     roots = set(program.roots)
     for tensor in program.tensors():
-        is_table = isinstance(tensor.definition, Weight) and tensor.dtype in (DType.BOOL, DType.INT32, DType.INT64)
-        if is_table and tensor not in roots:
-            _recover(tensor)
+        if isinstance(table := tensor.definition, Weight) and tensor not in roots and 1 < table.array.size <= LARGEST:
+            is_whole = tensor.dtype in (DType.INT32, DType.INT64)
+            if formula := (_steps if is_whole else _mask)(table.array, tensor.dtype):
+                tensor.definition = tabulate(tensor.shape, tensor.dtype, formula).definition
 
 
-def _recover(tensor: Tensor) -> None:
-    assert isinstance(tensor.definition, Weight)
-    array = tensor.definition.array
-    if not 1 < array.size <= LARGEST_TABLE:
-        return
-    if tensor.dtype is DType.BOOL:
-        if array.min() == array.max():
-            tensor.definition = tabulate(tensor.shape, DType.BOOL, lambda _: const(array.min(), DType.BOOL)).definition
-        return
+def _mask(array: Array, dtype: DType) -> Body | None:
+    """One value throughout, or one up to a diagonal of the last two axes and another beyond it."""
+    # Exporters give masks every axis of the scores. A float matrix is a product's operand, which is better loaded.
+    if not (dtype is DType.BOOL or (dtype.compute is DType.FLOAT32 and array.ndim > 2)):
+        return None
+    bits = array.view(f"u{array.itemsize}")
+    square = bits.reshape(-1, *(1, *array.shape)[-2:])
+    near, far = square[0, -1, 0], square[0, 0, -1]
+    diagonal = int((square[0, 0] == near).sum()) - 1
+    if not (square == np.where(np.tri(square.shape[1], square.shape[2], diagonal, bool), near, far)).all():
+        return None
+    below, beyond = (const(value.view(array.dtype), dtype) for value in (near, far))
+    return lambda index: where(less((0, *index)[-2] + diagonal, index[-1]), beyond, below)
+
+
+def _steps(array: Array, dtype: DType) -> Body | None:
     # GatherND's indices hold a formula for each axis of its data, side by side.
     is_tuples = array.ndim > 1 and array.shape[-1] <= LONGEST_INDEX_TUPLE
     planes = [_plane(part) for part in (np.moveaxis(array, -1, 0) if is_tuples else [array])]
-    if all(planes):
 
-        def value(index: Shape) -> Expr:
-            sizes = [total([start, *(a * b for a, b in zip(slopes, index, strict=False))]) for start, *slopes in planes]
-            return choose(index[-1] if is_tuples else 0, sizes, tensor.dtype)
+    def value(index: Shape) -> Expr:
+        sizes = [total([start, *(a * b for a, b in zip(slopes, index, strict=False))]) for start, *slopes in planes]
+        return choose(index[-1] if is_tuples else 0, sizes, dtype)
 
-        tensor.definition = tabulate(tensor.shape, tensor.dtype, value).definition
+    return value if all(planes) else None
 
 
 def _plane(array: Array) -> list[int]:

@@ -82,3 +82,17 @@ def test_grouped_heads_and_a_causal_mask_built_from_ranges(build_tiled):
     model = build_tiled(parse(graph, **constants, **CONSTANTS))
     model.check(normal(2, 4, 21, 8), normal(2, 2, 21, 8))
     assert model.launchers == ["attention"]
+    assert "diagonal=0" in model.text("model.py")
+
+
+@pytest.mark.parametrize("cached", [0, 90])
+def test_tiles_past_a_causal_diagonal_are_skipped_unless_a_query_sees_nothing(build_for_gpu, cached):
+    keys = 60 + cached
+    graph = f"""(float[2,60,8] q, float[2,8,{keys}] k, float[2,{keys},8] v, bool[2,1,{keys}] real) => (y) {{
+        visible = And(causal, real)  scores = MatMul(q, k)  logits = Where(visible, scores, lowest)
+        p = Softmax(logits)  y = MatMul(p, v)
+    }}"""
+    model = build_for_gpu(parse(graph, causal=np.tri(60, keys, cached, bool), **CONSTANTS))
+    real = np.arange(keys) >= np.reshape([0, cached + 3], (2, 1, 1))
+    model.check(normal(2, 60, 8), normal(2, 8, keys), normal(2, keys, 8), real)
+    assert f"diagonal={cached}" in model.text("model.py")
