@@ -28,8 +28,10 @@ Argument = Tensor | Poly | Origin
 
 
 class Body:
-    def __init__(self, root: Term, variables: Sequence[Index], memory: Memory, index_type: str) -> None:
-        self.memory, self.index_type = memory, index_type
+    def __init__(
+        self, root: Term, variables: Sequence[Index], memory: Memory, index_type: str, *, is_rough: bool = False
+    ) -> None:
+        self.memory, self.index_type, self._is_rough = memory, index_type, is_rough
         self.tile = [variable for variable in variables if variable.name != "batch"]
         self.lines: list[str] = []
         self.arguments: dict[Argument, str] = {}
@@ -160,6 +162,9 @@ class Body:
         sizes = [size for arg in term.args if (size := size_of(arg)) is not None]
         if term.dtype is DType.BOOL and len(sizes) == len(args):
             args = [self.code(size) for size in sizes]  # Indices compare in their own type.
+        may_be_quick = self._is_rough and term.op in spelling.QUICK and term.dtype is DType.FLOAT32
+        if may_be_quick and term not in self._exact and any(isinstance(part, Parameter) for part in walk(term)):
+            return call(f"quick_{term.op}", *args)
         return spelling.primitive(term, args, exact=term in self._exact)
 
     def _lookup(self, term: Lookup, value: Code, extent: Code, live: Code) -> Code:

@@ -133,7 +133,7 @@ def _hoist(roots: Sequence[Term], col: Index, body: Body) -> None:
 
 
 def hook_function(callback: Callback, memory: Memory) -> Function:
-    body = Body(callback.body, callback.variables, memory, "row.dtype")
+    body = Body(callback.body, callback.variables, memory, "row.dtype", is_rough=callback.is_rough)
     given = [callback.given] if callback.given else []
     body.namer.taken.update(given)
     for variable in callback.variables[1:]:

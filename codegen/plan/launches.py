@@ -1,7 +1,7 @@
 """A schedule for each kernel: the launcher in `kernels/` that runs it, and the loops of what is generated."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum
 
 from ..fuse.kernels import Kernel
@@ -15,6 +15,7 @@ from ..ir.tensors import Hook, Load, Lookup, Origin, Tensor
 from ..ir.terms import free_indices, substitute, walk
 from .access import Lanes, Write
 from .memory import Memory
+from .precision import NARROW
 
 LONGEST_BLOCK = 8192
 """The longest row that a program holds in registers."""
@@ -48,6 +49,8 @@ class Callback:
     body: Expr | Write
     given: str = ""
     """The name of the tile that the kernel hands to it, if it does."""
+    is_rough: bool = False
+    """Whether that tile is a product of 16-bit operands, whose own error hides that of a quicker function."""
 
 
 Setting = Size | str | DType | Tensor | Origin | Callback
@@ -154,7 +157,8 @@ def _call(kernel: Kernel, memory: Memory) -> Called:
             arguments[name] = _dense_operand(hook, memory) or _callback(hook, memory)
     if call.tile:
         if not isinstance(kernel.value, Parameter):
-            arguments["epilogue"] = _callback(Hook(call.tile, kernel.value, is_operand=False), memory)
+            epilogue = _callback(Hook(call.tile, kernel.value, is_operand=False), memory)
+            arguments["epilogue"] = replace(epilogue, is_rough=memory.dots.get(call) in NARROW)
         arguments["out"] = _destination(kernel, memory)
     else:
         arguments.update(call.results)

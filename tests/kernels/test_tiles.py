@@ -1,0 +1,65 @@
+"""Every way that a launcher can run gives the same answer, whichever its rule or a tuning file picks."""
+
+import re
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from support import RunsOn, assert_close, normal, onnxruntime_run, parse
+
+
+def check_each(model, kind, feed, tolerance):
+    """Run with the first tile of each `kind` that any launch is offered, and return those kinds."""
+    device, (expected,) = RunsOn.device_of(model.model), onnxruntime_run(model.source, feed)
+    with device.watched() as plans:
+        model(**feed)
+    firsts = {}
+    for choice in (launch.choice for plan in plans for launch in plan.launches if launch.choice):
+        for tile in choice.candidates:
+            firsts.setdefault(kind(tile), {}).setdefault(choice.problem, tile)
+    for tiles in firsts.values():
+        device.use_tiles(tiles)
+        for _ in range(2):  # A split must leave its counters as it found them.
+            assert_close(model(**feed), expected, tolerance)
+    return set(firsts)
+
+
+def way(tile):
+    return " ".join(re.findall(r"splits(?!=1\b)|\w+(?==True)", tile))
+
+
+def layers(*widths):
+    graph = f"""(float[n,{widths[0]}] x) => (y) {{
+        a = Relu(x)  b = MatMul(a, u)  c = Add(b, bias)  d = Tanh(c)  y = MatMul(d, v)
+    }}"""
+    u, v = (normal(*shape) / shape[0] ** 0.5 for shape in (widths[:2], widths[1:]))
+    return parse(graph, u=u, v=v, bias=normal(widths[1]))
+
+
+@pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-5), ("fp16", 2e-3)])
+def test_a_long_sum_of_few_tiles_is_split(build_for_gpu, precision, tolerance):
+    model = build_for_gpu(layers(5000, 24, 8), precision=precision)
+    assert "splits" in check_each(model, way, {"x": normal(19, 5000)}, tolerance)
+
+
+def test_a_large_product_moves_through_tma(build_for_gpu):
+    model = build_for_gpu(layers(520, 392, 8), precision="fp16")
+    device = RunsOn.device_of(model.model)
+    device.target = replace(device.target, processors=2)  # To these, a small product is large.
+    assert {"tma", "tma persistent"} <= check_each(model, way, {"x": normal(300, 520)}, 2e-3)
+
+
+@pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-5), ("bf16", 2e-2)])
+def test_one_row_needs_no_tensor_cores(build_for_gpu, precision, tolerance):
+    model = build_for_gpu(layers(300, 50, 7), precision=precision)
+    assert "Tile(cols" in check_each(model, lambda tile: tile[:9], {"x": normal(1, 300)}, tolerance)
+
+
+@pytest.mark.parametrize(("node", "name"), [("Erf", "quick_erf"), ("Tanh", "quick_tanh")])
+def test_a_16_bit_product_takes_quick_functions(build, node, name):
+    graph = f"(float[n,2] x) => (y) {{ product = MatMul(x, w)  y = {node}(product) }}"
+    model = build(parse(graph, w=np.float32([[1], [0]])), precision="fp16")
+    values = np.concatenate([np.linspace(-8, 8, 4001), [6e4, -6e4, np.inf, -np.inf, np.nan]]).astype(np.float16)
+    model.check(np.stack([values, np.zeros_like(values)], 1).astype(np.float32), tolerance=1e-6)
+    assert name in model.text("fused.py")
