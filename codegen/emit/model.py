@@ -1,5 +1,6 @@
 """A package's `model.py`: the checks and dims, the launches, and the function that joins them."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from itertools import chain
 
@@ -16,6 +17,9 @@ from .stages import Stages
 from .statements import Statements, name_variables
 from .text import filled, fits, indented, listed, names_defined, names_used, returning, tuple_of, unpacking
 from .weights import WeightFile
+
+MANY_ALIKE = 4
+"""This many results of one shape and type, such as a decoder's cache, are allocated together."""
 
 _HEADER = '''"""The model, as the host runs it. An edit here takes effect.
 
@@ -121,11 +125,19 @@ class ModelModule:
         tensors = [known for known in outside if known in used]
         signature = listed(f"def {name}(", ["stage", "weights", *dims, *tensors], "):", depth=0)
         self._functions.append(signature + indented(stage.launches[1:]))
-        lines = []
+        alike: dict[tuple[str, str], list[str]] = defaultdict(list)
         for tensor in stage.allocated:
-            arguments = [self._statements.operand(each) for each in (tensor.shape, memory.dtype(tensor))]
-            lines += listed(f"{self.names[tensor]} = device.empty(", arguments, ")", depth)
-        return lines + _play(name, dims, tensors, depth)
+            form = self._statements.operand(tensor.shape), self._statements.operand(memory.dtype(tensor))
+            alike[form].append(self.names[tensor])
+        allocations = [line for form, targets in alike.items() for line in _allocate(targets, form, depth)]
+        return allocations + _play(name, dims, tensors, depth)
+
+
+def _allocate(names: Sequence[str], form: Sequence[str], depth: int) -> list[str]:
+    if len(names) < MANY_ALIKE:
+        return [line for name in names for line in listed(f"{name} = device.empty(", form, ")", depth)]
+    *leading, last = _targets(names, " = device.empties(", depth)
+    return leading + listed(last, [str(len(names)), *form], ")", depth)
 
 
 def _targets(names: Sequence[str], rest: str, depth: int) -> list[str]:

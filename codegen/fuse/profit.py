@@ -7,7 +7,7 @@ from ..ir.bounds import at_most
 from ..ir.inline import is_view
 from ..ir.primitives import PRIMITIVES
 from ..ir.scalars import Apply, Cast, Expr
-from ..ir.tensors import Input, Load, Lookup, Map, Tensor, Weight
+from ..ir.tensors import Input, Load, Lookup, Map, Reduce, Tensor, Weight
 from ..ir.terms import subterms, walk
 
 # In additions for each element. A kernel that waits on memory has this many to spare.
@@ -73,8 +73,16 @@ def _is_choice(term: object) -> bool:
     return isinstance(term, Apply) and term.op == "where" and not isinstance(term.args[0], Load)
 
 
+def _narrows(tensor: Tensor) -> bool:
+    """Whether it only gives a smaller type to what a generated kernel computes, as a pool's last step does."""
+    source = tensor.sources[0] if is_view(tensor) else None
+    return source is not None and source.dtype.bits > tensor.dtype.bits and isinstance(source.definition, Map | Reduce)
+
+
 def why_not_inline(tensor: Tensor, chain: Chain, *, copies: int, repeated: bool, reread: bool) -> str | None:
     """Why a map should be stored, given how its readers would compute it; or None to inline it."""
+    if tensor.is_packing or (reread and _narrows(tensor)):
+        return "a kernel loads it faster in this form"
     if reread:
         if only_moves(tensor) or (chain.on_weights_alone and chain.work <= SPARE_WORK):
             return None

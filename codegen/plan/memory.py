@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 from ..fuse.kernels import Fusion, Kernel
 from ..ir.dtypes import DType
-from ..ir.indexing import flatten, order_giving, permuted, positions
+from ..ir.indexing import flatten, order_giving, permuted, positions, typical_stride
 from ..ir.poly import Shape, Size
-from ..ir.scalars import TRUE
 from ..ir.tensors import Call, Input, Load, Tensor
+from ..ir.terms import walk
 from .precision import choose_precision
 
 
@@ -41,21 +41,40 @@ def plan_memory(fusion: Fusion, precision: str) -> Memory:
         for kernel in fusion.kernels
         if kernel.result not in roots and (kernel.call is None or kernel.call.tile)
     }
+    generated = {kernel.result for kernel in fusion.kernels if kernel.call is None}.intersection(orders)
     for kernel in fusion.kernels:
-        _make_operands_dense(kernel, orders)
+        if kernel.result in generated and not kernel.result.is_packing:
+            _follow_source(kernel, orders)
+    for kernel in fusion.kernels:
+        if kernel.call and kernel.call.kernel == "matmul":
+            _suit_operands(kernel, orders, generated)
     return Memory(*choose_precision(fusion, precision), orders, roots | _crossing_stages(fusion.kernels))
 
 
-def _make_operands_dense(kernel: Kernel, orders: dict[Tensor, tuple[int, ...]]) -> None:
-    """Have a producer write in the order that a matmul reads, where its stores stay as wide."""
-    if kernel.call is None or kernel.call.kernel != "matmul":
-        return
+def _follow_source(kernel: Kernel, orders: dict[Tensor, tuple[int, ...]]) -> None:
+    """What is computed from a tensor with its channels last, as a pool or a norm is, keeps them there."""
+    result = kernel.result
+    for load in walk(kernel.value):
+        if isinstance(load, Load) and (source := load.tensor) in orders and source.rank == result.rank > 2:
+            innermost = orders[source][-1]
+            is_aligned = result.shape[innermost] != 1 and load.indices[innermost] == kernel.loops.index[innermost]
+            if is_aligned and innermost != result.rank - 1:
+                orders[result] = orders[source]
+                return
+
+
+def _suit_operands(kernel: Kernel, orders: dict[Tensor, tuple[int, ...]], generated: set[Tensor]) -> None:
+    """Have a producer write in the order that a matmul reads. A call's own stores must stay as wide."""
     for hook in kernel.hooks.values():
-        load = hook.body
-        if isinstance(load, Load) and load.guard is TRUE and load.tensor in orders:
-            order = order_giving(flatten(positions(hook.axes), hook.extents), load.indices, load.tensor.shape)
-            if order and order[-1] == orders[load.tensor][-1]:
-                orders[load.tensor] = order
+        for load in walk(hook.body):
+            if not (isinstance(load, Load) and (source := load.tensor) in orders):
+                continue
+            order = order_giving(flatten(positions(hook.axes), hook.extents), load.indices, source.shape)
+            along = [axis for axis, index in enumerate(load.indices) if typical_stride(index, hook.axes[2]) == 1]
+            if order is None and len(along) == 1:
+                order = (*(axis for axis in range(source.rank) if axis != along[0]), along[0])
+            if order and (source in generated or order[-1] == orders[source][-1]):
+                orders[source] = order
 
 
 def _crossing_stages(kernels: list[Kernel]) -> set[Tensor]:
