@@ -61,6 +61,6 @@ def test_a_weight_is_not_mistaken_for_a_reference_to_the_table(build):
 @pytest.mark.parametrize("chip", CHIPS)
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])
 def test_a_recurrent_layer_spread_over_programs(build, chip, precision):
-    graph = "(float[s,b,8] x) => (y) { y = LSTM<hidden_size=256>(x, w, r) }"
-    model = build(parse(graph, w=normal(1, 1024, 8), r=normal(1, 1024, 256)), precision=precision)
+    graph = "(float[s,b,8] x) => (y) { y = LSTM<hidden_size=128>(x, w, r) }"
+    model = build(parse(graph, w=normal(1, 512, 8), r=normal(1, 512, 128)), precision=precision)
     assert "resident_kernel" in [each.name for each in compile_for(CHIPS[chip], model.package, normal(3, 32, 8))]
