@@ -184,6 +184,8 @@ class Body:
     def _address(self, pointer: str, offset: Poly | int, spans: frozenset[Term]) -> Code:
         """A pointer must be as wide as its mask, even where the offset does not vary."""
         terms = [] if offset == 0 else [self.code(offset).text]
+        if isinstance(offset, Poly) and not terms[0].isidentifier() and _has_terms_that_cancel(offset):
+            terms = [f"({terms[0]})"]
         terms += [f"tl.zeros_like({each.name})" for each in self.tile if each in spans - free_indices(offset)]
         return Code(" + ".join([pointer, *terms]))
 
@@ -202,6 +204,11 @@ def _known_to_host(root: Term) -> set[Term]:
         if isinstance(term, Dim | Poly | Binary) and found.issuperset(subterms(term)):
             found.add(term)
     return found
+
+
+def _has_terms_that_cancel(offset: Poly) -> bool:
+    """Each may overflow 32 bits. Their sum wraps back, which it would not if they were added to the pointer in turn."""
+    return any(factor < 0 and any(atom.free for atom in monomial) for monomial, factor in offset.terms)
 
 
 def _is_operation(term: Term) -> bool:

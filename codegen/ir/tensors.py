@@ -42,8 +42,6 @@ class Tensor:
     origins: tuple[Origin, ...] = ()
     stage: int | None = None
     """The stretch of the program, between two host steps, that may compute it."""
-    is_packing: bool = False
-    """Whether it is there to lay its source out for a kernel, and so is stored though it could be inlined."""
 
     @property
     def rank(self) -> int:

@@ -9,16 +9,14 @@ from collections.abc import Callable, Sequence
 from functools import reduce
 from itertools import product as every
 
-import numpy as np
-
 from ...ir.bounds import at_most
-from ...ir.build import full, replaced, reshape, tabulate, transpose, view, weight
+from ...ir.build import full, replaced, reshape, tabulate, transpose, view
 from ...ir.dtypes import DType
 from ...ir.indexing import flatten, unflatten
 from ...ir.poly import Shape, Size, product
-from ...ir.scalars import Expr, all_of, apply, less, number, where
+from ...ir.scalars import Expr, all_of, apply, number, where
 from ...ir.sizes import ceildiv, floordiv, mod
-from ...ir.tensors import Tensor, Weight, lookup
+from ...ir.tensors import Tensor, lookup
 from ..broadcast import pointwise
 from ..registry import op
 from ..scope import require, require_at_most, require_equal
@@ -31,8 +29,6 @@ from .windows import Sliding, Taps, TransposedWindow, Window, over_windows, taps
 
 FEW_FILTERS = 4
 """A channel with no more filters than this would leave most of a tensor core idle."""
-VECTOR = 4
-"""The fewest elements that are worth an asynchronous load."""
 
 Sampler = Callable[[Shape, Taps], Expr]
 """The input's value under some taps, given its image and channel and then the output's place."""
@@ -58,9 +54,6 @@ def convolve(
     width = share_of(w.shape[0], group, "filters")
     if sample is None and is_depthwise(w, group):
         return _depthwise(x, w, windows, width)
-    if sample is None and group == 1 and (widened := _in_whole_vectors(x, w)):
-        x, w = widened
-        depth = w.shape[1]
 
     def padded(index: Shape, taps: Taps) -> Expr:
         return where(taps.inside, taps.read(x, *index[:2]), 0)
@@ -92,24 +85,6 @@ def convolve(
     right = tabulate((product(batch), width, product(inner)), w.dtype, filters)
     shape = (x.shape[0], w.shape[0], *(window.count for window in windows))
     return view(multiply(left, right), shape, place_in_product)
-
-
-def _in_whole_vectors(x: Tensor, w: Tensor) -> tuple[Tensor, Tensor] | None:
-    """A picture's three channels, or any such count, padded and stored last, so that a tap is one load."""
-    depth = w.shape[1]
-    if not (isinstance(w.definition, Weight) and isinstance(depth, int)) or product(w.shape[2:]) == 1:
-        return None
-    if not 0 < 3 * (spare := -depth % VECTOR) <= depth:
-        return None
-
-    def element(index: Shape) -> Expr:
-        exists = less(index[-1], depth)
-        return where(exists, x.at((index[0], index[-1], *index[1:-1]), exists), 0)
-
-    packed = tabulate((x.shape[0], *x.shape[2:], depth + spare), x.dtype, element)
-    packed.is_packing = True
-    filters = np.pad(w.definition.array, [(0, spare * (axis == 1)) for axis in range(w.rank)])
-    return transpose(packed, [0, x.rank - 1, *range(1, x.rank - 1)]), weight(filters, w.name)
 
 
 def _depthwise(x: Tensor, w: Tensor, windows: Sequence[Window], width: Size) -> Tensor:

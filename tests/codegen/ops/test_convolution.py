@@ -161,3 +161,9 @@ def test_causal_conv_in_pieces_equals_the_whole(build):
     whole = torch.conv1d(*map(torch.from_numpy, (x, w, bias)), padding=3, groups=37)[..., :45]
     assert_close(np.concatenate(pieces, axis=2), torch.nn.functional.silu(whole).numpy())
     assert_close(state, x[..., -3:], tolerance=0)
+
+
+def test_terms_of_an_offset_may_overflow_and_cancel(build):
+    """An output's phase is the slowest axis of the product, so its place is first multiplied by a whole phase."""
+    graph = "(float[1,2,6000] x) => (y) { a = ConvTranspose<strides=[6], pads=[3,3]>(x, w)  y = Softmax<axis=1>(a) }"
+    build(parse(graph, w=normal(2, 16, 12))).check(normal(1, 2, 6000))
