@@ -81,8 +81,8 @@ def _narrows(tensor: Tensor) -> bool:
 
 def why_not_inline(tensor: Tensor, chain: Chain, *, copies: int, repeated: bool, reread: bool) -> str | None:
     """Why a map should be stored, given how its readers would compute it; or None to inline it."""
-    if tensor.is_packing or (reread and _narrows(tensor)):
-        return "a kernel loads it faster in this form"
+    if reread and _narrows(tensor):
+        return "a kernel reads it many times, and it is narrower than its source"
     if reread:
         if only_moves(tensor) or (chain.on_weights_alone and chain.work <= SPARE_WORK):
             return None

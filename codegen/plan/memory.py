@@ -43,7 +43,7 @@ def plan_memory(fusion: Fusion, precision: str) -> Memory:
     }
     generated = {kernel.result for kernel in fusion.kernels if kernel.call is None}.intersection(orders)
     for kernel in fusion.kernels:
-        if kernel.result in generated and not kernel.result.is_packing:
+        if kernel.result in generated:
             _follow_source(kernel, orders)
     for kernel in fusion.kernels:
         if kernel.call and kernel.call.kernel == "matmul":

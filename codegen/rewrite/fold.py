@@ -7,6 +7,8 @@ from ..ir.tensors import Reduce, Tensor, Weight, in_order
 from .pack import can_pack
 
 SMALL_WEIGHT_BYTES = 2**12
+PADDING = 1 / 8
+"""The share by which a weight may grow all the same, to be aligned."""
 LARGEST_SCRATCH = 2**24
 """How many elements a step of the evaluation may have, beyond a few times those of the weights."""
 
@@ -30,7 +32,7 @@ def _fold(tensor: Tensor, *, must_be_computed: bool) -> None:
     steps = in_order([tensor])
     weights = [step for step in steps if isinstance(step.definition, Weight)]
     stored = sum(map(_bytes, weights))
-    if not weights or _bytes(tensor) > max(stored, SMALL_WEIGHT_BYTES):
+    if not weights or _bytes(tensor) > max(stored * (1 + PADDING), SMALL_WEIGHT_BYTES):
         return
     if max(map(_scratch, steps)) > LARGEST_SCRATCH + max(stored, _elements(tensor)):
         return

@@ -138,14 +138,14 @@ def test_convolutions_of_one_input_keep_their_epilogues(build):
     assert model.launchers == ["matmul", "matmul"]
 
 
-def test_channels_stay_last_from_a_picture_through_a_pool(build):
+def test_channels_stay_last_through_a_pool(build):
     graph = """(float16[1,3,h,w] x) => (y) {
         a = Conv<pads=[1,1,1,1]>(x, u)  b = MaxPool<kernel_shape=[2,2], strides=[2,2]>(a)  y = Conv(b, v)
     }"""
     weights = {"u": normal(16, 3, 3, 3, dtype=np.float16), "v": normal(8, 16, 1, 1, dtype=np.float16)}
     model = build(parse(graph, **weights))
     model.check(normal(1, 3, 10, 12, dtype=np.float16), tolerance=2e-3)
-    assert model.launchers == ["transposing", "matmul", "elementwise", "matmul"]
+    assert model.launchers == ["matmul", "elementwise", "matmul"]
     assert "a=b," in model.text("model.py") and "float32" not in model.text("model.py")
 
 

@@ -14,7 +14,7 @@ from ...ir.build import full, replaced, reshape, tabulate, transpose, view
 from ...ir.dtypes import DType
 from ...ir.indexing import flatten, unflatten
 from ...ir.poly import Shape, Size, product
-from ...ir.scalars import Expr, all_of, apply, number, where
+from ...ir.scalars import Expr, all_of, apply, less, number, where
 from ...ir.sizes import ceildiv, floordiv, mod
 from ...ir.tensors import Tensor, lookup
 from ..broadcast import pointwise
@@ -29,6 +29,9 @@ from .windows import Sliding, Taps, TransposedWindow, Window, over_windows, taps
 
 FEW_FILTERS = 4
 """A channel with no more filters than this would leave most of a tensor core idle."""
+FEW_CHANNELS = 3
+VECTOR = 8
+"""Rows of weights that are padded to a multiple of this stay aligned for wide loads."""
 
 Sampler = Callable[[Shape, Taps], Expr]
 """The input's value under some taps, given its image and channel and then the output's place."""
@@ -61,19 +64,32 @@ def convolve(
     # Each group, and each phase of a transposed convolution, is a product of its own.
     batch = (group, *(window.phases for window in windows))
     rows = (x.shape[0], *(ceildiv(window.count, window.phases) for window in windows))
-    inner = (*(window.steps for window in windows), depth)
+    counts = tuple(window.steps for window in windows)
+    # A picture's few channels come first, as they do in memory, so that the sum runs along its rows.
+    is_shallow = sample is None and at_most(depth, FEW_CHANNELS)
+    terms = depth * product(counts)
+    length = ceildiv(terms, VECTOR) * VECTOR if is_shallow and isinstance(terms, int) and terms > VECTOR else terms
+    packed = w if is_shallow else transpose(w, [0, *range(2, w.rank), 1])
+
+    def term(inner: Size, places: Shape) -> tuple[Size, Taps]:
+        if is_shallow:
+            channel, *steps = unflatten(inner, (depth, *counts))
+        else:
+            *steps, channel = unflatten(inner, (*counts, depth))
+        taps, is_real = taps_at(windows, places, tuple(steps)), less(inner, terms)
+        return channel, taps._replace(exists=taps.exists & is_real, inside=taps.inside & is_real)
 
     def patch(index: Shape) -> Expr:
-        (part, *phases), (image, *cycles), (*steps, channel) = map(unflatten, index, (batch, rows, inner))
+        (part, *phases), (image, *cycles) = map(unflatten, index, (batch, rows))
         places = tuple(cycle * period + phase for cycle, period, phase in zip(cycles, batch[1:], phases, strict=True))
-        return (sample or padded)((image, part * depth + channel, *places), taps_at(windows, places, tuple(steps)))
-
-    packed = transpose(w, [0, *range(2, w.rank), 1])
+        channel, taps = term(index[2], places)
+        return (sample or padded)((image, part * depth + channel, *places), taps)
 
     def filters(index: Shape) -> Expr:
-        (part, *phases), (*steps, channel) = unflatten(index[0], batch), unflatten(index[2], inner)
-        taps = taps_at(windows, tuple(phases), tuple(steps))
-        return where(taps.exists, packed.at((part * width + index[1], *taps.weight, channel), taps.exists), 0)
+        part, *phases = unflatten(index[0], batch)
+        channel, taps = term(index[2], tuple(phases))
+        inner = (channel, *taps.weight) if is_shallow else (*taps.weight, channel)
+        return where(taps.exists, packed.at((part * width + index[1], *inner), taps.exists), 0)
 
     def place_in_product(index: Shape) -> Shape:
         image, channel, *places = index
@@ -81,8 +97,8 @@ def convolve(
         phases, cycles = map(mod, places, batch[1:]), map(floordiv, places, batch[1:])
         return flatten((part, *phases), batch), flatten((image, *cycles), rows), col
 
-    left = tabulate((product(batch), product(rows), product(inner)), x.dtype, patch)
-    right = tabulate((product(batch), width, product(inner)), w.dtype, filters)
+    left = tabulate((product(batch), product(rows), length), x.dtype, patch)
+    right = tabulate((product(batch), width, length), w.dtype, filters)
     shape = (x.shape[0], w.shape[0], *(window.count for window in windows))
     return view(multiply(left, right), shape, place_in_product)
 
