@@ -42,3 +42,10 @@ def wait_for_inputs():
     if cuda_capability_geq(9, 0):
         gdc_wait()
         gdc_launch_dependents()
+
+
+@triton.jit(do_not_specialize=["count"])
+def upload_kernel(staged_ptr, table_ptr, count, BLOCK: tl.constexpr):
+    """Copy the table from pinned memory. In a graph, a kernel is quicker at this than a copy engine."""
+    index = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(table_ptr + index, tl.load(staged_ptr + index, index < count), index < count)

@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 import torch
+import triton
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 from .stage import Launch
@@ -20,7 +21,9 @@ def compile_all(launches: Sequence[Launch], device: int) -> None:
     def build(launch: Launch) -> None:
         with suppress(Exception), torch.cuda.device(device):
             compiled = launch.kernel.warmup(*launch.args, grid=(1,), **launch.options)
-            compiled[1, 1, 1]  # This builds its launcher, with the C compiler.
+            # This runs the C compiler, and leaves the result on disk. It must not be used: all launchers are modules of
+            # one name, and threads that load them together can get each other's.
+            triton.runtime.driver.active.launcher_cls(compiled.src, compiled.metadata)
 
     distinct = {(each.kernel, _variant(each.args), *each.options.items()): each for each in launches}
     with ThreadPoolExecutor(min(MOST_THREADS, os.cpu_count() or 1)) as pool:

@@ -7,10 +7,13 @@ from typing import Any
 import torch
 from triton.runtime.errors import OutOfResources
 
-from ..kernels.launch import Target
+from ..kernels.launch import Target, blocks
+from ..kernels.table import upload_kernel
 from .compiling import compile_all
 from .device import TRITON_LOCK, Device, Plan
 from .stage import Launch
+
+UPLOAD_BLOCK = 256
 
 
 class Gpu(Device):
@@ -49,7 +52,8 @@ class Gpu(Device):
 
     def _launch(self, plan: Plan) -> None:
         with TRITON_LOCK, torch.cuda.device(self._index):
-            plan.table.words.copy_(plan.table.staged, non_blocking=True)
+            count = plan.table.words.numel()
+            upload_kernel[blocks(count, UPLOAD_BLOCK),](plan.table.staged, plan.table.words, count, UPLOAD_BLOCK)
             for launch in plan.launches:
                 _run(launch)
 
