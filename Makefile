@@ -43,9 +43,10 @@ bench: .venv/bench.installed
 	.venv/bin/pip install --quiet --editable ".[$*]"
 	touch $@
 
+# The node tests compute what they expect with ml-dtypes, whose older releases wrap a float that is out of range.
 # A CUDA build of torch pins its own Triton, so the one that we want goes in afterwards.
 .venv-oldest/installed: pyproject.toml
 	$(PYTHON) -m venv .venv-oldest
-	.venv-oldest/bin/pip install --quiet torch==2.13.0 onnx==1.23.1 --editable ".[test]"
+	.venv-oldest/bin/pip install --quiet torch==2.13.0 onnx==1.23.1 ml-dtypes==0.7.0 --editable ".[test]"
 	.venv-oldest/bin/pip install --quiet --no-deps triton==3.6.0
 	touch $@

@@ -14,7 +14,8 @@ FAILURES, SIMPLE = listed_failures(), simple_cases()
 def test_node(name, record_property):
     if name in FAILURES:
         with pytest.raises((CompileError, AssertionError)):
-            node_cases()[name].run(DEVICE)
+            for _ in range(5):  # Random draws can match by chance.
+                node_cases()[name].run(DEVICE)
     else:
         record_property("bound_inputs", node_cases()[name].run(DEVICE))
 

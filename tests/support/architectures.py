@@ -36,7 +36,7 @@ class Architecture(NamedTuple):
             noise = torch.randn_like(tensor)
             tensor.copy_(tensor + 0.1 * noise if tensor.ndim == 1 else noise / tensor[0].numel() ** 0.5)
         if dynamo:
-            dims = tuple(dict.fromkeys(axes, torch.export.Dim.DYNAMIC) for axes in self.axes.values())
+            dims = tuple(dict.fromkeys(axes, torch.export.Dim.AUTO) for axes in self.axes.values())
             dynamic = {"dynamic_shapes": (dims,), "external_data": False}
         else:
             dynamic = {"dynamic_axes": self.axes}
@@ -191,7 +191,9 @@ def _tagger(cell, **options):
         recurrence = cell(WIDTH, 40, batch_first=True, **options)
         return Flat(tag, nn.Embedding(VOCABULARY, WIDTH), recurrence, nn.Linear(40 * (1 + recurrence.bidirectional), 9))
 
-    return Architecture(module, {"ids": _TOKENS["ids"]}, lambda *size: _tokens(*size)[:1], [(2, 6), (1, 1), (3, 21)])
+    return Architecture(
+        module, {"ids": _TOKENS["ids"]}, lambda *size: _tokens(*size)[:1], [(2, 6), (5, 6), (1, 1), (3, 21)]
+    )
 
 
 ARCHITECTURES = {

@@ -101,7 +101,8 @@ def test_queries_and_keys_are_normalized_before_they_turn(build):
 @pytest.mark.parametrize("which", [1, 2])
 def test_the_scores_as_an_output(build, which):
     model = build(grouped(f"qk_output={which}, softcap=2.0, local_window_size=8", outputs="y, keys, values, scores"))
-    for each in STEPS[1:3]:
+    # Past a shorter sample's keys, onnxruntime leaves the scores unwritten.
+    for each in [(1, 37, [38, 38]), STEPS[2]]:
         model.check(*step(*each))
 
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file
 
-from support import normal, parse
+from support import assert_close, normal, parse
 from support.devices import H100, compile_for
 from support.nodes import halved, integers, microsoft, scales
 
@@ -133,13 +133,20 @@ def test_standard_4_bit_weights_share_their_bytes(build, dtype):
         ("block_size=16, gather_axis=1, quantize_axis=0", integers(ml_dtypes.uint4, 40, 50), None, (3, 50)),
         ("block_size=32", integers(np.uint8, 50, 48), integers(np.uint8, 50, 2), (50, 3)),
         ("block_size=32, bits=8", integers(np.uint8, 50, 96), None, (50, 3)),
-        ("block_size=0", normal(50, 96).astype(ml_dtypes.float8_e4m3fn), None, (1, 1)),
     ],
-    ids=["int4", "uint4", "packed", "uint8", "float8"],
+    ids=["int4", "uint4", "packed", "uint8"],
 )
 def test_gather_block_quantized(build, attributes, data, zeros, blocks):
     node = f"y = GatherBlockQuantized<{attributes}>(data, ids, steps{'' if zeros is None else ', zeros'})"
     weights = {"data": data, "steps": scales(*blocks)} | ({} if zeros is None else {"zeros": zeros})
     model = build(microsoft("int64[b,s] ids", node, **weights))
-    model.check(np.arange(-55, 55).reshape(2, 55))
+    model.check(np.arange(-50, 50).reshape(2, 50))
+    assert not model(np.array([[-51, 50]])).any()
     assert len(model.launchers) == 1
+
+
+def test_gather_from_float8_with_one_scale(build):
+    data, ids = normal(50, 96).astype(ml_dtypes.float8_e4m3fn), np.arange(-50, 50).reshape(2, 50)
+    node = "y = GatherBlockQuantized<block_size=0>(data, ids, steps)"
+    model = build(microsoft("int64[b,s] ids", node, data=data, steps=np.float32([[0.3]])))
+    assert_close(model(ids), data[ids].astype(np.float32) * np.float32(0.3))
