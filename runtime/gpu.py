@@ -11,6 +11,7 @@ from ..kernels.launch import Target, blocks
 from ..kernels.table import upload_kernel
 from .compiling import compile_all
 from .device import TRITON_LOCK, Device, Plan
+from .ptx import mended_ptx
 from .stage import Launch
 
 UPLOAD_BLOCK = 256
@@ -41,7 +42,7 @@ class Gpu(Device):
             if plan.graph is None and plan.uses > 1:
                 plan.graph = self._capture(plan)
             if plan.graph is None:
-                with TRITON_LOCK:
+                with TRITON_LOCK, mended_ptx():
                     compile_all(plan.launches, self._index)
                 self._launch(plan)
             else:
@@ -51,7 +52,7 @@ class Gpu(Device):
             self._is_busy = True
 
     def _launch(self, plan: Plan) -> None:
-        with TRITON_LOCK, torch.cuda.device(self._index):
+        with TRITON_LOCK, mended_ptx(), torch.cuda.device(self._index):
             count = plan.table.words.numel()
             upload_kernel[blocks(count, UPLOAD_BLOCK),](plan.table.staged, plan.table.words, count, UPLOAD_BLOCK)
             for launch in plan.launches:

@@ -4,6 +4,7 @@ import re
 
 import numpy as np
 import pytest
+import torch
 
 from support import normal, parse
 from support.devices import CHIPS, H100, compile_for, load_compiling_for
@@ -64,3 +65,15 @@ def test_a_recurrent_layer_spread_over_programs(build, chip, precision):
     graph = "(float[s,b,8] x) => (y) { y = LSTM<hidden_size=128>(x, w, r) }"
     model = build(parse(graph, w=normal(1, 512, 8), r=normal(1, 512, 128)), precision=precision)
     assert "resident_kernel" in [each.name for each in compile_for(CHIPS[chip], model.package, normal(3, 32, 8))]
+
+
+def test_static_padding_takes_no_paired_additions(build):
+    """The assembler drops their constants."""
+    graph = "(float16[32,64,56,56] x) => (y) { a = Relu(x)  b = Conv<pads=[1,1,1,1]>(a, w)  y = Softmax<axis=1>(b) }"
+    model, x = (
+        build(parse(graph, w=normal(64, 64, 3, 3, dtype=np.float16) / 24)),
+        normal(32, 64, 56, 56, dtype=np.float16),
+    )
+    assert not any("add.s16x2" in kernel.asm["ptx"] for kernel in compile_for(H100, model.package, x))
+    if torch.cuda.is_available():
+        model.check(x, tolerance=1e-2)

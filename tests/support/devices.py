@@ -8,6 +8,8 @@ import torch
 import triton
 from triton.backends.compiler import GPUTarget
 
+from onnx2triton.runtime.ptx import mended_ptx
+
 A100 = {"capability": 80, "processors": 108, "shared_bytes": 163 * 1024}
 RTX_4090 = {"capability": 89, "processors": 128, "shared_bytes": 99 * 1024}
 H100 = {"capability": 90, "processors": 132, "shared_bytes": 227 * 1024}
@@ -71,7 +73,7 @@ def _driver(driver):
 
 def _built(chip, plan):
     """What the JIT would build on `chip` for each launch. Triton does not compare shared memory with the chip's."""
-    with _driver(_AbsentGpu(chip["capability"])):
+    with _driver(_AbsentGpu(chip["capability"])), mended_ptx():
         kernels = [each.kernel.warmup(*each.args, grid=(1,), **each.options) for each in plan.launches]
     for kernel in kernels:
         assert kernel.metadata.shared <= chip["shared_bytes"], f"{kernel.name} needs too much shared memory"
