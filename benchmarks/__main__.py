@@ -19,6 +19,7 @@ def main() -> None:
     parser.add_argument(
         "--keep", type=Path, help="leave the ONNX files and packages in this folder, and reuse the files"
     )
+    parser.add_argument("--patience", type=float, help="leave out what has not compiled after this many seconds")
     arguments = parser.parse_args()
     if unknown := [name for name in arguments.workloads if name not in RACES]:
         parser.error(f"there is no workload {unknown[0]!r}")
@@ -30,7 +31,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         folder = (arguments.keep or Path(scratch)).resolve()
         folder.mkdir(parents=True, exist_ok=True)
-        rows, failures = race(arguments.workloads or list(RACES), folder)
+        rows, failures = race(arguments.workloads or list(RACES), folder, arguments.patience)
     if arguments.json:
         arguments.json.write_text(json.dumps(setting | products.ceilings() | {"results": rows}, indent=1) + "\n")
     if failures:

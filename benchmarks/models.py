@@ -10,7 +10,7 @@ import torch._inductor.config
 from torch.utils.flop_counter import FlopCounterMode
 
 from .packages import checked_error, compiled, flat
-from .timing import Call, Measure, device_work, graphed, median_ms
+from .timing import Call, Measure, graphed, median_ms
 from .workloads import WORKLOADS, Built, Workload
 
 LARGEST_ERROR = {torch.float16: 1e-2, torch.float32: 1e-4}
@@ -67,7 +67,6 @@ def prepare(name: str, folder: Path) -> Measure:
 
     def measure() -> list[dict[str, Any]]:
         ours_ms, peer_ms = median_ms(ours, theirs)
-        launches = {"launches": len(device_work(ours)), "peer_launches": len(device_work(theirs))}
-        return [row | {"ms": ours_ms, "peer_ms": peer_ms, "ratio": peer_ms / ours_ms} | launches]
+        return [row | {"ms": ours_ms, "peer_ms": peer_ms, "ratio": peer_ms / ours_ms}]
 
     return measure

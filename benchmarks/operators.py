@@ -55,7 +55,7 @@ CASES = {
         Case("Gather of 512-wide rows", (2**19, 512), "y = Gather(x, rows)", lambda x, rows: x[rows], True, 2**19),
     ],
     "topk": [_top(*shape, k) for shape in ((64, 50257), (1, 10**6)) for k in (5, 100, 1000)],
-    "axes": [*_along((2**28,), 0), *_along((2**14, 2**14), 0), *_along((2**14, 2**14), 1), *_along((2**22, 64), 0)],
+    "axes": [*_along((2**28,), 0), *_along((2**14, 2**14), 0), *_along((2**14, 2**14), 1), *_along((2**18, 2**10), 0)],
 }
 
 

@@ -1,7 +1,9 @@
 """Running many races: side by side while they compile, and one at a time while they are timed."""
 
 import multiprocessing
-from concurrent.futures import ProcessPoolExecutor
+import os
+import signal
+from concurrent.futures import ProcessPoolExecutor, wait
 from pathlib import Path
 from typing import Any
 
@@ -26,12 +28,22 @@ def _measure() -> list[dict[str, Any]]:
     return _prepared.pop()()
 
 
-def race(names: list[str], folder: Path) -> tuple[list[dict[str, Any]], dict[str, BaseException]]:
+def race(
+    names: list[str], folder: Path, patience: float | None
+) -> tuple[list[dict[str, Any]], dict[str, BaseException]]:
     """The results and the failures. Each race has a process of its own."""
     context = multiprocessing.get_context("spawn")
     workers = {name: ProcessPoolExecutor(1, context) for name in names}
+    pids = {name: worker.submit(os.getpid) for name, worker in workers.items()}
     preparing = {name: worker.submit(_prepare, name, folder) for name, worker in workers.items()}
-    failures = {name: error for name, future in preparing.items() if (error := future.exception())}
+    ready, _ = wait(preparing.values(), patience)
+    failures: dict[str, BaseException] = {}
+    for name, future in preparing.items():
+        if future not in ready:
+            os.kill(pids[name].result(), signal.SIGKILL)
+            failures[name] = TimeoutError("it was not ready in time")
+        elif error := future.exception():
+            failures[name] = error
     rows = []
     print(f"{'':58}{'ours, ms':>10}{'peer, ms':>10}{'ratio':>7}{'error':>9}")
     for name in (name for name in names if name not in failures):

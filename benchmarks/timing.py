@@ -1,4 +1,4 @@
-"""How a call is timed, and what it launches."""
+"""How a call is timed."""
 
 import statistics
 import time
@@ -43,11 +43,3 @@ def graphed(call: Call) -> Call:
     # The graph holds only the addresses of what `call` reads.
     vars(graph)["call"] = call
     return graph.replay
-
-
-def device_work(call: Call) -> list[str]:
-    """The kernels and copies that one call runs on the GPU."""
-    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
-        call()
-        torch.cuda.synchronize()
-    return [event.name for event in profile.events() if event.device_type.name == "CUDA"]

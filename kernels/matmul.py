@@ -143,9 +143,8 @@ def matmul(
     matrices = (a, k), (b, k), (out, n)
     suited = [batch == 1 and how.bytes == 2 and _suits_tma(stage, *matrix, how.storage) for matrix in matrices]
     operands = max(how.bytes, load_a.widest), max(how.bytes, load_b.element_bytes), sum(suited[:2])
-    problem = Problem(
-        capacity(batch), capacity(m), capacity(n), capacity(k), how, *operands, store.widest, epilogue.streams
-    )
+    ends, is_gathered = (store.widest, epilogue.streams), isinstance(a, Hook) and capacity(k) % 32 > 0
+    problem = Problem(capacity(batch), capacity(m), capacity(n), capacity(k), how, *operands, *ends, is_gathered)
     tile = stage.choose(("matmul", *problem[:4], dot, *hooks), candidates(stage.target, problem))
     tiles, options = tiles_of(problem, tile), {"num_warps": tile.warps, "num_stages": tile.stages}
     shapes = (tile.m, tile.k), (tile.n, tile.k), (tile.m, tile.n)

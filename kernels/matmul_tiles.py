@@ -27,6 +27,8 @@ class Problem(NamedTuple):
     out_bytes: int
     streams: int
     """How many tensors other than weights the epilogue loads, such as a residual."""
+    is_gathered: bool = False
+    """Whether the left operand is likely to load an element at a time, as the windows of a picture do."""
 
 
 class Tile(NamedTuple):
@@ -106,8 +108,8 @@ def every_tile(target: Target, problem: Problem) -> Iterator[Tile]:
     for (m, n, k, warps), splits, (tma, persistent), sharers in product(shapes, (1, 2, 4, 8), ways, (1, 2, 3)):
         m, n = block_for(problem.m, m, 16), block_for(problem.n, n, 16)
         k = block_for(problem.k, k, problem.dot.least_depth)
-        if k > 32 and problem.k % k and problem.k < 4 * k:
-            k //= 2  # Less of the last step is padding.
+        if problem.is_gathered and (m > 64 or n < min(problem.n, 64)):
+            continue  # Each load takes registers for its own address, and a narrow tile would repeat the loads.
         tile = Tile(m, n, k, warps if m * n >= 128 * 128 else 4, 1, splits, tma, persistent)
         tiles, steps = tiles_of(problem, tile), blocks(problem.k, k * splits)
         if splits > 1 and (steps < 2 or tiles * splits > 2 * target.processors or tiles > MOST_SPLIT_TILES):
@@ -116,7 +118,7 @@ def every_tile(target: Target, problem: Problem) -> Iterator[Tile]:
             continue
         room = target.shared_bytes // sharers - 1024 - _spare_bytes(problem, tile)
         stages = min(room // _stage_bytes(problem, tile), 4 if persistent else min(6, max(steps, 1)))
-        if stages >= min(3 if sharers > 1 else 2, max(steps, 1)) or (m * n <= 64 * 16 and sharers == 1):
+        if stages >= min(3 if sharers > 1 else 2, max(steps, 1)) or (m * n <= 64 * 64 and sharers == 1):
             yield tile._replace(stages=max(stages, 1))
 
 

@@ -11,8 +11,8 @@ from support.devices import CHIPS, load_compiling_for
 from support.models import forget_packages
 
 torch.set_num_threads(1)
-# `python -m` puts the repository on the path, where transformers would take `kernels/` for Hugging Face's package.
-sys.path[:] = [entry for entry in sys.path if Path(entry).resolve() != Path(__file__).resolve().parents[1]]
+# `python -m` puts the repository first on the path, where transformers would take `kernels/` for Hugging Face's.
+sys.path.sort(key=lambda entry: Path(entry).resolve() == Path(__file__).resolve().parents[1])
 
 
 def pytest_addoption(parser):
