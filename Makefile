@@ -2,7 +2,7 @@
 PYTHON ?= python3
 JOBS ?= auto
 
-.PHONY: demo test test-oldest conformance operators fuzz lint bench
+.PHONY: demo test test-oldest conformance operators models fuzz lint bench
 
 demo: .venv/demo.installed
 	.venv/bin/python examples/rank_sentences.py
@@ -21,6 +21,9 @@ conformance: .venv-oldest/installed
 operators: .venv-oldest/installed
 	cd tests && ../.venv-oldest/bin/python -m support.operator_table
 
+models: .venv/ocr.installed
+	.venv/bin/pytest -q -n $(JOBS) tests/published --write-table
+
 fuzz: .venv/test.installed
 	.venv/bin/pytest -q -n $(JOBS) tests/codegen/test_random_graphs.py --graphs 10000
 
@@ -35,6 +38,12 @@ lint: .venv/lint.installed
 
 bench: .venv/bench.installed
 	.venv/bin/python -m benchmarks
+
+# RapidOCR asks for the build of OpenCV that needs a display's libraries.
+.venv/ocr.installed: .venv/models.installed
+	.venv/bin/pip install --quiet opencv-python-headless pyclipper pyyaml shapely six tqdm
+	.venv/bin/pip install --quiet --no-deps rapidocr-onnxruntime==1.4.4
+	touch $@
 
 .venv/bin/python:
 	$(PYTHON) -m venv .venv
