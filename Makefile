@@ -2,7 +2,7 @@
 PYTHON ?= python3
 JOBS ?= auto
 
-.PHONY: demo test test-oldest conformance operators models fuzz lint bench
+.PHONY: demo test test-oldest conformance operators models fuzz lint bench report
 
 demo: .venv/demo.installed
 	.venv/bin/python examples/rank_sentences.py
@@ -37,7 +37,10 @@ lint: .venv/lint.installed
 	.venv/bin/mypy build/mypy/onnx2triton benchmarks examples
 
 bench: .venv/bench.installed
-	.venv/bin/python -m benchmarks
+	.venv/bin/python -m benchmarks --json benchmarks/results.json
+
+report:
+	$(PYTHON) -m benchmarks.report
 
 # RapidOCR asks for the build of OpenCV that needs a display's libraries.
 .venv/ocr.installed: .venv/models.installed

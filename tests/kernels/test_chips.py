@@ -1,10 +1,13 @@
 """The kernels compile for real chips, within their shared memory. This needs no GPU."""
 
 import re
+import subprocess
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+import triton
 
 from support import normal, parse
 from support.devices import CHIPS, H100, compile_for, load_compiling_for
@@ -77,3 +80,12 @@ def test_static_padding_takes_no_paired_additions(build):
     assert not any("add.s16x2" in kernel.asm["ptx"] for kernel in compile_for(H100, model.package, x))
     if torch.cuda.is_available():
         model.check(x, tolerance=1e-2)
+
+
+@pytest.mark.parametrize("batch", [1, 64])
+def test_an_encoder_spills_no_registers(build, batch, tmp_path):
+    tool = Path(triton.__file__).parent / "backends" / "nvidia" / "bin" / "cuobjdump"
+    for kernel in compile_for(H100, build(encoder_layer(), precision="fp16").package, *encoder_inputs(batch, 128)):
+        (tmp_path / "kernel.cubin").write_bytes(kernel.asm["cubin"])
+        usage = subprocess.check_output([tool, "-res-usage", tmp_path / "kernel.cubin"], text=True)
+        assert re.search(r"STACK:(\d+)", usage)[1] == "0", kernel.name

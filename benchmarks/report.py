@@ -1,0 +1,136 @@
+"""Write `docs/performance.md` and its chart from `results.json`. Run by `make report`."""
+
+import json
+import statistics
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+RESULTS = Path(__file__).with_name("results.json")
+DOCUMENT = Path(__file__).parents[1] / "docs" / "performance.md"
+CHART = DOCUMENT.with_suffix(".svg")
+
+Row = dict[str, Any]
+
+PAGE = """# Performance
+
+Every figure is from one run of `python -m benchmarks --json benchmarks/results.json` on one {gpu}, with
+torch {torch} and Triton {triton}, the default tile rules and no tuning file. `make report` writes this page from
+[that file](../benchmarks/results.json). A ratio above 1 means that we are faster.
+
+## Models in float16
+
+![Speed against torch.compile]({chart})
+
+The geometric mean is **{mean:.2f}**, and {losses} of the {count} are slower than the peer.
+
+{fp16}
+
+- **Ours** is the whole public call, CUDA tensors in and out, and a synchronize. It includes checking the inputs and
+  allocating the outputs, which weighs most on Llama's step, with 61 of each.
+- **The peer** is a bare CUDA graph replay of `torch.compile` with frozen weights, and a synchronize. It gets
+  `max-autotune` on GPT-2 at 1 x 128 and on Llama, and channels last on ResNet and DETR.
+- **Times** are medians of wall time, taken in ten alternating rounds while nothing else runs.
+- **The models** are built from their configs with seeded weights, and exported as `.half()` at these shapes. The error
+  is relative to torch running the same rounded weights in float32, and must be under 1e-2.
+- **The floor** is the longer of two times: the model's products at the {teraflops:.0f} TFLOP/s of a large cuBLAS
+  product, and its weights, inputs and outputs at the {terabytes:.1f} TB/s of a device copy. The run measures both.
+
+## Models in float32
+
+The default precision, beside `torch.compile` with TF32 off.
+
+{fp32}
+
+## Bandwidth
+
+Generated kernels and the gather on 1 GiB of float32. The peer is a device copy, and the ratio is of bytes moved in a
+given time.
+
+{bandwidth}
+
+## Single operators
+
+Whole calls in float32, beside torch's own operator.
+
+{operators}
+
+## The matmul kernel
+
+M x N x K in float16, beside cuBLAS. Each time is the mean of 48 products in one graph, by different weights. The
+geometric mean is **{matmul_mean:.2f}**.
+
+{matmul}
+
+## Tuning
+
+The tile rules were fitted on this card. [`onnx2triton tune`](usage.md#tuning) times the alternatives on yours.
+"""
+
+
+def _table(rows: Sequence[Row], **more: Callable[[Row], str]) -> str:
+    header = ["workload", "ours, ms", "peer, ms", "ratio", *(name.replace("_", ", ") for name in more)]
+    lines = [header, ["---", *["---:"] * (len(header) - 1)]]
+    for row in rows:
+        figures = [f"{row['ms']:#.3g}", f"{row['peer_ms']:#.3g}", f"{row['ratio']:.2f}"]
+        lines.append([row["title"], *figures, *(column(row) for column in more.values())])
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def _mean(rows: Sequence[Row]) -> float:
+    return statistics.geometric_mean(row["ratio"] for row in rows)
+
+
+def _group(run: Row, *names: str) -> list[Row]:
+    return [row for row in run["results"] if row["group"] in names]
+
+
+def page(run: Row) -> str:
+    def floor(row: Row) -> str:
+        return f"{max(row['operations'] / run['operations_per_ms'], row['bytes'] / run['bytes_per_ms']):.3f}"
+
+    def error(row: Row) -> str:
+        return f"{row['error']:.0e}"
+
+    models = _group(run, "fp16")
+    return PAGE.format(
+        **run,
+        chart=CHART.name,
+        mean=_mean(models),
+        losses=sum(row["ratio"] < 1 for row in models),
+        count=len(models),
+        teraflops=run["operations_per_ms"] / 1e9,
+        terabytes=run["bytes_per_ms"] / 1e9,
+        fp16=_table(models, floor_ms=floor, error=error),
+        fp32=_table(_group(run, "fp32"), error=error),
+        bandwidth=_table(_group(run, "bandwidth")),
+        operators=_table(_group(run, "topk", "axes")),
+        matmul=_table(_group(run, "matmul")),
+        matmul_mean=_mean(_group(run, "matmul")),
+    )
+
+
+def chart(run: Row) -> str:
+    """A bar for each model's ratio, across a line at the peer's speed."""
+    rows, left, top, step = _group(run, "fp16"), 170, 40, 22
+    unit, bottom = 440 / max(row["ratio"] for row in rows), top + step * len(rows)
+    shapes = [
+        '<rect width="100%" height="100%" fill="white"/>',
+        f'<text x="10" y="22" font-weight="bold">Speed as a multiple of torch.compile\'s, fp16, {run["gpu"]}</text>',
+    ]
+    for place, row in enumerate(rows):
+        y, width, colour = top + step * place, unit * row["ratio"], "#2f7ab8" if row["ratio"] >= 1 else "#d9823b"
+        shapes += [
+            f'<text x="{left - 8}" y="{y + 13}" text-anchor="end">{row["title"]}</text>',
+            f'<rect x="{left}" y="{y}" width="{width:.0f}" height="16" fill="{colour}"/>',
+            f'<text x="{left + max(width, unit) + 6:.0f}" y="{y + 13}">{row["ratio"]:.2f}</text>',
+        ]
+    shapes.append(f'<path d="M{left + unit:.0f} {top - 4}V{bottom}" stroke="black" stroke-dasharray="3"/>')
+    frame = f'width="660" height="{bottom + 8}" font-family="sans-serif" font-size="13"'
+    return "\n".join([f'<svg xmlns="http://www.w3.org/2000/svg" {frame}>', *shapes, "</svg>\n"])
+
+
+if __name__ == "__main__":
+    results = json.loads(RESULTS.read_bytes())
+    DOCUMENT.write_text(page(results))
+    CHART.write_text(chart(results))
