@@ -10,9 +10,9 @@ demo: .venv/demo.installed
 test: .venv/test.installed
 	.venv/bin/pytest -q -n $(JOBS)
 
-# The same tests under the oldest Triton that we support.
+# The same under the oldest Triton that we support, less the exports, whose time is mostly torch's.
 test-oldest: .venv-oldest/installed
-	.venv-oldest/bin/pytest -q -n $(JOBS)
+	.venv-oldest/bin/pytest -q -n $(JOBS) --ignore tests/models/test_exported.py
 
 # ONNX's own suite, from the release of onnx that the results are recorded for.
 conformance: .venv-oldest/installed
