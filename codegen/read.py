@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 import onnx
-from google.protobuf.message import DecodeError
 
 from .errors import CompileError
+from .files import SideFiles, content_of, parsed
 from .functions import graph_for_call
 from .ir.dtypes import Array
 from .ir.program import Port
@@ -75,27 +75,20 @@ class Model:
 
 
 def read(source: Source) -> Model:
-    title, folder = "the model", Path()
+    title, path = "the model", Path()
     if isinstance(source, onnx.ModelProto):
         content = source.SerializeToString(deterministic=True)
     elif isinstance(source, bytes):
         content = source
     elif isinstance(source, str | os.PathLike):
-        title, folder = Path(source).name, Path(source).parent
-        try:
-            content = Path(source).read_bytes()
-        except OSError as error:
-            raise CompileError(f"cannot read {source}: {error.strerror}") from None
+        path = Path(source)
+        title, content = path.name, content_of(path)
     else:
         raise TypeError(f"the model must be a path, bytes or an onnx.ModelProto, not {type(source).__name__}")
-    try:
-        proto = onnx.ModelProto.FromString(content)
-    except DecodeError:
-        raise CompileError(f"{title} is not an ONNX model, or is cut short") from None
-    if not proto.HasField("graph"):
-        raise CompileError(f"{title} is not an ONNX model: it {'has no graph' if content else 'is empty'}")
+    proto = parsed(content, title, path.suffix)
+    side_files = SideFiles(path) if isinstance(source, onnx.ModelProto | bytes) else SideFiles(path.parent, path)
     digest = hashlib.sha256(content)
-    graph = _Reader(proto, folder, digest.update).graph(proto.graph)
+    graph = _Reader(proto, side_files, digest.update).graph(proto.graph)
     for name, reader in graph.captured.items():
         raise CompileError(f"{reader} reads {name!r}, which nothing defines")
     return Model(title, graph, digest.hexdigest(), _metadata(proto))
@@ -122,12 +115,12 @@ class _Reader:
     def __init__(
         self,
         model: onnx.ModelProto,
-        folder: Path,
+        side_files: SideFiles,
         on_side_data: Callable[[memoryview], None],
         calls: Sequence[onnx.FunctionProto] = (),
     ) -> None:
         """`calls` are the functions that it reads inside of, outermost first."""
-        self.model, self.folder, self.on_side_data, self.calls = model, folder, on_side_data, calls
+        self.model, self.side_files, self.on_side_data, self.calls = model, side_files, on_side_data, calls
         imports = [*model.opset_import, *(entry for function in calls for entry in function.opset_import)]
         self.opsets = {_domain(entry.domain): entry.version for entry in imports}
         self.functions = {(each.domain, each.name, each.overload): each for each in model.functions}
@@ -154,7 +147,7 @@ class _Reader:
         if function := self.functions.get((node.domain, node.op_type, node.overload)):
             if function in self.calls:
                 raise CompileError(f"the function {function.name!r} calls itself")
-            inside = _Reader(self.model, self.folder, self.on_side_data, (*self.calls, function))
+            inside = _Reader(self.model, self.side_files, self.on_side_data, (*self.calls, function))
             body = inside.graph(graph_for_call(function, node))
             return Node(origin, domain, self.opsets[domain], list(node.input), list(node.output), {}, node, body)
         attributes = {entry.name: self.attribute(onnx.helper.get_attribute_value(entry)) for entry in node.attribute}
@@ -187,11 +180,12 @@ class _Reader:
 
     def array(self, tensor: onnx.TensorProto) -> Array:
         try:
-            array = onnx.numpy_helper.to_array(tensor, str(self.folder))
-        except (OSError, TypeError, ValueError, onnx.checker.ValidationError) as error:
+            if tensor.data_location != onnx.TensorProto.EXTERNAL:
+                return onnx.numpy_helper.to_array(tensor)
+            array = self.side_files.array(tensor)
+        except (CompileError, OSError, TypeError, ValueError, KeyError, RuntimeError) as error:
             raise CompileError(f"cannot read the tensor {tensor.name!r}: {error}") from None
-        if tensor.data_location == onnx.TensorProto.EXTERNAL and tensor.data_type != onnx.TensorProto.STRING:
-            self.on_side_data(array.reshape(-1).view(np.uint8).data)
+        self.on_side_data(array.reshape(-1).view(np.uint8).data)
         return array
 
 

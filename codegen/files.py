@@ -1,0 +1,90 @@
+"""Opening a model's file and its side files, and saying what a file is when it is not a model."""
+
+import math
+import re
+import warnings
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+
+import numpy as np
+import onnx
+from google.protobuf import json_format, text_format
+from google.protobuf.message import DecodeError
+
+from .errors import CompileError
+from .ir.dtypes import Array, DType
+
+_LOOKALIKES = {
+    rb"version https://git-lfs": "a Git LFS pointer; fetch the model with `git lfs pull`",
+    rb"(?i)\s*<(!doctype|html)": "an HTML page; download the file itself, not the page that shows it",
+    rb"PK\x03\x04": "a zip archive, such as a PyTorch checkpoint; export the model with torch.onnx.export",
+    rb"\x80[\x02-\x05]": "a pickle, such as a PyTorch checkpoint; export the model with torch.onnx.export",
+    rb"(?s).{4}ORTM": "in onnxruntime's own .ort format; use the ONNX file that it was made from",
+    rb'(?s).{4}\0{4}\{"': "a safetensors file, which holds weights and no graph",
+    rb"GGUF": "a GGUF file",
+}
+_PARSE_ERRORS = DecodeError, text_format.ParseError, json_format.ParseError, onnx.parser.ParseError, UnicodeDecodeError
+
+
+def content_of(path: Path) -> bytes:
+    if path.is_dir():
+        models = [each.name for each in sorted(path.glob("*.onnx"))]
+        raise CompileError(
+            f"{path} is a folder; name the model's file" + f", such as {''.join(models[:1])}" * bool(models)
+        )
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise CompileError(f"cannot read {path}: {error.strerror}") from None
+
+
+def parsed(content: bytes, title: str, suffix: str = "") -> onnx.ModelProto:
+    """The file's suffix may name one of ONNX's text formats."""
+    for start, kind in _LOOKALIKES.items():
+        if re.match(start, content):
+            raise CompileError(f"{title} is not an ONNX model: it is {kind}")
+    form = onnx.serialization.registry.get_format_from_file_extension(suffix) or "protobuf"
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            model = onnx.load_model_from_string(content, form)
+    except _PARSE_ERRORS:
+        raise CompileError(f"{title} is not an ONNX model, or is cut short") from None
+    if not model.HasField("graph"):
+        raise CompileError(f"{title} is not an ONNX model: it {'has no graph' if content else 'is empty'}")
+    return model
+
+
+@dataclass(frozen=True)
+class SideFiles:
+    """Where a model may keep its tensors: beside it, or beside the file that it is a link to, as in a hub's cache."""
+
+    folder: Path
+    model: Path | None = None
+
+    def array(self, tensor: onnx.TensorProto) -> Array:
+        fields = {entry.key: entry.value for entry in tensor.external_data}
+        path, dtype = self._path(fields.get("location", "")), DType.from_onnx(tensor.data_type)
+        if min(tensor.dims, default=0) < 0 or not (offset := fields.get("offset", "0")).isdecimal():
+            raise CompileError("its shape or its offset is not made of whole numbers from 0 up")
+        length = -(-math.prod(tensor.dims) * dtype.bits // 8)
+        if fields.get("length", str(length)) != str(length):
+            raise CompileError(f"its shape needs {length} bytes, but its length is {fields['length']!r}")
+        if (size := path.stat().st_size) < int(offset) + length:
+            raise CompileError(f"its side file {path.name} is cut short: it has {size} of {int(offset) + length} bytes")
+        data = np.fromfile(path, np.uint8, length, offset=int(offset))
+        if dtype.bits < 8:
+            packed = onnx.TensorProto(data_type=tensor.data_type, dims=tensor.dims, raw_data=data.tobytes())
+            return onnx.numpy_helper.to_array(packed)
+        return data.view(dtype.numpy).reshape(tensor.dims)
+
+    def _path(self, location: str) -> Path:
+        relative = PurePosixPath(location)
+        if not location or relative.is_absolute() or ".." in relative.parts:
+            raise CompileError(f"its side file {location!r} must be a relative path with no '..'")
+        path = (self.folder / relative).resolve()
+        homes = [self.folder.resolve(), *([self.model.resolve().parent] if self.model else [])]
+        if not any(map(path.is_relative_to, homes)):
+            raise CompileError(f"its side file {location!r} is a link to outside the model's folder")
+        if not path.is_file():
+            raise CompileError(f"its side file {location!r} is missing from {homes[0]}")
+        return path

@@ -1,0 +1,107 @@
+"""A file that is not a model is named for what it is, and side files are read only from where a model may keep them."""
+
+import pickle
+
+import ml_dtypes
+import numpy as np
+import onnx
+import pytest
+import safetensors.numpy
+import torch
+
+import onnx2triton
+from support import normal, parse
+
+X, W = normal(3, 8), normal(8, 5)
+
+
+def model():
+    graph = "(float[n,8] x) => (y, z) { y = MatMul(x, w)  z = DequantizeLinear(levels, step) }"
+    return parse(graph, w=W, levels=np.arange(-3, 4).astype(ml_dtypes.int4), step=np.float32(2))
+
+
+def assert_right(compiled):
+    y, z = compiled(X)
+    np.testing.assert_allclose(y, X @ W, rtol=0, atol=1e-5)
+    assert z.tolist() == [-6, -4, -2, 0, 2, 4, 6]
+
+
+def with_side_file(folder, **changes):
+    folder.mkdir(parents=True)
+    onnx.save(model(), folder / "model.onnx", save_as_external_data=True, location="data", size_threshold=0)
+    proto = onnx.load(folder / "model.onnx", load_external_data=False)
+    for entry in proto.graph.initializer[0].external_data:
+        entry.value = changes.get(entry.key, entry.value)
+    (folder / "model.onnx").write_bytes(proto.SerializeToString())
+    return folder / "model.onnx"
+
+
+def assert_refused(path, cause):
+    with pytest.raises(onnx2triton.CompileError, match=cause):
+        onnx2triton.compile(path, path.parent / "pkg")
+    assert not (path.parent / "pkg").exists()
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (b"", "is empty"),
+        (model().SerializeToString()[:-40], "cut short"),
+        (b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 12\n", "Git LFS pointer"),
+        (b"\n<!DOCTYPE html><html></html>", "HTML page"),
+        (pickle.dumps({"weight": 1}, protocol=2), "pickle"),
+        (b"\x14\0\0\0ORTM" + bytes(40), r"\.ort format"),
+        (safetensors.numpy.save({"w": W}), "safetensors"),
+    ],
+    ids=["empty", "short", "lfs", "html", "pickle", "ort", "safetensors"],
+)
+def test_a_lookalike_is_named(tmp_path, content, cause):
+    (tmp_path / "model.onnx").write_bytes(content)
+    assert_refused(tmp_path / "model.onnx", cause)
+
+
+def test_a_checkpoint_and_a_folder_are_named(tmp_path):
+    torch.save({"weight": torch.ones(2)}, tmp_path / "model.pt")
+    assert_refused(tmp_path / "model.pt", "PyTorch checkpoint")
+    assert_refused(with_side_file(tmp_path / "folder").parent, "is a folder.*model.onnx")
+
+
+@pytest.mark.filterwarnings("ignore:The onnxtxt format")
+@pytest.mark.parametrize("suffix", [".onnxtxt", ".textproto", ".json"])
+def test_text_formats(build, tmp_path, suffix):
+    path = (tmp_path / "modèle 1").with_suffix(suffix)
+    onnx.save(parse("(float[n] x) => (float[n] y) { y = Mul(x, w) }", w=np.float32(3)), path)
+    assert build(path)(np.float32([1, 2])).tolist() == [3, 6]
+    path.write_text(path.read_text()[:40])
+    assert_refused(path, "not an ONNX model")
+
+
+def test_side_files_beside_the_model_and_behind_a_caches_links(build, tmp_path):
+    assert_right(build(with_side_file(tmp_path / "blobs")))
+    snapshot = tmp_path / "snapshots" / "main"
+    snapshot.mkdir(parents=True)
+    for name in ("model.onnx", "data"):
+        (snapshot / name).symlink_to(f"../../blobs/{name}")
+    assert_right(build(snapshot / "model.onnx"))
+
+
+@pytest.mark.parametrize(
+    ("changes", "cause"),
+    [
+        ({"location": "../data"}, "relative path"),
+        ({"location": "/data"}, "relative path"),
+        ({"location": "other"}, "'other' is missing"),
+        ({"offset": "100"}, "cut short"),
+        ({"offset": "-1"}, "offset"),
+        ({"length": "8"}, "needs 160 bytes"),
+    ],
+)
+def test_a_bad_side_file_is_named(tmp_path, changes, cause):
+    assert_refused(with_side_file(tmp_path / "model", **changes), f"'w'.*{cause}")
+
+
+def test_a_link_may_not_leave_the_models_folder(tmp_path):
+    path = with_side_file(tmp_path / "model")
+    (path.parent / "data").rename(tmp_path / "elsewhere")
+    (path.parent / "data").symlink_to(tmp_path / "elsewhere")
+    assert_refused(path, "link to outside")
