@@ -26,6 +26,7 @@ models: .venv/ocr.installed
 
 fuzz: .venv/test.installed
 	.venv/bin/pytest -q -n $(JOBS) tests/codegen/test_random_graphs.py --graphs 10000
+	.venv/bin/pytest -q -n $(JOBS) tests/codegen/test_files.py --mutants 20000
 
 # mypy cannot follow the mapping from folders to packages, so it checks a copy that is laid out as installed.
 lint: .venv/lint.installed

@@ -5,11 +5,13 @@ import re
 import warnings
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
+from typing import Any
 
 import numpy as np
 import onnx
 from google.protobuf import json_format, text_format
-from google.protobuf.message import DecodeError
+from google.protobuf.descriptor import FieldDescriptor
+from google.protobuf.message import DecodeError, Message
 
 from .errors import CompileError
 from .ir.dtypes import Array, DType
@@ -51,7 +53,39 @@ def parsed(content: bytes, title: str, suffix: str = "") -> onnx.ModelProto:
         raise CompileError(f"{title} is not an ONNX model, or is cut short") from None
     if not model.HasField("graph"):
         raise CompileError(f"{title} is not an ONNX model: it {'has no graph' if content else 'is empty'}")
+    _mend_text(model)
     return model
+
+
+def _mend_text(model: onnx.ModelProto) -> None:
+    """Protobuf gives bytes for a name that is not UTF-8. It becomes text, with escapes for those bytes."""
+
+    def as_text(value: str | bytes) -> str:
+        return value.decode(errors="backslashreplace") if isinstance(value, bytes) else value
+
+    pending: list[Any] = [model]
+    while pending:
+        message = pending.pop()
+        # Listing a tensor's fields would copy its data.
+        is_tensor = isinstance(message, onnx.TensorProto)
+        fields = (
+            [(name, getattr(message, name)) for name in ("name", "external_data")] if is_tensor else _fields(message)
+        )
+        for name, value in fields:
+            if isinstance(value, bytes):
+                setattr(message, name, as_text(value))
+            elif isinstance(value, Message):
+                pending.append(value)
+            elif not isinstance(value, str):
+                pending += [item for item in value if isinstance(item, Message)]
+                if any(isinstance(item, bytes) for item in value):
+                    value[:] = map(as_text, list(value))
+
+
+def _fields(message: Any) -> list[tuple[str, Any]]:
+    """Those that are set, and hold text or more messages."""
+    kinds = FieldDescriptor.TYPE_STRING, FieldDescriptor.TYPE_MESSAGE
+    return [(field.name, value) for field, value in message.ListFields() if field.type in kinds]
 
 
 @dataclass(frozen=True)

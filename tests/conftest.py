@@ -17,6 +17,7 @@ sys.path.sort(key=lambda entry: Path(entry).resolve() == Path(__file__).resolve(
 
 def pytest_addoption(parser):
     parser.addoption("--graphs", type=int, default=100, help="how many random graphs to try")
+    parser.addoption("--mutants", type=int, default=300, help="how many damaged models to try")
     parser.addoption("--compile-for", choices=CHIPS, help="use this chip's tiles, and also compile every launch for it")
 
 

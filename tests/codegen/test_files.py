@@ -1,5 +1,6 @@
 """A file that is not a model is named for what it is, and side files are read only from where a model may keep them."""
 
+import contextlib
 import pickle
 
 import ml_dtypes
@@ -11,6 +12,7 @@ import torch
 
 import onnx2triton
 from support import normal, parse
+from support.mutants import mutant
 
 X, W = normal(3, 8), normal(8, 5)
 
@@ -105,3 +107,20 @@ def test_a_link_may_not_leave_the_models_folder(tmp_path):
     (path.parent / "data").rename(tmp_path / "elsewhere")
     (path.parent / "data").symlink_to(tmp_path / "elsewhere")
     assert_refused(path, "link to outside")
+
+
+def test_a_name_that_is_not_utf_8_is_escaped(build):
+    compiled = build(parse("(float[2] xQQ) => (y) { y = Neg(xQQ) }").SerializeToString().replace(b"QQ", b"\xff\xfe"))
+    assert compiled.model.run(None, {r"x\xff\xfe": np.float32([1, 2])})[0].tolist() == [-1, -2]
+
+
+@pytest.mark.parametrize("share", range(2))
+def test_a_damaged_file_is_refused_or_gives_valid_python(request, tmp_path, share):
+    written = 0
+    for seed in range(share, request.config.getoption("--mutants"), 2):
+        with contextlib.suppress(onnx2triton.CompileError):
+            onnx2triton.compile(mutant(seed), tmp_path / "pkg")
+            written += 1
+            for name in ("__init__.py", "model.py", "fused.py"):
+                compile((tmp_path / "pkg" / name).read_text(), f"{name} of mutant {seed}", "exec")
+    assert written
