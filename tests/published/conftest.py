@@ -10,12 +10,11 @@ from onnx2triton.codegen.options import Options
 from onnx2triton.codegen.pipeline import compile_package
 
 DOCUMENT = Path(__file__).parents[2] / "docs" / "models.md"
-COLUMNS = ("model", "source", "nodes", "launches", "read-backs", "compile time", "error")
 _rows = {}
 
 
 def pytest_addoption(parser):
-    parser.addoption("--write-table", action="store_true", help="rewrite the table in docs/models.md if all pass")
+    parser.addoption("--write-table", action="store_true", help="update the table in docs/models.md if all pass")
 
 
 @pytest.fixture
@@ -38,8 +37,7 @@ def pytest_runtest_logreport(report):
 
 def pytest_sessionfinish(session, exitstatus):
     if session.config.getoption("--write-table") and exitstatus == 0 and not hasattr(session.config, "workerinput"):
-        rows = [COLUMNS, ["---"] * len(COLUMNS), *sorted(_rows.values())]
-        table = "".join(f"| {' | '.join(row)} |\n" for row in rows)
-        DOCUMENT.write_text(
-            re.sub(r"^\| model \|.*\n(\|.*\n)*", lambda _: table, DOCUMENT.read_text(), flags=re.MULTILINE)
-        )
+        before, table, after = re.split(r"(?<=--- \|\n)((?:\|.*\n)*)", DOCUMENT.read_text(), maxsplit=1)
+        lines = {line.split(" | ")[0].removeprefix("| "): line for line in table.splitlines(keepends=True)}
+        lines |= {title: f"| {' | '.join(row)} |\n" for title, row in _rows.items()}
+        DOCUMENT.write_text(before + "".join(lines[title] for title in sorted(lines)) + after)

@@ -99,5 +99,6 @@ def test_kokoro_in_int8(build, tabulate):
     for ours, theirs in side_by_side(model, feeds.kokoro_phonemes()):
         assert ours.shape == theirs.shape
         assert np.isfinite(ours).all()
+    assert model.launchers.count("attention") == 12
     assert (model.folder / "weights.safetensors").stat().st_size <= 1.2 * model.source.stat().st_size
     tabulate("Kokoro, int8", sources.KOKORO_INT8, model.source, "the same length")

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from published import derived
+from published import derived, sources
 
 from support import assert_close, onnxruntime_run
 
@@ -15,6 +15,7 @@ SENTENCES = [
     ],
 ]
 WITH_REAL_ACTIVATIONS = {
+    "float": (sources.MINILM.fetch, 1e-3),
     "optimized": (derived.minilm_optimized, 1e-3),
     "optimized, fp16": (derived.minilm_fp16, 1e-2),
     "4-bit": (derived.minilm_4_bit, 1e-3),
@@ -56,7 +57,7 @@ def test_file_with_real_activations(build, tabulate, title):
         errors.append(np.abs(ours - theirs).max() / np.abs(theirs).max())
     assert_compact(model)
     assert "elementwise" not in model.launchers
-    tabulate(f"MiniLM-L6, {title}", TOOLS, model.source, f"{max(errors):.0e}")
+    tabulate(f"MiniLM-L6, {title}", sources.MINILM if title == "float" else TOOLS, model.source, f"{max(errors):.0e}")
 
 
 @pytest.mark.parametrize("title", WITH_8_BIT_ACTIVATIONS)
