@@ -95,15 +95,19 @@ def resident_tiles(target: Target, directions: int, batch: Extent, hidden: Exten
     """The best first, and none if the layer is too large. Each program must have a processor to itself."""
     if not isinstance(hidden, int) or hidden * dot.bytes > WIDEST_BYTES:
         return []
-    if not target.concurrent:
-        return [Tile(block_for(batch, 64), block_for(hidden, WIDEST_BYTES))]
     shapes = [(4, 16, 2), (4, 32, 4), (8, 32, 4), (16, 32, 4), (32, 32, 4), (8, 16, 4), (2, 32, 4), (16, 16, 4)]
+    if not target.concurrent:
+        shapes = [(64, WIDEST_BYTES, 4)]
     tiles = [Tile(block_for(batch, rows), block_for(hidden, cols), warps) for rows, cols, warps in shapes]
     row_bytes = block_for(hidden, WIDEST_BYTES, 16) * dot.bytes * (2 if dot.precision == "tf32x3" else 1)
+
+    def programs(tile: Tile) -> int:
+        return directions * blocks(batch, tile.rows) * blocks(hidden, tile.cols)
+
     return [
         tile
         for tile in tiles
-        if directions * blocks(batch, tile.rows) * blocks(hidden, tile.cols) <= target.processors
+        if (programs(tile) <= target.processors or not target.concurrent)
         and (4 * tile.cols + tile.rows) * row_bytes <= target.shared_bytes
     ]
 

@@ -121,7 +121,7 @@ def fastest(times: Mapping[str, float]) -> str:
 
 
 def tune(device: Device, call: Call, on_round: Callable[[int], None]) -> Tuned:
-    """The best tiles for this call; or the rules' own, if the whole call is no faster without them."""
+    """The best tiles for this call; or the rules' own, if the whole call is no faster with those."""
     times = sweep(device, call, on_round)
     usual, best = ({problem: pick(tried) for problem, tried in times.items()} for pick in (_first, fastest))
     results = []
