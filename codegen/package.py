@@ -64,6 +64,7 @@ def package_files(model: Model, options: Options, program: Program, emitted: Emi
         "generator_version": metadata.version(GENERATOR),
         "format_version": FORMAT_VERSION,
         "source_sha256": model.sha256,
+        "weights_id": emitted.weights_digest,
         "options": {
             "precision": options.precision,
             "dims": dict(sorted(options.dims.items())),

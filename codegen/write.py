@@ -57,7 +57,7 @@ def write(folder: Path, files: Mapping[str, str], weights: dict[str, Array]) -> 
             for name, text in files.items():
                 (new / name).parent.mkdir(parents=True, exist_ok=True)
                 (new / name).write_bytes(text.encode())
-            safetensors.numpy.save_file(weights, new / WEIGHTS)
+            safetensors.numpy.save_file(weights, new / WEIGHTS, {"id": json.loads(files[MANIFEST])["weights_id"]})
             shutil.copymode(new / MANIFEST, new / WEIGHTS)
             if (folder / TUNING).is_file():  # What no longer applies in it is ignored.
                 shutil.copy(folder / TUNING, new)

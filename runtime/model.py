@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import safetensors.torch
+import safetensors
 import torch
 
 from . import tuning
@@ -27,7 +27,7 @@ class Model:
         self._manifest = json.loads((folder / "manifest.json").read_bytes())
         self._run, self._lock = run, threading.Lock()
         self._device = device if isinstance(device, Device) else _open(find_device(device, stacklevel=4))
-        self._device.hold(safetensors.torch.load_file(folder / "weights.safetensors"))
+        self._device.hold(_weights(folder / "weights.safetensors", self._manifest["weights_id"]))
         self._device.use_tiles(tuning.stored(folder).get(self._device.name, {}))
         self._signature = Signature(self._manifest["inputs"], self._device.weights, self.device)
 
@@ -75,6 +75,18 @@ class Model:
 
     def get_modelmeta(self) -> ModelMetadata:
         return ModelMetadata(**copy.deepcopy(self._manifest["metadata"]))
+
+
+def _weights(path: Path, wanted: str) -> dict[str, torch.Tensor]:
+    """Kernels trust the weights' shapes, so another package's must never reach them."""
+    try:
+        with safetensors.safe_open(path, "pt") as file:
+            if (file.metadata() or {}).get("id") == wanted:
+                return {name: file.get_tensor(name) for name in file.offset_keys()}
+        cause = "it was compiled for another package"
+    except safetensors.SafetensorError:
+        cause = "it is damaged or cut short"
+    raise ValueError(f"cannot use {path}: {cause}; compile the model again")
 
 
 def find_device(name: str | torch.device | None, *, stacklevel: int) -> torch.device:

@@ -14,6 +14,7 @@ class Emitted:
     model: str
     fused: str
     weights: dict[str, Array]
+    weights_digest: str
     defaults: dict[str, str]
     """For each optional input, the weight that stands in for it."""
     parameters: list[str]
@@ -29,5 +30,12 @@ def emit(plan: Plan) -> Emitted:
     defaults = {argument.port.name: weights.key(argument.default) for argument in arguments if argument.default}
     parameters = [model.names[argument.value] for argument in arguments]
     return Emitted(
-        source, fused.source(), weights.arrays, defaults, parameters, len(plan.launches), len(model.stages.variants)
+        source,
+        fused.source(),
+        weights.arrays,
+        weights.digest(),
+        defaults,
+        parameters,
+        len(plan.launches),
+        len(model.stages.variants),
     )

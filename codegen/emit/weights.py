@@ -23,12 +23,16 @@ class WeightFile:
         if tensor not in self._keys:
             array = np.asarray(tensor.definition.array, self.memory.dtype(tensor).numpy, order="C")
             array = array.view(self.memory.dtype(tensor).storage.numpy)
-            content = array.dtype, array.shape, hashlib.sha256(array.reshape(-1).view(np.uint8).data).digest()
+            content = array.dtype.name, array.shape, hashlib.sha256(array.reshape(-1).view(np.uint8).data).digest()
             if content not in self._by_content:
                 self._by_content[content] = name = self._unused(printable(tensor.name).strip("_") or "constant")
                 self.arrays[name] = array
             self._keys[tensor] = self._by_content[content]
         return self._keys[tensor]
+
+    def digest(self) -> str:
+        """Of every array's name, type, shape and contents."""
+        return hashlib.sha256(repr(self._by_content).encode()).hexdigest()
 
     def _unused(self, name: str) -> str:
         return name if name not in self.arrays else self._unused(f"{name}.{len(self.arrays)}")

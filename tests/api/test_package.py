@@ -6,6 +6,7 @@ import sys
 
 import numpy as np
 import onnx
+import pytest
 
 import onnx2triton
 from support import RunsOn, assert_close, normal, parse
@@ -84,3 +85,15 @@ def test_any_text_can_be_a_name(build):
     compiled = build(model)
     (y,) = compiled.check(normal(2), normal(2, seed=1), np.array([1, 0, 1]))
     assert_close(compiled(class_=normal(2), a_b_0=normal(2, seed=1), input_387=np.array([1, 0, 1])), y)
+
+
+def test_swapped_or_truncated_weights_are_caught_at_load(build):
+    own, other = (build(parse("(float[8] x) => (y) { y = Mul(x, w) }", w=normal(8, seed=seed))) for seed in range(2))
+    weights = own.folder / "weights.safetensors"
+    for content, cause in [
+        (weights.read_bytes()[:-4], "cut short"),
+        ((other.folder / weights.name).read_bytes(), "another"),
+    ]:
+        weights.write_bytes(content)
+        with pytest.raises(ValueError, match=f"weights.safetensors: .*{cause}"):
+            own.package.load("cpu")
