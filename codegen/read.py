@@ -17,6 +17,7 @@ from .ir.dtypes import Array
 from .ir.program import Port
 from .ir.tensors import Origin
 from .ir.terms import postorder
+from .limits import refuse_oversized
 
 Source = str | os.PathLike[str] | bytes | onnx.ModelProto
 
@@ -87,6 +88,7 @@ def read(source: Source) -> Model:
         raise TypeError(f"the model must be a path, bytes or an onnx.ModelProto, not {type(source).__name__}")
     proto = parsed(content, title, path.suffix)
     side_files = SideFiles(path) if isinstance(source, onnx.ModelProto | bytes) else SideFiles(path.parent, path)
+    refuse_oversized(proto)
     digest = hashlib.sha256(content)
     graph = _Reader(proto, side_files, digest.update).graph(proto.graph)
     for name, reader in graph.captured.items():

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from ..limits import refuse_rank
 from .poly import Shape, Size, product
 from .sizes import Dim, Index, Position, floordiv, mod, recombined
 from .terms import substitute, walk
@@ -9,6 +10,7 @@ from .terms import substitute, walk
 
 def axes_of(shape: Shape) -> tuple[Index, ...]:
     """The loop variables of a tensor. Equal shapes have the same ones, so chains of maps line up for free."""
+    refuse_rank(len(shape), "a tensor")
     return tuple(Index(f"i{axis}", extent) for axis, extent in enumerate(shape))
 
 

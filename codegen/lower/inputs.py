@@ -13,6 +13,7 @@ from ..ir.poly import Size
 from ..ir.program import Argument, Port
 from ..ir.sizes import Dim
 from ..ir.tensors import Input, Tensor
+from ..limits import refuse_rank
 from ..names import LONGEST_NAME, snake_case
 from ..options import Options
 from ..read import Graph
@@ -29,6 +30,7 @@ def bind_inputs(graph: Graph, options: Options, scope: Scope) -> dict[str, Value
     values: dict[str, Value] = {}
     for port in graph.inputs:
         dtype = _declared_type(port)
+        refuse_rank(len(port.shape), f"input {port.name!r}")
         shape = tuple(options.dims.get(dim, dim) if isinstance(dim, str) else dim for dim in port.shape)
         bound = replace(port, shape=shape)
         if port.name in options.consts:

@@ -18,6 +18,7 @@ from ..ir.primitives import COMBINERS
 from ..ir.scalars import Apply, Const, Expr, Reinterpret, apply, const, number
 from ..ir.tensors import Input, Load, Lookup, Map, Reduce, Tensor, in_order, tensors_in
 from ..ir.terms import Term, expand, substitute, walk
+from ..limits import LONGEST_LIST
 from .scope import require_equal, scope
 
 SMALL_TENSOR = 256
@@ -30,6 +31,8 @@ def elements(tensor: Tensor) -> list[Expr]:
     """Each element as an expression of dims, with loads left only where the device's data is needed."""
     if not isinstance(tensor.numel, int):
         raise CompileError(f"the length of {tensor.name!r} fixes a rank, so it must be static; bind it with --dim")
+    if tensor.numel > LONGEST_LIST:
+        raise CompileError(f"{tensor.name!r} lists {tensor.numel:,} sizes or axes, and the limit is {LONGEST_LIST:,}")
     scope().claim([tensor])
     done: dict[Any, Any] = {}
     places = (unflatten(place, tensor.shape) for place in range(tensor.numel))

@@ -1,0 +1,55 @@
+"""How large a model may be. Each limit is far above what real ones need, and keeps a small file from costing much."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import onnx
+
+from .errors import CompileError
+
+MOST_NODES = 200_000
+DEEPEST_NESTING = 24
+GREATEST_RANK = 32
+LONGEST_LIST = 2**14
+"""Of a tensor whose elements are sizes or axes."""
+
+
+class _Extent(NamedTuple):
+    nodes: int
+    nesting: int
+
+
+def refuse_oversized(model: onnx.ModelProto) -> None:
+    """A function counts once for each call, but is measured only once: a few lines can stand for billions of nodes."""
+    functions = {(each.domain, each.name, each.overload): each for each in model.functions}
+    measured: dict[tuple[str, str, str], _Extent] = {}
+
+    def refuse_past(nesting: int) -> None:
+        if nesting > DEEPEST_NESTING:
+            raise CompileError(f"its subgraphs and functions nest more than {DEEPEST_NESTING} deep, which is the limit")
+
+    def measure(nodes: Iterable[onnx.NodeProto], outer: int) -> _Extent:
+        refuse_past(outer)
+        count = nesting = 0
+        for node in nodes:
+            inside = [measure(each.g.node, outer + 1) for each in node.attribute if each.HasField("g")]
+            if (key := (node.domain, node.op_type, node.overload)) in functions:
+                if key not in measured:
+                    measured[key] = _Extent(0, 0)  # Reading refuses a function that calls itself.
+                    measured[key] = measure(functions[key].node, outer + 1)
+                inside.append(measured[key])
+            count += 1 + sum(each.nodes for each in inside)
+            nesting = max([nesting, *(each.nesting + 1 for each in inside)])
+        return _Extent(count, nesting)
+
+    whole = measure(model.graph.node, 0)
+    refuse_past(whole.nesting)
+    if whole.nodes > MOST_NODES:
+        raise CompileError(
+            f"it has {whole.nodes:,} nodes, with those of its functions, and the limit is {MOST_NODES:,}"
+        )
+
+
+def refuse_rank(rank: int, what: str) -> None:
+    if rank > GREATEST_RANK:
+        raise CompileError(f"{what} has rank {rank}, and the limit is {GREATEST_RANK}")
