@@ -177,10 +177,10 @@ def test_a_cache_that_cannot_be_made_gives_way_to_a_temporary_folder(cache, tmp_
 def test_so_does_a_cache_on_a_full_disk(cache, compiled, monkeypatch):
     save = safetensors.numpy.save_file
 
-    def save_elsewhere(weights, path):
+    def save_elsewhere(weights, path, metadata):
         if path.is_relative_to(cache):
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-        save(weights, path)
+        save(weights, path, metadata)
 
     monkeypatch.setattr(safetensors.numpy, "save_file", save_elsewhere)
     with pytest.warns(UserWarning, match="No space left"):
