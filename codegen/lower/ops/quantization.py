@@ -118,7 +118,7 @@ def dynamic_quantize_linear(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         return apply("maximum", combine("max", (), (chunks,), lambda _, at: reaches.at((side, *at))).at(()), 0)
 
     span = reach(0) + reach(1)
-    scale = tabulate((), DType.FLOAT32, lambda _: exact_quotient(where(span.equal(0), 1, span), 255))
+    scale = tabulate((), DType.FLOAT32, lambda _: exact_quotient(where(span.equal(0), 255, span), 255))
     zero = pointwise(lambda step: quantized(reach(0) / step, None, DType.UINT8), scale)
     return (
         pointwise(lambda value, step, origin: quantized(value / step, origin, DType.UINT8), x, scale, zero),

@@ -60,8 +60,10 @@ def test_microscaled_weights_are_decoded_as_a_product_loads_them(build):
 
 def test_dynamic_quantization(build):
     model = build("(float[n, 37] x) => (uint8[n, 37] y, float s, uint8 z) { y, s, z = DynamicQuantizeLinear (x) }")
-    for x in (normal(301, 37), np.abs(normal(1, 37)), np.zeros((2, 37), np.float32)):
+    for x in (normal(301, 37), np.abs(normal(1, 37))):
         model.check(x, oracle=reference, tolerance=0)
+    # Before onnx 1.24, its reference gave an empty range another scale than onnxruntime's 1.
+    assert model.check(np.zeros((2, 37), np.float32), tolerance=0)[1] == 1
 
 
 @pytest.mark.parametrize(
