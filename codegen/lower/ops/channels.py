@@ -1,17 +1,11 @@
 """Tensors of [images, channels, *spatial], and what goes with their channels."""
 
 from ...ir.build import reshape
-from ...ir.poly import Shape, Size
+from ...ir.poly import Size
 from ...ir.scalars import equal, less
 from ...ir.sizes import floordiv, mod
 from ...ir.tensors import Tensor
-from ..scope import require, require_equal
-
-
-def require_shape(tensor: Tensor, shape: Shape, purpose: str) -> None:
-    require(tensor.rank == len(shape), purpose)
-    for own, extent in zip(tensor.shape, shape, strict=True):
-        require_equal(own, extent, purpose)
+from ..scope import require, require_shape
 
 
 def spatial_axes(x: Tensor) -> range:

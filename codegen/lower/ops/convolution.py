@@ -19,9 +19,9 @@ from ...ir.sizes import ceildiv, floordiv, mod
 from ...ir.tensors import Tensor, lookup
 from ..broadcast import pointwise
 from ..registry import op
-from ..scope import require, require_at_most, require_equal
+from ..scope import require, require_at_most, require_equal, require_shape
 from ..values import sizes
-from .channels import per_channel, require_shape, share_of
+from .channels import per_channel, share_of
 from .conversion import converted
 from .linear import times_transposed
 from .slicing import concat

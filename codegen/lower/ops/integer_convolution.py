@@ -10,8 +10,9 @@ from ...ir.scalars import Expr, where
 from ...ir.tensors import Tensor
 from ..broadcast import pointwise
 from ..registry import op
+from ..scope import require_shape
 from ..values import element
-from .channels import require_shape, share_of
+from .channels import share_of
 from .convolution import biased, convolve, is_depthwise, kernel_of
 from .quantization import as_signed, centered_product, requantized
 from .windows import Sliding, Taps

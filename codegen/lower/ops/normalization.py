@@ -12,9 +12,9 @@ from ...ir.sizes import floordiv
 from ...ir.tensors import Tensor
 from ..broadcast import broadcast_to, pointwise
 from ..registry import op
-from ..scope import require
+from ..scope import require, require_shape
 from ..values import axes_in, axis_in
-from .channels import per_channel, require_shape, share_of, spatial_axes
+from .channels import per_channel, share_of, spatial_axes
 from .conversion import converted
 from .pooling import lp_norm, pooled
 from .reduction import mean, square

@@ -11,8 +11,8 @@ from ...ir.sizes import ceildiv, maximum, minimum
 from ...ir.tensors import Tensor, lookup
 from ..broadcast import pointwise
 from ..registry import op
-from ..scope import require, require_equal
-from .channels import require_shape, spatial_axes
+from ..scope import require, require_equal, require_shape
+from .channels import spatial_axes
 from .creation import extents
 from .indexing import checked, require_indexable
 from .reduction import mean, sum_
