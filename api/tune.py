@@ -1,14 +1,13 @@
 """Tuning a package on this machine's GPU. The package's own runtime does the timing, so any package can be tuned."""
 
 import importlib
-import json
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from .codegen.errors import CompileError
-from .codegen.package import GENERATOR, MANIFEST
+from .codegen.write import manifest_section
 from .loading import import_package
 from .samples import Entry, sample_feed
 
@@ -20,23 +19,15 @@ class Report(NamedTuple):
     after_ms: float
 
 
-def _inputs_of(folder: Path) -> list[Entry]:
-    try:
-        manifest = json.loads((folder / MANIFEST).read_bytes())
-        if manifest["generator"] == GENERATOR:
-            return list(manifest["inputs"])
-    except (OSError, ValueError, KeyError, TypeError):
-        pass
-    raise CompileError(f"{folder} is not a generated package")
-
-
 def tune_package(
     folder: Path, shapes: Mapping[str, Sequence[int]], inputs: Path | None, on_round: Callable[[int], None]
 ) -> Report:
     """`on_round` is told how many rounds there are, as each ends."""
     import torch
 
-    entries = _inputs_of(folder)
+    entries = manifest_section(folder, "inputs", list[Entry])
+    if entries is None:
+        raise CompileError(f"{folder} is not a generated package")
     feed = sample_feed(entries, shapes, inputs)
     if not torch.cuda.is_available():
         raise CompileError("tuning times kernels on a GPU, and this machine has none")

@@ -4,8 +4,9 @@ import json
 import keyword
 import shutil
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import Any, TypeVar
 
 import safetensors.numpy
 
@@ -15,6 +16,8 @@ from .names import Namer
 from .package import GENERATOR, MANIFEST, digest
 
 WEIGHTS, TUNING = "weights.safetensors", "tuning.json"
+
+Section = TypeVar("Section")
 
 
 def check_destination(folder: Path, *, force: bool) -> None:
@@ -29,7 +32,7 @@ def check_destination(folder: Path, *, force: bool) -> None:
     present = [path for path in sorted(folder.rglob("*")) if not path.is_dir() and "__pycache__" not in path.parts[-2:]]
     if not present:
         return
-    digests = _recorded_digests(folder)
+    digests = manifest_section(folder, "files", dict[str, str])
     if digests is None:
         raise CompileError(f"{folder} holds files and is not a generated package; choose another folder")
     names = {path.relative_to(folder).as_posix(): path for path in present}
@@ -40,10 +43,11 @@ def check_destination(folder: Path, *, force: bool) -> None:
         raise CompileError(f"{folder} has edits in {', '.join(edited)}; pass --force to discard them")
 
 
-def _recorded_digests(folder: Path) -> dict[str, str] | None:
+def manifest_section(folder: Path, name: str, kind: Callable[[Any], Section]) -> Section | None:
+    """None unless `folder` is a generated package whose manifest has such a section."""
     try:
         manifest = json.loads((folder / MANIFEST).read_bytes())
-        return dict(manifest["files"]) if manifest["generator"] == GENERATOR else None
+        return kind(manifest[name]) if manifest["generator"] == GENERATOR else None
     except (OSError, ValueError, KeyError, TypeError):
         return None
 
