@@ -72,6 +72,8 @@ def package_files(model: Model, options: Options, program: Program, emitted: Emi
         },
         "inputs": inputs,
         "outputs": [described(port) for port, _ in program.outputs],
+        "reads_back": program.reads_back,
+        "data_dims": emitted.data_dims,
         "metadata": model.metadata,
         "files": {path: digest(text.encode()) for path, text in files.items()},
     }

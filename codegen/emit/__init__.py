@@ -3,9 +3,12 @@
 from dataclasses import dataclass
 
 from ..ir.dtypes import Array
+from ..ir.program import Program
+from ..ir.sizes import dims_in
 from ..plan import Plan
 from .fused import FusedModule
 from .model import ModelModule
+from .stages import Stages
 from .weights import WeightFile
 
 
@@ -19,6 +22,8 @@ class Emitted:
     """For each optional input, the weight that stands in for it."""
     parameters: list[str]
     """Each input's name in Python."""
+    data_dims: list[str]
+    """The names of the sizes that depend on the values of tensors."""
     launches: int
     kernels: int
 
@@ -36,6 +41,14 @@ def emit(plan: Plan) -> Emitted:
         weights.digest(),
         defaults,
         parameters,
+        _data_dims(plan.program, model.stages),
         len(plan.launches),
         len(model.stages.variants),
     )
+
+
+def _data_dims(program: Program, stages: Stages) -> list[str]:
+    settled = program.dims_from_shapes()
+    hoisted = [each for stage in stages.by_number.values() for each in stage.hoisted.items()]
+    own = [dim.name for dim in program.stage_of if dim not in settled]
+    return own + [name for size, name in hoisted if not settled.issuperset(dims_in(size))]

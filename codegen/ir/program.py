@@ -195,6 +195,22 @@ class Program:
         """Those of every block."""
         return [step for block in self.main.nested() for step in block.steps]
 
+    @property
+    def reads_back(self) -> bool:
+        """Whether the host may have to wait for a tensor's values in the middle of a call."""
+        return any(
+            isinstance(step, ReadBack) or (isinstance(step, Assign) and step.function == "split") for step in self.steps
+        )
+
+    def dims_from_shapes(self) -> set[Dim]:
+        """The dims that the shapes of the inputs settle, whatever their values."""
+        found = {dim for argument in self.arguments for dim in argument.dims.values()}
+        derived = {step.dim: step.value for step in self.steps if isinstance(step, Derive)}
+        for dim in self.stage_of:
+            if dim in derived and found.issuperset(dims_in(derived[dim])):
+                found.add(dim)
+        return found
+
     def blocks_by_stage(self) -> dict[int | None, Block]:
         return {stage: block for block in self.main.nested() for stage in block.stages}
 
