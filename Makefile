@@ -2,12 +2,12 @@
 PYTHON ?= python3
 JOBS ?= auto
 
-.PHONY: demo test test-oldest conformance operators models fuzz lint bench report
+.PHONY: demo test test-oldest conformance operators models fuzz lint bench report chromium
 
 demo: .venv/demo.installed
 	.venv/bin/python examples/rank_sentences.py
 
-test: .venv/test.installed
+test: .venv/test.installed chromium
 	.venv/bin/pytest -q -n $(JOBS)
 
 # The same under the oldest Triton that we support, less the exports, whose time is mostly torch's.
@@ -42,6 +42,15 @@ bench: .venv/bench.installed
 
 report:
 	$(PYTHON) -m benchmarks.report
+
+# The tests open the page that `inspect --html` writes.
+chromium:
+	@if command -v chromium > /dev/null; then :; \
+	elif [ "$$(id -u)" = 0 ] && command -v apt-get > /dev/null; then \
+		apt-get update -qq && DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends chromium > /dev/null; \
+	else \
+		echo "The tests need chromium on PATH. Install it, on Debian with: sudo apt-get install chromium" >&2; exit 1; \
+	fi
 
 # RapidOCR asks for the build of OpenCV that needs a display's libraries.
 .venv/ocr.installed: .venv/models.installed
