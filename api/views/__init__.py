@@ -1,0 +1,1 @@
+"""How the commands show their results: on a terminal, and as a page."""
