@@ -3,7 +3,8 @@
 import math
 import re
 import warnings
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -15,6 +16,9 @@ from google.protobuf.message import DecodeError, Message
 
 from .errors import CompileError
 from .ir.dtypes import Array, DType
+from .ir.paging import MappedFile
+
+SMALLEST_MAPPED = 2**16
 
 _LOOKALIKES = {
     rb"version https://git-lfs": "a Git LFS pointer; fetch the model with `git lfs pull`",
@@ -85,7 +89,7 @@ def _mend_text(model: onnx.ModelProto) -> None:
 def _fields(message: Any) -> list[tuple[str, Any]]:
     """Those that are set, and hold text or more messages."""
     kinds = FieldDescriptor.TYPE_STRING, FieldDescriptor.TYPE_MESSAGE
-    return [(field.name, value) for field, value in message.ListFields() if field.type in kinds]
+    return [(each.name, value) for each, value in message.ListFields() if each.type in kinds]
 
 
 @dataclass(frozen=True)
@@ -94,6 +98,7 @@ class SideFiles:
 
     folder: Path
     model: Path | None = None
+    mapped: dict[Path, MappedFile] = field(default_factory=dict)
 
     def array(self, tensor: onnx.TensorProto) -> Array:
         fields = {entry.key: entry.value for entry in tensor.external_data}
@@ -105,11 +110,18 @@ class SideFiles:
             raise CompileError(f"its shape needs {length} bytes, but its length is {fields['length']!r}")
         if (size := path.stat().st_size) < int(offset) + length:
             raise CompileError(f"its side file {path.name} is cut short: it has {size} of {int(offset) + length} bytes")
-        data = np.fromfile(path, np.uint8, length, offset=int(offset))
+        data = self._bytes(path, int(offset), length)
         if dtype.bits < 8:
             packed = onnx.TensorProto(data_type=tensor.data_type, dims=tensor.dims, raw_data=data.tobytes())
             return onnx.numpy_helper.to_array(packed)
         return data.view(dtype.numpy).reshape(tensor.dims)
+
+    def _bytes(self, path: Path, offset: int, length: int) -> Array:
+        if length >= SMALLEST_MAPPED:
+            with suppress(OSError):  # Not every file system can map a file.
+                self.mapped[path] = self.mapped.get(path) or MappedFile(path)
+                return np.asarray(self.mapped[path])[offset : offset + length]
+        return np.fromfile(path, np.uint8, length, offset=offset)
 
     def _path(self, location: str) -> Path:
         relative = PurePosixPath(location)

@@ -14,6 +14,7 @@ from .errors import CompileError
 from .files import SideFiles, content_of, parsed
 from .functions import graph_for_call
 from .ir.dtypes import Array
+from .ir.paging import MappedFile, row_major_bytes
 from .ir.program import Port
 from .ir.tensors import Origin
 from .ir.terms import postorder
@@ -73,6 +74,8 @@ class Model:
     sha256: str
     """Of the file, followed by the tensors that it keeps in side files."""
     metadata: Mapping[str, Any]
+    mapped: Sequence[MappedFile] = ()
+    """The side files that its large tensors are views of."""
 
 
 def read(source: Source) -> Model:
@@ -93,7 +96,7 @@ def read(source: Source) -> Model:
     graph = _Reader(proto, side_files, digest.update).graph(proto.graph)
     for name, reader in graph.captured.items():
         raise CompileError(f"{reader} reads {name!r}, which nothing defines")
-    return Model(title, graph, digest.hexdigest(), _metadata(proto))
+    return Model(title, graph, digest.hexdigest(), _metadata(proto), list(side_files.mapped.values()))
 
 
 def _metadata(model: onnx.ModelProto) -> dict[str, Any]:
@@ -187,7 +190,8 @@ class _Reader:
             array = self.side_files.array(tensor)
         except (CompileError, OSError, TypeError, ValueError, KeyError, RuntimeError) as error:
             raise CompileError(f"cannot read the tensor {tensor.name!r}: {error}") from None
-        self.on_side_data(array.reshape(-1).view(np.uint8).data)
+        for chunk in row_major_bytes(array, array.dtype):
+            self.on_side_data(chunk)
         return array
 
 

@@ -3,33 +3,55 @@
 import json
 import keyword
 import shutil
-import tempfile
-from collections.abc import Callable, Mapping
+import sys
+import unicodedata
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
-import safetensors.numpy
-
 from .errors import CompileError
-from .ir.dtypes import Array
 from .names import Namer
 from .package import GENERATOR, MANIFEST, digest
+from .replacing import recover, replacing
+from .weight_file import StoredWeight, save_weights
 
 WEIGHTS, TUNING = "weights.safetensors", "tuning.json"
+TAKEN_NAMES = sys.stdlib_module_names | {"ml_dtypes", "numpy", "safetensors", "torch", "triton"}
+"""A package of such a name is hidden by the module that has it, or hides one that it needs."""
 
 Section = TypeVar("Section")
 
 
 def check_destination(folder: Path, *, force: bool) -> None:
     """Refuse a folder that could not be imported, or whose contents would be lost."""
-    if not folder.name.isidentifier() or keyword.iskeyword(folder.name):
-        suggestion = Namer().fresh(folder.name, "model")
-        raise CompileError(f"Python cannot import a package named {folder.name!r}; try {suggestion!r}")
+    name = folder.name
+    spelled = unicodedata.normalize("NFKC", name)  # As `import` reads it.
+    if not name.isidentifier() or keyword.iskeyword(name) or spelled != name:
+        suggestion = Namer(TAKEN_NAMES).fresh(spelled, "model")
+        raise CompileError(f"Python cannot import a package named {name!r}; try {suggestion!r}")
+    if name in TAKEN_NAMES:
+        raise CompileError(f"a package named {name!r} would clash with the module of that name; try '{name}_model'")
+    with _writing(folder):
+        recover(folder)
+        _refuse_loss(folder, force=force)
+
+
+@contextmanager
+def _writing(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise CompileError(f"cannot write {folder}: {error}") from None
+
+
+def _refuse_loss(folder: Path, *, force: bool) -> None:
     if not folder.exists():
         return
     if not folder.is_dir():
         raise CompileError(f"{folder} exists and is not a folder")
-    present = [path for path in sorted(folder.rglob("*")) if not path.is_dir() and "__pycache__" not in path.parts[-2:]]
+    entries = (path for path in sorted(folder.rglob("*")) if path.is_symlink() or not path.is_dir())
+    present = [path for path in entries if path.relative_to(folder).parent.name != "__pycache__"]
     if not present:
         return
     digests = manifest_section(folder, "files", dict[str, str])
@@ -52,30 +74,12 @@ def manifest_section(folder: Path, name: str, kind: Callable[[Any], Section]) ->
         return None
 
 
-def write(folder: Path, files: Mapping[str, str], weights: dict[str, Array]) -> None:
-    """The new package is built beside the folder, and renamed into place once it is complete."""
-    try:
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=f".{folder.name}-", dir=folder.parent) as scratch:
-            new = Path(scratch, "new")
-            for name, text in files.items():
-                (new / name).parent.mkdir(parents=True, exist_ok=True)
-                (new / name).write_bytes(text.encode())
-            safetensors.numpy.save_file(weights, new / WEIGHTS, {"id": json.loads(files[MANIFEST])["weights_id"]})
-            shutil.copymode(new / MANIFEST, new / WEIGHTS)
-            if (folder / TUNING).is_file():  # What no longer applies in it is ignored.
-                shutil.copy(folder / TUNING, new)
-            _swap(new, folder, Path(scratch, "old"))
-    except (OSError, safetensors.SafetensorError) as error:
-        raise CompileError(f"cannot write {folder}: {error}") from None
-
-
-def _swap(new: Path, folder: Path, old: Path) -> None:
-    if folder.exists():
-        folder.rename(old)
-    try:
-        new.rename(folder)
-    except BaseException:
-        if old.exists():
-            old.rename(folder)
-        raise
+def write(folder: Path, files: Mapping[str, str], weights: Mapping[str, StoredWeight]) -> None:
+    with _writing(folder), replacing(folder) as new:
+        for name, text in files.items():
+            (new / name).parent.mkdir(parents=True, exist_ok=True)
+            (new / name).write_bytes(text.encode())
+        save_weights(new / WEIGHTS, weights, {"id": json.loads(files[MANIFEST])["weights_id"]})
+        if (folder / TUNING).is_file():  # What no longer applies in it is ignored.
+            shutil.copy(folder / TUNING, new)
+        _refuse_loss(folder, force=True)  # Files may have been put there during the compile.

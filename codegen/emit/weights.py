@@ -2,18 +2,18 @@
 
 import hashlib
 
-import numpy as np
-
-from ..ir.dtypes import Array
 from ..ir.tensors import Tensor, Weight
 from ..names import printable
 from ..plan.memory import Memory
+from ..weight_file import StoredWeight
+
+LONGEST_KEY = 200
 
 
 class WeightFile:
     def __init__(self, memory: Memory) -> None:
         self.memory = memory
-        self.arrays: dict[str, Array] = {}
+        self.arrays: dict[str, StoredWeight] = {}
         self._keys: dict[Tensor, str] = {}
         self._by_content: dict[tuple[object, ...], str] = {}
 
@@ -21,12 +21,13 @@ class WeightFile:
         """The name that the weight is stored under. Tied weights share one."""
         assert isinstance(tensor.definition, Weight)
         if tensor not in self._keys:
-            array = np.asarray(tensor.definition.array, self.memory.dtype(tensor).numpy, order="C")
-            array = array.view(self.memory.dtype(tensor).storage.numpy)
-            content = array.dtype.name, array.shape, hashlib.sha256(array.reshape(-1).view(np.uint8).data).digest()
+            stored, digest = StoredWeight(tensor.definition.array, self.memory.dtype(tensor)), hashlib.sha256()
+            for chunk in stored.chunks():
+                digest.update(chunk)
+            content = stored.dtype.storage.numpy.name, stored.shape, digest.digest()
             if content not in self._by_content:
-                self._by_content[content] = name = self._unused(printable(tensor.name).strip("_") or "constant")
-                self.arrays[name] = array
+                self._by_content[content] = name = self._unused(tensor.name)
+                self.arrays[name] = stored
             self._keys[tensor] = self._by_content[content]
         return self._keys[tensor]
 
@@ -34,5 +35,9 @@ class WeightFile:
         """Of every array's name, type, shape and contents."""
         return hashlib.sha256(repr(self._by_content).encode()).hexdigest()
 
-    def _unused(self, name: str) -> str:
-        return name if name not in self.arrays else self._unused(f"{name}.{len(self.arrays)}")
+    def _unused(self, wish: str) -> str:
+        # The format keeps `__metadata__` for itself.
+        name = printable(wish[:LONGEST_KEY]).strip("_") or "constant"
+        while name in self.arrays:
+            name += f".{len(self.arrays)}"
+        return name

@@ -25,6 +25,8 @@ AnyFunction = TypeVar("AnyFunction", bound=Function)
 
 def lower(model: Model, options: Options) -> Program:
     refuse_unsupported(model)
+    for file in model.mapped:
+        file.refuse_changed()
     try:
         return _lower(model, options)
     except NeedsConstantError as error:
