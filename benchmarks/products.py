@@ -29,7 +29,7 @@ SHAPES = [
 
 def _prepared(m: int, n: int, k: int) -> Callable[[], dict[str, Any]]:
     x, device = torch.randn(m, k, device="cuda").half(), Gpu(torch.cuda.current_device())
-    device.hold({"x": x} | {str(turn): torch.randn(n, k, device="cuda").half() for turn in range(REPEATS)})
+    device.hold([("x", x), *((str(turn), torch.randn(n, k, device="cuda").half()) for turn in range(REPEATS))])
     result = x.new_empty(m, n)
 
     def forward(stage: Any, weights: Any, last: Any) -> None:

@@ -38,6 +38,7 @@ from pathlib import Path
 
 import torch
 
+from .runtime import requirements  # It checks Triton's version, before any kernel needs a newer one.
 from .model import run as _run
 from .runtime.model import Model
 

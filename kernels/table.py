@@ -15,6 +15,12 @@ import triton.language as tl
 from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
 from triton.language.target_info import cuda_capability_geq
 
+SLOT_WORDS = 2
+"""Each entry has 16 bytes to itself, so that kernels see every one as equally aligned."""
+RING = 128
+"""How many calls' tables can be on their way."""
+_SLOT_WORDS, _RING = tl.constexpr(SLOT_WORDS), tl.constexpr(RING)
+
 
 @triton.jit
 def fetch(argument):
@@ -44,8 +50,22 @@ def wait_for_inputs():
         gdc_launch_dependents()
 
 
-@triton.jit(do_not_specialize=["count"])
-def upload_kernel(staged_ptr, table_ptr, count, BLOCK: tl.constexpr):
-    """Copy the table from pinned memory. In a graph, a kernel is quicker at this than a copy engine."""
-    index = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
-    tl.store(table_ptr + index, tl.load(staged_ptr + index, index < count), index < count)
+@triton.jit(do_not_specialize=["entries"])
+def upload_kernel(ring_ptr, table_ptr, entries, BLOCK: tl.constexpr):
+    """Copy the next turn of a ring in pinned memory. In a graph, a kernel is quicker at this than a copy engine."""
+    turn = tl.load(table_ptr + entries * _SLOT_WORDS)
+    for start in range(0, entries, BLOCK):
+        entry = start + tl.arange(0, BLOCK)
+        value = tl.load(ring_ptr + 1 + turn % _RING * entries + entry, entry < entries, volatile=True)
+        tl.store(table_ptr + entry * _SLOT_WORDS, value, entry < entries)
+    tl.debug_barrier()
+    tl.store(table_ptr + entries * _SLOT_WORDS, turn + 1)
+
+
+@triton.jit(do_not_specialize=["entries"])
+def report_kernel(ring_ptr, table_ptr, entries):
+    """Tell the host that the kernels before this one are done. The fence keeps any bad index ahead of the news."""
+    turn = tl.load(table_ptr + entries * _SLOT_WORDS)
+    wait_for_inputs()
+    tl.inline_asm_elementwise("fence.acq_rel.sys; mov.u32 $0, 0;", "=r", [], tl.int32, is_pure=False, pack=1)
+    tl.store(ring_ptr, turn)

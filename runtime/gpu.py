@@ -1,81 +1,124 @@
 """Running on a GPU: a plan is launched from Python once, and replayed from a CUDA graph after that."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from itertools import repeat
 from typing import Any
 
 import torch
-from triton.runtime.errors import OutOfResources
 
-from ..kernels.launch import Target, blocks
-from ..kernels.table import upload_kernel
-from .compiling import compile_all
-from .device import TRITON_LOCK, Device, Plan
-from .ptx import mended_ptx
+from ..kernels.launch import Target, block_for
+from ..kernels.table import report_kernel, upload_kernel
+from .capture import CapturedCall
+from .compiling import Compiler
+from .device import TRITON_LOCK, Device
+from .plans import Plan
+from .requirements import require_card
 from .stage import Launch
+from .table import QueuedTable
 
-UPLOAD_BLOCK = 256
+PATIENCE = 1000
+"""How many times to look for a call's report before sleeping until its end. Each takes about 0.1 microseconds."""
 
 
 class Gpu(Device):
+    table_type = QueuedTable
+
     def __init__(self, index: int) -> None:
         chip: Any = torch.cuda.get_device_properties(index)
         capability, shared_bytes = 10 * chip.major + chip.minor, chip.shared_memory_per_block_optin
+        require_card(chip.name, capability)
         target = Target(capability, chip.multi_processor_count, shared_bytes, concurrent=True)
         super().__init__(torch.device("cuda", index), target, chip.name)
-        self._index = index
-        self._capture_stream = torch.cuda.Stream(index)
-        self._finished, self._is_busy = torch.cuda.Event(), False
+        self._index, self._compiler = index, Compiler(index, shared_bytes)
+        self._side_stream, self._stream = torch.cuda.Stream(index), torch.cuda.current_stream(index)
+        self._raw_stream = self._stream.cuda_stream
+        self._finished, self._previous = torch.cuda.Event(), torch.cuda.Event()
+        """The end of the last stage that was submitted, and of the one before."""
+
+    def _hold_nothing(self) -> None:
+        super()._hold_nothing()
+        self._unchecked: QueuedTable | None = None
+        """The table of the last stage that checks indices, until it has reported."""
+        self._captured: list[object] = []
 
     def __del__(self) -> None:
         """Kernels that are still running need the table and the arena."""
         with suppress(Exception):
             self.wait()
 
-    def wait(self) -> None:
-        if self._is_busy:
-            self._finished.synchronize()
-            self._is_busy = False
+    def close(self) -> None:
+        super().close()
+        torch.cuda.empty_cache()
 
-    def execute(self, plan: Plan, tensors: Sequence[torch.Tensor]) -> None:
+    def wait(self) -> None:
+        self._finished.synchronize()
+
+    def wait_for_checks(self) -> None:
+        """Indices are mostly checked at the start, so the rest of a call can run while its caller goes on."""
+        if (table := self._unchecked) is not None:
+            self._previous.synchronize()
+            for _ in repeat(None, PATIENCE):
+                if table.is_checked:
+                    break
+            else:
+                self.wait()
+            self._unchecked = None
+
+    def capturing(self) -> Device | None:
+        if not torch.cuda.is_current_stream_capturing():
+            return None
+        return CapturedCall(self, self._compiler, self._side_stream, self._captured)
+
+    def compile(self, plans: Sequence[Plan]) -> None:
+        sequences = [*map(self._sequence, plans)]
+        self._compiler.build([launch for sequence in sequences for launch in sequence])
+        for plan, sequence in zip(plans, sequences, strict=True):
+            plan.sequence = sequence
+
+    def submit(self, plan: Plan, entries: Sequence[int], tensors: Iterable[torch.Tensor]) -> None:
+        if torch._C._cuda_getCurrentRawStream(self._index) != self._raw_stream:
+            self._stream = torch.cuda.current_stream(self._index)
+            self._stream.wait_event(self._finished)
+            self._raw_stream = self._stream.cuda_stream
+        if plan.sequence is None:
+            self.compile([plan])
+        elif plan.graph is None:
+            plan.graph = self._capture(plan.sequence)
+        table, sequence = plan.table, plan.sequence
+        assert isinstance(table, QueuedTable) and sequence
         try:
-            if plan.graph is None and plan.uses > 1:
-                plan.graph = self._capture(plan)
+            table.write(*entries)
             if plan.graph is None:
-                with TRITON_LOCK, mended_ptx():
-                    compile_all(plan.launches, self._index)
-                self._launch(plan)
+                self._compiler.launch(sequence)
             else:
                 plan.graph.replay()
-        finally:
-            self._finished.record(torch.cuda.current_stream(self._index))
-            self._is_busy = True
+            if len(sequence) > len(plan.launches) + 1:
+                self._unchecked = table
+            self._finished, self._previous = self._previous, self._finished
+            self._finished.record(self._stream)
+        except BaseException:
+            self._stream.synchronize()
+            table.resynchronize()
+            raise
 
-    def _launch(self, plan: Plan) -> None:
-        with TRITON_LOCK, mended_ptx(), torch.cuda.device(self._index):
-            count = plan.table.words.numel()
-            upload_kernel[blocks(count, UPLOAD_BLOCK),](plan.table.staged, plan.table.words, count, UPLOAD_BLOCK)
-            for launch in plan.launches:
-                _run(launch)
+    def _sequence(self, plan: Plan) -> list[Launch]:
+        """The plan's launches, with the table's upload before them, and its report after the last check."""
+        table, launches = plan.table, plan.launches
+        assert isinstance(table, QueuedTable)
+        arguments = table.ring, table.words, table.entries
+        upload = Launch(upload_kernel, 1, arguments, {"BLOCK": block_for(table.entries, 1024, least=128)})
+        if not (checks := self._faults.checkers(launches)):
+            return [upload, *launches]
+        report = Launch(report_kernel, 1, arguments, {"num_warps": 1, "launch_pdl": self.target.capability >= 90})
+        return [upload, *launches[: checks[-1] + 1], report, *launches[checks[-1] + 1 :]]
 
-    def _capture(self, plan: Plan) -> torch.cuda.CUDAGraph:
+    def _capture(self, launches: Sequence[Launch]) -> torch.cuda.CUDAGraph:
         graph = torch.cuda.CUDAGraph()
-        with TRITON_LOCK, torch.cuda.device(self._index), torch.cuda.stream(self._capture_stream):
+        with TRITON_LOCK, torch.cuda.device(self._index), torch.cuda.stream(self._side_stream):
             graph.capture_begin(capture_error_mode="thread_local")
             try:
-                self._launch(plan)
+                self._compiler.launch(launches)
             finally:
                 graph.capture_end()
         return graph
-
-
-def _run(launch: Launch) -> None:
-    """Tile rules only estimate shared memory, as the hooks use some too. A shallower pipeline gives the same result."""
-    while True:
-        try:
-            launch.kernel[launch.programs,](*launch.args, **launch.options)
-            return
-        except OutOfResources:
-            if launch.options.get("num_stages", 1) == 1:
-                raise
-            launch.options["num_stages"] -= 1

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 import torch
 
 from ..kernels.launch import Target
-from .device import TRITON_LOCK, Device, Plan
+from .device import TRITON_LOCK, Device
 from .emulation import emulating, interpret
+from .plans import Plan
 from .stage import leaves
 
 HUGE_TILES = Target(capability=0, processors=1, shared_bytes=2**40)

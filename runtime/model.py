@@ -1,21 +1,25 @@
 """A loaded model."""
 
 import copy
+import importlib
 import json
+import operator
 import threading
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
-import safetensors
 import torch
 
-from . import tuning
+from . import tuning, warmup
 from .device import Device
 from .gpu import Gpu
 from .interpreter import Interpreter
-from .signature import ModelMetadata, NodeArg, Signature, holds_torch, to_numpy
+from .signature import ModelMetadata, NodeArg, Signature, holds_torch, is_foreign, numpy_type, to_numpy
+from .staging import Staging
+from .weights import read_weights
 
 
 class Model:
@@ -25,11 +29,13 @@ class Model:
         self, folder: Path, run: Callable[..., Sequence[Any]], device: str | torch.device | Device | None
     ) -> None:
         self._manifest = json.loads((folder / "manifest.json").read_bytes())
-        self._run, self._lock = run, threading.Lock()
+        self._run, self._lock = run, threading.RLock()
+        self._asked_for = device.location if isinstance(device, Device) else device
         self._device = device if isinstance(device, Device) else _open(find_device(device, stacklevel=4))
-        self._device.hold(_weights(folder / "weights.safetensors", self._manifest["weights_id"]))
+        self._device.hold(read_weights(folder / "weights.safetensors", self._manifest["weights_id"]))
         self._device.use_tiles(tuning.stored(folder).get(self._device.name, {}))
         self._signature = Signature(self._manifest["inputs"], self._device.weights, self.device)
+        self._staging, self._is_closed = Staging(self.device), False
 
     @property
     def device(self) -> torch.device:
@@ -50,17 +56,106 @@ class Model:
         outputs = self._call((), input_feed)
         return [outputs[known.index(name)] for name in output_names] if output_names else list(outputs)
 
-    def _call(self, args: Sequence[Any], named: Mapping[str, Any]) -> Sequence[Any]:
-        inputs = self._signature.bind(args, named)
+    def enqueue(self, /, *args: Any, **kwargs: Any) -> Any:
+        """As a call, on tensors that are on the device, but it never waits. A later call raises for a bad index."""
         with self._lock:
+            outputs = self._enqueue(self._device.capturing() or self._device, self._bind(args, kwargs))
+        return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+    def wait(self) -> None:
+        """Return once every call has finished, and raise for a bad index that one of them met."""
+        with self._lock:
+            self._device.wait()
+            self._device.raise_faults()
+
+    def warmup(self, inputs: Callable[..., Any] | None = None, /, **ranges: int | Iterable[int]) -> None:
+        """Compile and capture for these sizes of the dynamic dims, so that no later call with them has to.
+
+        `inputs` takes the same keywords, with one size each, and returns the inputs as a dictionary or a tuple.
+        Without it, they are all ones.
+        """
+        make = inputs or partial(warmup.ones, self._manifest["inputs"], self.device)
+
+        def call(sizes: warmup.Sizes) -> None:
+            given = make(**sizes)
             try:
-                outputs = self._run(self._device, *inputs)
-            finally:
-                # If a later check failed too, the bad index came first, and must not be left for the next call.
-                self._device.raise_faults()
-        if any(map(holds_torch, (*args, *named.values()))):
-            return outputs
-        return [to_numpy(each, entry["dtype"]) for each, entry in zip(outputs, self._manifest["outputs"], strict=True)]
+                if isinstance(given, Mapping):
+                    self._call((), given)
+                else:
+                    self._call(given if isinstance(given, tuple) else (given,), {})
+            except (ValueError, IndexError) as error:
+                raise type(error)(f"cannot warm up for {sizes}: {error}") from None
+
+        calls = [partial(call, sizes) for sizes in warmup.sample_sizes(ranges)]
+        with self._lock:
+            warmup.warm_up(self._device, calls, self._manifest["reads_back"], set(self._manifest["data_dims"]))
+
+    def close(self) -> None:
+        """Give back the model's memory on the device. Outputs stay valid."""
+        with self._lock:
+            self._is_closed, self._staging = True, Staging(self.device)
+            self._signature = Signature([], {}, self.device)
+            self._device.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle names the package and the device, and unpickling loads the model anew."""
+        return operator.methodcaller("load", self._asked_for), (_Imported(self._run.__module__.rpartition(".")[0]),)
+
+    def _bind(self, args: Sequence[Any], named: Mapping[str, Any]) -> Sequence[Any]:
+        if self._is_closed:
+            raise ValueError("the model is closed; load it again")
+        return self._signature.bind(args, named)
+
+    def _call(self, args: Sequence[Any], named: Mapping[str, Any]) -> Sequence[Any]:
+        with self._lock:
+            values, signature = self._bind(args, named), self._signature
+            if captured := self._device.capturing():
+                return self._enqueue(captured, values)
+            if (args or named) and signature.are_ready(values):
+                return self._checked_run(values)
+            if any(map(holds_torch, (*args, *named.values()))):
+                outputs = self._checked_run(signature.prepare(values))
+                if any(map(is_foreign, values)):
+                    self._device.wait()  # Their library may reuse the memory, and knows nothing of our stream.
+                return outputs
+            try:
+                staged = self._staging.upload(values, signature.dtypes) if signature.are_arrays(values) else None
+                return self._as_arrays(self._checked_run(staged or signature.prepare(values)))
+            except BaseException:
+                self._staging.wait()
+                raise
+
+    def _checked_run(self, inputs: Sequence[Any]) -> Sequence[Any]:
+        try:
+            return self._run(self._device, *inputs)
+        finally:
+            # If a later check failed too, the bad index came first, and must not be left for the next call.
+            self._device.raise_faults()
+
+    def _as_arrays(self, outputs: Sequence[Any]) -> Sequence[Any]:
+        names = [entry["dtype"] for entry in self._manifest["outputs"]]
+        are_plain = all(isinstance(each, torch.Tensor) for each in outputs)
+        if are_plain and (arrays := self._staging.download(outputs, [*map(numpy_type, names)])):
+            return arrays
+        self._staging.wait()
+        return [*map(to_numpy, outputs, names)]
+
+    def _enqueue(self, device: Device, values: Sequence[Any]) -> Sequence[Any]:
+        if self._manifest["reads_back"]:
+            raise ValueError(
+                "this model reads sizes back from the device in the middle of a call,"
+                " so it cannot be enqueued or captured in a CUDA graph; call it instead"
+            )
+        if not self._signature.are_ready(values):
+            self._signature.require_on_device(values)
+            values = self._signature.prepare(values)
+        return self._run(device, *values)
 
     def get_inputs(self) -> list[NodeArg]:
         """The inputs that a call must give."""
@@ -77,16 +172,14 @@ class Model:
         return ModelMetadata(**copy.deepcopy(self._manifest["metadata"]))
 
 
-def _weights(path: Path, wanted: str) -> dict[str, torch.Tensor]:
-    """Kernels trust the weights' shapes, so another package's must never reach them."""
-    try:
-        with safetensors.safe_open(path, "pt") as file:
-            if (file.metadata() or {}).get("id") == wanted:
-                return {name: file.get_tensor(name) for name in file.offset_keys()}
-        cause = "it was compiled for another package"
-    except safetensors.SafetensorError:
-        cause = "it is damaged or cut short"
-    raise ValueError(f"cannot use {path}: {cause}; compile the model again")
+class _Imported:
+    """Unpickles as the module of this name."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return importlib.import_module, (self._name,)
 
 
 def find_device(name: str | torch.device | None, *, stacklevel: int) -> torch.device:
@@ -105,7 +198,10 @@ def find_device(name: str | torch.device | None, *, stacklevel: int) -> torch.de
     if device.type != "cuda":
         raise ValueError(f"the device must be 'cpu', 'cuda' or 'cuda:N', not {name!r}")
     if (device.index or 0) >= torch.cuda.device_count():
-        raise ValueError(f"there is no device {str(device)!r}: this machine has {torch.cuda.device_count()} GPUs")
+        count = torch.cuda.device_count()
+        cause = f"torch finds {count} GPUs" if torch.version.cuda else "this torch was built without CUDA"
+        advice = "choose another" if count else "install NVIDIA's driver and a CUDA build of torch, or load on 'cpu'"
+        raise ValueError(f"there is no device {str(device)!r}: {cause}; {advice}")
     return torch.device("cuda", torch.cuda.current_device() if device.index is None else device.index)
 
 

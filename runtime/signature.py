@@ -1,12 +1,16 @@
 """A model's inputs and outputs, and the checks on what a caller passes."""
 
+import functools
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from operator import itemgetter
+from itertools import chain
+from operator import attrgetter, itemgetter
 from typing import Any
 
 import numpy as np
 import torch
+from torch.utils.dlpack import from_dlpack
 
 _ONNX_TYPE_NAMES = {
     "float32": "float",
@@ -46,31 +50,52 @@ class ModelMetadata:
     custom_metadata_map: dict[str, str]
 
 
+_dtype_of, _shape_of = attrgetter("dtype"), attrgetter("shape")
+_placement_of = attrgetter("device", "layout")
+
+
+def _fixed_part(declared: Sequence[int | str | None]) -> Callable[[Any], Any]:
+    """Picks the extents of a shape that are declared as numbers."""
+    fixed = [axis for axis, extent in enumerate(declared) if isinstance(extent, int)]
+    return itemgetter(*fixed) if fixed else itemgetter(slice(0))
+
+
+@functools.cache
+def _native_name(dtype: np.dtype[Any]) -> str | None:
+    return dtype.name if dtype.isnative else None
+
+
 class Input:
     def __init__(self, entry: Mapping[str, Any], device: torch.device) -> None:
         self.name: str = entry["name"]
         self._type: str = entry["dtype"]
         self._dtype: torch.dtype = getattr(torch, entry["storage"])
         self._shape = entry["shape"]
-        fixed = [axis for axis, extent in enumerate(self._shape or ()) if isinstance(extent, int)]
-        self._fixed_part: Callable[[Any], Any] = itemgetter(*fixed) if fixed else itemgetter(slice(0))
+        self._fixed_part = _fixed_part(self._shape or ())
         self._wanted_part = self._fixed_part(tuple(self._shape or ()))
         self._device = device
 
     def prepare(self, value: Any) -> torch.Tensor:
         """`value` as kernels need it: on the device, dense and aligned to 16 bytes. It is copied only if it is not."""
-        tensor = value if isinstance(value, torch.Tensor) else self._from_array(value)
+        tensor = value if isinstance(value, torch.Tensor) else self._as_tensor(value)
         if tensor.dtype is not self._dtype:
             raise self._wrong_type(str(tensor.dtype).removeprefix("torch."))
         shape = tensor.shape
         if self._shape is not None and (len(shape) != len(self._shape) or self._fixed_part(shape) != self._wanted_part):
             wanted = ", ".join("?" if extent is None else str(extent) for extent in self._shape)
             raise ValueError(f"input {self.name!r} must have shape [{wanted}], not {list(shape)}")
+        if tensor.layout is not torch.strided or tensor.is_meta:
+            raise TypeError(f"input {self.name!r} must be a dense tensor that holds its values")
         if tensor.device != self._device or not tensor.is_contiguous() or tensor.data_ptr() % 16 or tensor.is_neg():
             return torch.empty(shape, dtype=self._dtype, device=self._device).copy_(tensor.detach())
         return tensor
 
-    def _from_array(self, value: Any) -> torch.Tensor:
+    def _as_tensor(self, value: Any) -> torch.Tensor:
+        if is_foreign(value):
+            try:
+                return from_dlpack(value)
+            except (BufferError, RuntimeError, ValueError) as error:
+                raise TypeError(f"input {self.name!r} cannot be taken through DLPack: {error}") from None
         array = value if isinstance(value, np.ndarray | np.generic) else self._from_python(value)
         if array.dtype.name != self._type:
             raise self._wrong_type(array.dtype.name)
@@ -115,12 +140,17 @@ class Container:
         return [self._member.prepare(item) for item in value]
 
 
+def is_foreign(value: Any) -> bool:
+    """Whether it is another library's array, such as CuPy's or JAX's."""
+    return not isinstance(value, torch.Tensor | np.ndarray | np.generic) and hasattr(value, "__dlpack__")
+
+
 def holds_torch(value: Any) -> bool:
-    if isinstance(value, torch.Tensor):
-        return True
-    return isinstance(value, list | tuple) and bool(value) and isinstance(value[0], torch.Tensor)
+    first = value[0] if isinstance(value, list | tuple) and value else value
+    return isinstance(first, torch.Tensor) or is_foreign(first)
 
 
+@functools.cache
 def numpy_type(name: str) -> np.dtype[Any]:
     if hasattr(np, name):
         return np.dtype(name)
@@ -154,11 +184,54 @@ class Signature:
         }
         self._places = {entry[key]: place for key in ("parameter", "name") for place, entry in enumerate(entries)}
         self._positional = [place for place, entry in enumerate(entries) if not entry["default"]]
+        self._device = device
+        self._is_plain = all(isinstance(each, Input) for each in self.inputs)
+        self._names = [entry["dtype"] for entry in entries]
+        self.dtypes = [getattr(torch, entry["storage"]) for entry in entries]
+        shapes = [entry["shape"] or () for entry in entries]
+        self._ranks, extents = [*map(len, shapes)], tuple(chain(*shapes))
+        self._fixed_part = _fixed_part(extents)
+        self._wanted_part = self._fixed_part(extents)
 
-    def bind(self, args: Sequence[Any], named: Mapping[str, Any]) -> list[Any]:
+    def are_ready(self, values: Sequence[Any]) -> bool:
+        """Whether `prepare` would pass every value through. The loops run in C, as a decoder has scores of inputs."""
+        return (
+            set(map(type, values)) == {torch.Tensor}
+            and [*map(_dtype_of, values)] == self.dtypes
+            and self._have_their_shapes(values)
+            and set(map(_placement_of, values)) == {(self._device, torch.strided)}
+            and all(map(torch.Tensor.is_contiguous, values))
+            and not any(map(torch.Tensor.is_neg, values))
+            and math.gcd(16, *map(torch.Tensor.data_ptr, values)) == 16
+        )
+
+    def are_arrays(self, values: Sequence[Any]) -> bool:
+        """Whether they are NumPy's, with the right types and shapes."""
+        return (
+            set(map(type, values)) == {np.ndarray}
+            and [_native_name(value.dtype) for value in values] == self._names
+            and self._have_their_shapes(values)
+        )
+
+    def _have_their_shapes(self, values: Sequence[Any]) -> bool:
+        shapes = [*map(_shape_of, values)]
+        has_ranks = self._is_plain and [*map(len, shapes)] == self._ranks
+        return has_ranks and bool(self._fixed_part(tuple(chain.from_iterable(shapes))) == self._wanted_part)
+
+    def require_on_device(self, values: Sequence[Any]) -> None:
+        """A copy from the host would wait for the stream."""
+        for each, value in zip(self.inputs, values, strict=True):
+            for item in value if isinstance(value, list | tuple) else [] if value is None else [value]:
+                if not (isinstance(item, torch.Tensor) and item.device == self._device):
+                    raise TypeError(f"input {each.name!r} must be a torch tensor on {self._device} to be enqueued")
+
+    def prepare(self, values: Sequence[Any]) -> list[Any]:
+        return [each.prepare(value) for each, value in zip(self.inputs, values, strict=True)]
+
+    def bind(self, args: Sequence[Any], named: Mapping[str, Any]) -> Sequence[Any]:
         """A value for each input. Any can be given by name, and those that no weight stands in for by position."""
         if not named and len(args) == len(self._positional) == len(self.inputs):
-            return [each.prepare(value) for each, value in zip(self.inputs, args, strict=True)]
+            return args
         if len(args) > len(self._positional):
             raise TypeError(f"the model takes {self._listed()}, but {len(args)} inputs were given")
         values = dict(zip(self._positional, args, strict=False))
@@ -172,7 +245,7 @@ class Signature:
         if len(values) < len(self.inputs):
             missing = [repr(each.name) for place, each in enumerate(self.inputs) if place not in values]
             raise ValueError(f"missing input{'s' * (len(missing) > 1)} {', '.join(missing)}")
-        return [each.prepare(values[place]) for place, each in enumerate(self.inputs)]
+        return [values[place] for place in range(len(self.inputs))]
 
     def _listed(self) -> str:
         return ", ".join(repr(self.inputs[place].name) for place in self._positional) or "no inputs"

@@ -46,6 +46,7 @@ class ModelModule:
             if isinstance(value, Tensor):
                 self.names[value] = namer.fresh(port.name, "output")
         name_variables(self.program, self.names, namer)
+        self._namer = namer
         self.stages = Stages(plan, fused, weights, namer, self.names)
         self._dims += [name for stage in self.stages.by_number.values() for name in stage.hoisted.values()]
         self._used_later: set[str] = set()
@@ -122,22 +123,25 @@ class ModelModule:
         used, name = names_used(stage.launches), f"forward{self._suffixes[number]}"
         dims = [dim for dim in self._dims if dim in used]
         outside = dict.fromkeys(known for tensor, known in self.names.items() if tensor in memory.outside_arena)
-        tensors = [known for known in outside if known in used]
-        signature = listed(f"def {name}(", ["stage", "weights", *dims, *tensors], "):", depth=0)
-        self._functions.append(signature + indented(stage.launches[1:]))
         alike: dict[tuple[str, str], list[str]] = defaultdict(list)
         for tensor in stage.allocated:
             form = self._statements.operand(tensor.shape), self._statements.operand(memory.dtype(tensor))
             alike[form].append(self.names[tensor])
-        allocations = [line for form, targets in alike.items() for line in _allocate(targets, form, depth)]
-        return allocations + _play(name, dims, tensors, depth)
-
-
-def _allocate(names: Sequence[str], form: Sequence[str], depth: int) -> list[str]:
-    if len(names) < MANY_ALIKE:
-        return [line for name in names for line in listed(f"{name} = device.empty(", form, ")", depth)]
-    *leading, last = _targets(names, " = device.empties(", depth)
-    return leading + listed(last, [str(len(names)), *form], ")", depth)
+        stacks: dict[str, list[str]] = {}
+        before: list[str] = []
+        for form, targets in alike.items():
+            if len(targets) < MANY_ALIKE:
+                before += [line for each in targets for line in listed(f"{each} = device.empty(", form, ")", depth)]
+            else:
+                stacks[stack := self._namer.fresh("stacked")] = targets
+                before += listed(f"{stack} = device.stack(", [str(len(targets)), *form], ")", depth)
+        stacked = dict.fromkeys(chain(*stacks.values()))
+        tensors = [known for known in outside if known in used and known not in stacked]
+        signature = listed(f"def {name}(", ["stage", "weights", *dims, *tensors, *stacked], "):", depth=0)
+        self._functions.append(signature + indented(stage.launches[1:]))
+        # Stacks are taken apart once the device is busy.
+        after = [line for stack, targets in stacks.items() for line in _targets(targets, f" = {stack}.unbind()", depth)]
+        return before + _play(name, dims, tensors, list(stacks), depth) + after
 
 
 def _targets(names: Sequence[str], rest: str, depth: int) -> list[str]:
@@ -148,8 +152,8 @@ def _targets(names: Sequence[str], rest: str, depth: int) -> list[str]:
     )
 
 
-def _play(forward: str, dims: Sequence[str], tensors: Sequence[str], depth: int) -> list[str]:
+def _play(forward: str, dims: Sequence[str], tensors: Sequence[str], stacks: Sequence[str], depth: int) -> list[str]:
     if all(fits(f"{tuple_of(names)},", depth + 1) for names in (dims, tensors)):
-        return listed("device.play(", [forward, tuple_of(dims), tuple_of(tensors)], ")", depth)
+        return listed("device.play(", [forward, tuple_of(dims), tuple_of(tensors), *stacks], ")", depth)
     tuples = (listed("(", names, ",)," if len(names) == 1 else "),", depth + 1) for names in (dims, tensors))
-    return ["device.play(", *indented([f"{forward},", *chain(*tuples)]), ")"]
+    return ["device.play(", *indented([f"{forward},", *chain(*tuples), *(f"{stack}," for stack in stacks)]), ")"]

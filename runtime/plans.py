@@ -1,0 +1,84 @@
+"""Buckets of dims, and the cache of what has been recorded for each."""
+
+from collections import OrderedDict
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from operator import le
+from typing import Any, NamedTuple
+
+from .stage import Launch
+from .table import Table
+
+MOST_PLANS = 256
+
+Forward = Callable[..., None]
+
+
+def round_up(dim: int) -> int:
+    """The capacity for a dim: the next power of two."""
+    return 1 << (abs(dim) - 1).bit_length() if dim else 0
+
+
+class Bucket(NamedTuple):
+    """A stage, for all dims up to these capacities. A capacity is 0 only for a dim of 0, which kernels may rely on."""
+
+    forward: Forward
+    is_wide: bool
+    """Whether a tensor of the caller's needs 64-bit indices."""
+    capacities: tuple[int, ...]
+
+    def holds(self, other: "Bucket") -> bool:
+        return self.is_wide >= other.is_wide and all(map(le, other.capacities, self.capacities))
+
+
+@dataclass(eq=False)
+class Plan:
+    """A stage's launches for one bucket."""
+
+    bucket: Bucket
+    launches: list[Launch]
+    table: Table
+    sequence: list[Launch] | None = None
+    """Once it is compiled for a GPU: the launches, with the runtime's own among them."""
+    graph: Any = None
+
+
+class Plans:
+    """Those that a warm-up made stay. Of the rest, the least recently used go."""
+
+    def __init__(self) -> None:
+        self.warmed: dict[Bucket, Plan] = {}
+        self._recent: OrderedDict[Bucket, Plan] = OrderedDict()
+        self._compiled: dict[Forward, list[Bucket]] = {}
+        self._floors: dict[Forward, Bucket] = {}
+
+    def find(self, bucket: Bucket) -> Plan | None:
+        if (plan := self._recent.get(bucket)) is None:
+            return self.warmed.get(bucket)
+        self._recent.move_to_end(bucket)
+        return plan
+
+    def add(self, bucket: Bucket, plan: Plan) -> None:
+        self._recent[bucket] = plan
+        if len(self._recent) > MOST_PLANS:
+            self._recent.popitem(last=False)
+
+    def drop_unwarmed(self) -> None:
+        self._recent.clear()
+
+    def keep(self, plans: Mapping[Bucket, Plan], spares: Iterable[Bucket], floors: Iterable[Bucket]) -> None:
+        """The kernels of `plans` and `spares` are compiled, and serve any bucket from their stage's floor up."""
+        self.drop_unwarmed()
+        self.warmed = dict(plans)
+        self._floors = {floor.forward: floor for floor in floors}
+        self._compiled = {forward: [] for forward in self._floors}
+        for bucket in sorted([*plans, *spares], key=lambda bucket: sum(map(int.bit_length, bucket.capacities))):
+            self._compiled[bucket.forward].append(bucket)
+
+    def serving(self, bucket: Bucket) -> Bucket:
+        """The smallest bucket that holds this one and is compiled already; or else this one."""
+        if (floor := self._floors.get(bucket.forward)) is None or not bucket.holds(floor):
+            return bucket
+        larger = next((each for each in self._compiled[bucket.forward] if each.holds(bucket)), bucket)
+        pairs = zip(bucket.capacities, larger.capacities, strict=True)
+        return larger._replace(capacities=tuple(own and other for own, other in pairs))

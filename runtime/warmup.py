@@ -1,0 +1,107 @@
+"""Compiling and capturing ahead of time, for ranges of dims.
+
+A plan serves any dims up to its capacities. So it is enough to warm one call for each power of two in each range, and
+to give any other call the smallest of those plans that holds it.
+"""
+
+import inspect
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from itertools import product
+from operator import index
+from typing import Any
+
+import torch
+
+from .device import Device
+from .plans import Bucket, Plan, round_up
+from .stage import NARROW_LIMIT
+
+Sizes = dict[str, int]
+
+GROWTH = 4
+LARGEST_SPARE_BYTES = 2**32
+"""Sizes that depend on data are prepared for, in steps of `GROWTH`, until a stage's buffers would pass this."""
+
+
+def sample_sizes(ranges: Mapping[str, int | Iterable[int]]) -> list[Sizes]:
+    """Every mix of the largest size under each power of two, largest first, and then the smallest of all."""
+    choices = {name: _whole_numbers(name, sizes) for name, sizes in ranges.items()}
+    tops = [reversed({round_up(size): size for size in sizes}.values()) for sizes in choices.values()]
+    points = dict.fromkeys([*product(*tops), tuple(sizes[0] for sizes in choices.values())])
+    return [dict(zip(choices, point, strict=True)) for point in points]
+
+
+def _whole_numbers(name: str, given: int | Iterable[int]) -> list[int]:
+    try:
+        sizes = sorted(map(index, given if isinstance(given, Iterable) else [given]))
+    except TypeError:
+        raise TypeError(f"dim {name!r} needs a size or a range of sizes, not {given!r}") from None
+    if not sizes or sizes[0] < 0:
+        raise ValueError(f"dim {name!r} needs at least one size, and none below 0")
+    return sizes
+
+
+def ones(entries: Sequence[Mapping[str, Any]], device: torch.device, /, **sizes: int) -> dict[str, torch.Tensor]:
+    """Made-up inputs. A one is a valid token, mask, length or scale."""
+    needed = [entry for entry in entries if not (entry["default"] or entry["optional"])]
+    advice = "pass warmup a function that makes the inputs"
+    if odd := [entry for entry in needed if entry["sequence"] or None in entry["shape"]]:
+        raise ValueError(f"input {odd[0]['name']!r} is a sequence or has a dim with no name; {advice}")
+    names = dict.fromkeys(dim for entry in needed for dim in entry["shape"] if isinstance(dim, str))
+    if unknown := [name for name in sizes if name not in names]:
+        raise ValueError(f"the model has no dim {unknown[0]!r}; it has {', '.join(map(repr, names)) or 'none'}")
+    if missing := [name for name in names if name not in sizes]:
+        raise ValueError(f"warmup needs the sizes of dim {missing[0]!r}")
+    return {
+        entry["name"]: torch.ones(
+            [sizes.get(dim, dim) for dim in entry["shape"]], dtype=getattr(torch, entry["storage"]), device="cpu"
+        ).to(device)
+        for entry in needed
+    }
+
+
+def warm_up(
+    device: Device, calls: Sequence[Callable[[], object]], reads_back: bool, data_dims: Collection[str]
+) -> None:
+    # With nothing to read back, every plan is known before any runs, and all their kernels compile together.
+    with device.watched(dry=not reads_back) as played:
+        for call in calls:
+            call()
+    buckets = dict.fromkeys([*device.plans.warmed, *(plan.bucket for plan in played)])
+    played.clear()  # They may point into arenas that have been outgrown.
+    plans = {bucket: device.record(bucket) for bucket in buckets}
+    spares: list[Plan] = []
+    floors = []
+    for group in _by_stage(buckets):
+        parameters = list(inspect.signature(group[0].forward).parameters)[2:]
+        from_data = [name in data_dims for name in parameters[: len(group[0].capacities)]]
+        columns = list(zip(zip(*(bucket.capacities for bucket in group), strict=True), from_data, strict=True))
+        floors.append(Bucket(group[0].forward, False, tuple(0 if free else min(seen) for seen, free in columns)))
+        spares += _spares(device, group[0]._replace(capacities=tuple(max(seen) for seen, _ in columns)), from_data)
+    device.compile([*plans.values(), *spares])
+    device.wait()
+    device.plans.keep(plans, [spare.bucket for spare in spares], floors)
+    for call in calls:
+        call()  # This captures its graphs.
+
+
+def _by_stage(buckets: Iterable[Bucket]) -> Iterable[list[Bucket]]:
+    groups = defaultdict(list)
+    for bucket in buckets:
+        groups[bucket.forward].append(bucket)
+    return groups.values()
+
+
+def _spares(device: Device, largest: Bucket, from_data: Sequence[bool]) -> Iterator[Plan]:
+    """Plans to compile and not to keep: for the largest of each dim together, and for more data than was seen."""
+    plan, _ = device.outline(largest)
+    while True:
+        yield plan
+        pairs = list(zip(plan.bucket.capacities, from_data, strict=True))
+        grown = tuple(GROWTH * max(capacity, 1) if free else capacity for capacity, free in pairs)
+        if not any(from_data) or max(grown) >= NARROW_LIMIT:
+            return
+        plan, needed = device.outline(largest._replace(capacities=grown))
+        if needed > LARGEST_SPARE_BYTES:
+            return
