@@ -15,8 +15,17 @@ MASKED = tl.constexpr(-6e4)
 
 
 @triton.jit
+def _times(a, b, acc, PRECISION: tl.constexpr):
+    """A single row, as in decoding, is quicker without tensor cores and the trips through shared memory to them."""
+    if a.shape[0] > 1:
+        return tl.dot(a, b.to(a.dtype), acc, input_precision=PRECISION)
+    else:
+        return acc + tl.sum(a.T.to(tl.float32) * b.to(a.dtype).to(tl.float32), 0, keep_dims=True)
+
+
+@triton.jit
 def _logits(q, k, batch, row, key, keys, score_args, SCORE: tl.constexpr, PRECISION: tl.constexpr):
-    scores = SCORE(tl.dot(q, k.to(q.dtype), input_precision=PRECISION), batch, row, key, score_args)
+    scores = SCORE(_times(q, k, tl.zeros((q.shape[0], k.shape[1]), tl.float32), PRECISION), batch, row, key, score_args)
     return tl.where(key < keys, scores, float("-inf"))
 
 
@@ -78,7 +87,7 @@ def attention_kernel(
                 weights = weights.to(DOT).to(tl.float32)
             peak, total = new_peak, total * decay + tl.sum(weights, 1, keep_dims=True)
             if WEIGH is None:
-                acc = tl.dot(weights.to(DOT), v.to(DOT), acc * decay, input_precision=PRECISION)
+                acc = _times(weights.to(DOT), v, acc * decay, PRECISION)
     if WEIGH is None:
         # With no keys the sum is empty, and a guard turns the NaNs of a fully masked row into zeros.
         if ZEROED == "nan":
@@ -97,7 +106,7 @@ def attention_kernel(
             weights = WEIGH(tl.exp(logits - peak) / total, batch, row, key[None, :], weigh_args)
             weights = tl.where(key[None, :] < keys, weights, 0.0)
             v = LOAD_V(batch, key[:, None], col, v_args)
-            acc = tl.dot(weights.to(DOT), v.to(DOT), acc, input_precision=PRECISION)
+            acc = _times(weights.to(DOT), v, acc, PRECISION)
     STORE(EPILOGUE(acc, batch, row, col, epilogue_args), batch, row, col, store_args)
 
 
@@ -118,19 +127,40 @@ def candidates(target: Target, batch: int, queries: int, keys: int, row_bytes: i
     elif is_small:
         usual = Tile(16, 128, 8, 3) if keys <= 128 else Tile(64 if min(queries, keys) > 256 else 16, 128, 4, 3)
         tiles = [usual, *(Tile(rows, 128, warps, 3) for rows, warps in ((16, 4), (16, 8), (32, 4), (64, 4)))]
-        tiles += [Tile(16, 256, 8, 2), Tile(16, 512, 8), Tile(16, 64, 4, 4)]
+        tiles += [
+            Tile(16, 256, 8, 2),
+            Tile(16, 512, 8),
+            Tile(16, 64, 4, 4),
+            Tile(16, 256, 4, 1),
+            Tile(32, 256, 8, 1),
+            Tile(16, 128, 4, 1),
+            Tile(32, 128, 8, 1),
+        ]
     else:
         is_ragged = 0 < keys % 64 <= 32 and keys < 256
         usual = Tile(64, 32, 4, 3) if is_ragged or row_bytes <= 64 else Tile(64, 64, 4, 2)
         tiles = [usual, Tile(64, 64, 4, 2), Tile(64, 64, 4, 3), Tile(64, 128, 4, 2), Tile(64, 32, 4, 3)]
-        tiles += [Tile(128, 128, 8, 2), Tile(128, 64, 8, 3), Tile(128, 64, 4, 3), Tile(128, 32, 4, 3)]
+        tiles += [
+            Tile(128, 128, 8, 2),
+            Tile(128, 64, 8, 3),
+            Tile(128, 64, 4, 3),
+            Tile(128, 32, 4, 3),
+            Tile(64, 128, 4, 1),
+            Tile(128, 128, 8, 1),
+            Tile(128, 128, 4, 1),
+            Tile(64, 256, 4, 1),
+        ]
 
     def fitted(tile: Tile) -> Tile:
         room = max(16, target.shared_bytes // (4 * row_bytes * tile.stages))
         tile_keys = block_for(keys, min(tile.keys, 1 << room.bit_length() - 1), 16)
         return Tile(block_for(queries, tile.queries, 16), tile_keys, tile.warps, tile.stages)
 
-    return [*map(fitted, tiles)]
+    lone = [
+        Tile(1, block_for(keys, size * 128 // row_bytes, 16), warps)
+        for size, warps in ((512, 16), (512, 8), (256, 8), (256, 16), (128, 4))
+    ]
+    return [*map(fitted, tiles), *lone * (queries == 1)]
 
 
 def attention(

@@ -1,6 +1,9 @@
 """Batched matrix products, with hooks for the operands and the result.
 
 An operand that is a plain matrix at a fixed address may come through TMA, as `*_blocks`, in place of its hook.
+
+Triton's tiles are powers of two, which often leave a quarter of the processors idle in the last round. So a tile may
+have a `WING`: a second, narrower block of columns beside its first.
 """
 
 import torch
@@ -42,76 +45,92 @@ def _joined(acc, partials_ptr, counter_ptr, split, SPLITS: tl.constexpr):
 
 
 @triton.jit
+def _operand(place, first, start, blocks, args, LOAD: tl.constexpr, LINES: tl.constexpr, BLOCK_K: tl.constexpr):
+    """`LINES` of an operand's rows from `first` on, and a block of the inner axis from `start` on."""
+    if blocks is None:
+        line, inner = first + tl.arange(0, LINES)[:, None], start + tl.arange(0, BLOCK_K)[None, :]
+        return LOAD(place, line, inner, args)
+    else:
+        return blocks.load([first.to(tl.int32), start.to(tl.int32)])
+
+
+@triton.jit
+def _finish(acc, batch, top, left, blocks, epilogue_args, store_args, EPILOGUE: tl.constexpr, STORE: tl.constexpr):
+    row, col = top + tl.arange(0, acc.shape[0])[:, None], left + tl.arange(0, acc.shape[1])[None, :]
+    result = EPILOGUE(acc, batch, row, col, epilogue_args)
+    if blocks is None:
+        STORE(result, batch, row, col, store_args)
+    else:
+        blocks.store([top.to(tl.int32), left.to(tl.int32)], tl.broadcast_to(result, acc.shape).to(blocks.dtype))
+
+
+@triton.jit
 def matmul_kernel(
-    extents, a_args, b_args, epilogue_args, store_args, a_blocks, b_blocks, out_blocks, weights, scratch,
+    extents, a_args, b_args, epilogue_args, store_args, weights, scratch,
+    a_blocks, b_blocks, out_blocks, b_wing_blocks, out_wing_blocks,
     LOAD_A: tl.constexpr, LOAD_B: tl.constexpr, EPILOGUE: tl.constexpr, STORE: tl.constexpr,
     DOT: tl.constexpr, PRECISION: tl.constexpr, ACC: tl.constexpr, SPLITS: tl.constexpr,
-    BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_K: tl.constexpr, INDEX: tl.constexpr,
+    BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_K: tl.constexpr, WING: tl.constexpr, INDEX: tl.constexpr,
 ):  # fmt: skip
     """A program for each tile, or for each of its `SPLITS` stretches of the inner axis."""
     prefetch(weights)
     batches, m, n, k = fetch_all(extents)
     a_args, b_args = fetch_all(a_args), fetch_all(b_args)
     epilogue_args, store_args = fetch_all(epilogue_args), fetch_all(store_args)
-    tiles_m, tiles_n = tl.cdiv(m, BLOCK_M), tl.cdiv(n, BLOCK_N)
+    tiles_m, tiles_n = tl.cdiv(m, BLOCK_M), tl.cdiv(n, BLOCK_N + WING)
     tile, split = tl.program_id(0).to(INDEX) // SPLITS, tl.program_id(0).to(INDEX) % SPLITS
     batch = tile // (tiles_m * tiles_n)
     tile_m, tile_n = place_tile(tile % (tiles_m * tiles_n), tiles_m, tiles_n)
-    top, left = tile_m * BLOCK_M, tile_n * BLOCK_N
-    row, col = top + tl.arange(0, BLOCK_M)[:, None], left + tl.arange(0, BLOCK_N)[None, :]
+    top, left = tile_m * BLOCK_M, tile_n * (BLOCK_N + WING)
     steps = tl.cdiv(k, BLOCK_K * SPLITS)
     wait_for_inputs()
     if batch >= batches:
         return
-    acc = tl.zeros((BLOCK_M, BLOCK_N), ACC)
+    acc, wing = tl.zeros((BLOCK_M, BLOCK_N), ACC), tl.zeros((BLOCK_M, WING if WING else 1), ACC)
     for step in range(steps):
         start = (split * steps + step) * BLOCK_K
-        inner = start + tl.arange(0, BLOCK_K)
-        if a_blocks is None:
-            a = LOAD_A(batch, row, inner[None, :], a_args)
-        else:
-            a = a_blocks.load([top.to(tl.int32), start.to(tl.int32)])
-        if b_blocks is None:
-            b = LOAD_B(batch, col, inner[:, None], b_args)
-        else:
-            b = b_blocks.load([left.to(tl.int32), start.to(tl.int32)]).T
-        acc = tl.dot(a.to(DOT), b.to(DOT), acc, input_precision=PRECISION, out_dtype=ACC)
+        a = _operand(batch, top, start, a_blocks, a_args, LOAD_A, BLOCK_M, BLOCK_K).to(DOT)
+        b = _operand(batch, left, start, b_blocks, b_args, LOAD_B, BLOCK_N, BLOCK_K).to(DOT)
+        acc = tl.dot(a, b.T, acc, input_precision=PRECISION, out_dtype=ACC)
+        if WING:
+            beside = _operand(batch, left + BLOCK_N, start, b_wing_blocks, b_args, LOAD_B, WING, BLOCK_K).to(DOT)
+            wing = tl.dot(a, beside.T, wing, input_precision=PRECISION, out_dtype=ACC)
     if SPLITS > 1:
         acc, is_last = _joined(acc, scratch[0] + tile * SPLITS * acc.numel, scratch[1] + tile, split, SPLITS)
         if not is_last:
             return
-    result = EPILOGUE(acc, batch, row, col, epilogue_args)
-    if out_blocks is None:
-        STORE(result, batch, row, col, store_args)
-    else:
-        out_blocks.store([top.to(tl.int32), left.to(tl.int32)], tl.broadcast_to(result, acc.shape).to(out_blocks.dtype))
+    _finish(acc, batch, top, left, out_blocks, epilogue_args, store_args, EPILOGUE, STORE)
+    if WING:
+        _finish(wing, batch, top, left + BLOCK_N, out_wing_blocks, epilogue_args, store_args, EPILOGUE, STORE)
 
 
 @triton.jit
 def persistent_matmul_kernel(
-    extents, epilogue_args, store_args, a_blocks, b_blocks, out_blocks,
+    extents, epilogue_args, store_args, a_blocks, b_blocks, out_blocks, b_wing_blocks, out_wing_blocks,
     EPILOGUE: tl.constexpr, STORE: tl.constexpr,
-    BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_K: tl.constexpr, INDEX: tl.constexpr,
+    BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_K: tl.constexpr, WING: tl.constexpr, INDEX: tl.constexpr,
 ):  # fmt: skip
     """A program for each processor, which loads its next tile while it stores the last."""
     _, m, n, k = fetch_all(extents)
     epilogue_args, store_args = fetch_all(epilogue_args), fetch_all(store_args)
-    tiles_m, tiles_n = tl.cdiv(m, BLOCK_M).to(tl.int32), tl.cdiv(n, BLOCK_N).to(tl.int32)
+    tiles_m, tiles_n = tl.cdiv(m, BLOCK_M).to(tl.int32), tl.cdiv(n, BLOCK_N + WING).to(tl.int32)
     batch = tl.zeros((), INDEX)
     wait_for_inputs()
     for tile in tl.range(tl.program_id(0), tiles_m * tiles_n, tl.num_programs(0), flatten=True):
         tile_m, tile_n = place_tile(tl.cast(tile, tl.int32), tiles_m, tiles_n)
-        top, left = tile_m * BLOCK_M, tile_n * BLOCK_N
-        acc = tl.zeros((BLOCK_M, BLOCK_N), tl.float32)
+        top, left = tile_m * BLOCK_M, tile_n * (BLOCK_N + WING)
+        acc, wing = tl.zeros((BLOCK_M, BLOCK_N), tl.float32), tl.zeros((BLOCK_M, WING if WING else 1), tl.float32)
         for start in range(0, k, BLOCK_K):
-            acc = tl.dot(a_blocks.load([top, start]), b_blocks.load([left, start]).T, acc)
-        row = top.to(INDEX) + tl.arange(0, BLOCK_M)[:, None]
-        col = left.to(INDEX) + tl.arange(0, BLOCK_N)[None, :]
-        result = EPILOGUE(acc, batch, row, col, epilogue_args)
-        if out_blocks is None:
-            STORE(result, batch, row, col, store_args)
-        else:
-            out_blocks.store([top, left], tl.broadcast_to(result, acc.shape).to(out_blocks.dtype))
+            a = a_blocks.load([top, start])
+            acc = tl.dot(a, b_blocks.load([left, start]).T, acc)
+            if WING:
+                wing = tl.dot(a, b_wing_blocks.load([left + BLOCK_N, start]).T, wing)
+        corner = top.to(INDEX), left.to(INDEX)
+        _finish(acc, batch, corner[0], corner[1], out_blocks, epilogue_args, store_args, EPILOGUE, STORE)
+        if WING:
+            _finish(
+                wing, batch, corner[0], corner[1] + BLOCK_N, out_wing_blocks, epilogue_args, store_args, EPILOGUE, STORE
+            )
 
 
 def _suits_tma(stage: Stage, matrix: Operand, cols: Extent, dtype: torch.dtype) -> bool:
@@ -137,8 +156,8 @@ def matmul(
     """`out[batch, m, n] = epilogue(a[batch, m, k] @ b[batch, n, k].T)`."""
     extents, how = (batch, m, n, k), DOTS[dot]
     hooks = load_a, load_b, _, store = loader(a, m, k), loader(b, n, k), epilogue, storer(out, m, n)
-    if fits_matvec(stage.target, extents, load_b):
-        matvec(stage, extents, hooks, how)
+    if fits_matvec(stage.target, m, k, load_b):
+        matvec(stage, a=a, b=b, out=out, batch=batch, m=m, n=n, k=k, dot=dot, epilogue=epilogue)
         return
     matrices = (a, k), (b, k), (out, n)
     suited = [batch == 1 and how.bytes == 2 and _suits_tma(stage, *matrix, how.storage) for matrix in matrices]
@@ -147,24 +166,27 @@ def matmul(
     problem = Problem(capacity(batch), capacity(m), capacity(n), capacity(k), how, *operands, *ends, is_gathered)
     tile = stage.choose(("matmul", *problem[:4], dot, *hooks), candidates(stage.target, problem))
     tiles, options = tiles_of(problem, tile), {"num_warps": tile.warps, "num_stages": tile.stages}
-    shapes = (tile.m, tile.k), (tile.n, tile.k), (tile.m, tile.n)
+    body = tile.n - tile.wing
+    sides = tile.m, body, tile.k, tile.wing
+    shapes = (0, tile.m, tile.k), (1, body, tile.k), (2, tile.m, body), (1, tile.wing, tile.k), (2, tile.m, tile.wing)
     described = [
-        Blocks(*matrix, shape) if tile.tma and is_suited else None
-        for matrix, shape, is_suited in zip(matrices, shapes, suited, strict=True)
+        Blocks(*matrices[which], (rows, cols)) if tile.tma and suited[which] and rows * cols else None
+        for which, rows, cols in shapes
     ]
     if tile.persistent:
-        arguments = extents, epilogue.args, store.args, *described, epilogue.function, store.function, *tile[:3]
+        arguments = extents, epilogue.args, store.args, *described, epilogue.function, store.function, *sides
         stage.launch(persistent_matmul_kernel, stage.target.processors, *arguments, **options)
         return
     scratch: tuple[object, ...] = ()
     if tile.splits > 1:
         partials = stage.buffer(tiles * tile.splits * tile.m * tile.n, how.accumulator_storage)
         scratch = partials, stage.counters(MOST_SPLIT_TILES)
+    # Only a launch that is small enough starts early as a whole.
+    weights = worth_prefetching(stage.target, *hooks) if tiles * tile.splits <= 2 * stage.target.processors else ()
     stage.launch(
         matmul_kernel,
         tiles * tile.splits,
-        *(extents, *(hook.args for hook in hooks), *described),
-        *(worth_prefetching(stage.target, tiles * tile.splits, *hooks), scratch),
-        *(*(hook.function for hook in hooks), how.dtype, how.precision, how.accumulator, tile.splits, *tile[:3]),
+        *(extents, *(hook.args for hook in hooks), weights, scratch, *described),
+        *(*(hook.function for hook in hooks), how.dtype, how.precision, how.accumulator, tile.splits, *sides),
         **options,
     )

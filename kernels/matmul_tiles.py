@@ -42,6 +42,11 @@ class Tile(NamedTuple):
     tma: bool = False
     persistent: bool = False
 
+    @property
+    def wing(self) -> int:
+        """The columns beyond a power of two."""
+        return self.n - (1 << self.n.bit_length() - 1)
+
 
 class Costs(NamedTuple):
     """In nanoseconds on one processor, fitted to timings of whole models on an H200."""
@@ -77,6 +82,8 @@ class Costs(NamedTuple):
 _SHAPES_16_BIT = (
     *((128, 256, 64, 8), (256, 128, 64, 8), (128, 128, 64, 8), (128, 128, 64, 4), (128, 64, 64, 4), (64, 128, 64, 4)),
     *((64, 64, 64, 4), (64, 64, 128, 4), (64, 32, 64, 4), (64, 32, 128, 4), (64, 16, 128, 4)),
+    *((128, 192, 64, 8), (128, 160, 64, 8), (256, 160, 64, 8), (256, 96, 64, 8), (128, 96, 64, 4), (64, 96, 64, 4)),
+    *((64, 96, 128, 4), (64, 48, 128, 4), (32, 32, 128, 4), (32, 16, 128, 2), (32, 48, 128, 4), (256, 64, 64, 8)),
 )
 _SHAPES_32_BIT = ((128, 128, 32, 8), (128, 64, 32, 4), (64, 64, 32, 4), (64, 32, 64, 4), (64, 16, 64, 4))
 
@@ -99,18 +106,21 @@ def _spare_bytes(problem: Problem, tile: Tile) -> int:
 
 def _can_persist(problem: Problem, tile: Tile) -> bool:
     """The next tile's loads are in flight during the epilogue, which leaves it few registers and little memory."""
-    return problem.k >= 4 * tile.k and not problem.streams and (problem.n % 8 == 0 or tile.m * tile.n <= 128 * 128)
+    is_plain = problem.n % 8 == 0 and not problem.streams
+    return problem.k >= tile.k and tile.m * tile.n <= (128 * 256 if is_plain else 128 * 192)
 
 
 def every_tile(target: Target, problem: Problem) -> Iterator[Tile]:
     ways = [(False, False), (True, False), (True, True)][: 1 + problem.tma_operands]
     shapes = _SHAPES_16_BIT if problem.dot.bytes <= 2 else _SHAPES_32_BIT
     for (m, n, k, warps), splits, (tma, persistent), sharers in product(shapes, (1, 2, 4, 8), ways, (1, 2, 3)):
-        m, n = block_for(problem.m, m, 16), block_for(problem.n, n, 16)
+        if n.bit_count() > 1 and (splits > 1 or problem.n <= n * 2 // 3):
+            continue
+        m, n = block_for(problem.m, m, 16), n if n.bit_count() > 1 else block_for(problem.n, n, 16)
         k = block_for(problem.k, k, problem.dot.least_depth)
         if problem.is_gathered and (m > 64 or n < min(problem.n, 64)):
             continue  # Each load takes registers for its own address, and a narrow tile would repeat the loads.
-        tile = Tile(m, n, k, warps if m * n >= 128 * 128 else 4, 1, splits, tma, persistent)
+        tile = Tile(m, n, k, warps if m * n >= 128 * 128 else min(warps, 4), 1, splits, tma, persistent)
         tiles, steps = tiles_of(problem, tile), blocks(problem.k, k * splits)
         if splits > 1 and (steps < 2 or tiles * splits > 2 * target.processors or tiles > MOST_SPLIT_TILES):
             continue

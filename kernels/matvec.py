@@ -1,12 +1,13 @@
 """One row times a weight. Each program holds its slice of the weight in registers before the row is ready."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import triton
 import triton.language as tl
 
-from .dots import Dot
+from .dense import UNCHANGED, Operand, loader, storer
+from .dots import DOTS
+from .generated import INTERPRETED_TILE
 from .launch import Extent, Hook, Stage, Target, block_for, blocks, capacity
 from .prefetch import prefetch, worth_prefetching
 from .table import fetch_all, wait_for_inputs
@@ -43,25 +44,41 @@ class Tile(NamedTuple):
     warps: int
 
 
-def fits_matvec(target: Target, extents: Sequence[Extent], load_b: Hook) -> bool:
-    _, m, _, k = map(capacity, extents)
-    return not target.interpreted and m == 1 and k <= LONGEST_ROW and not load_b.streams
+def fits_matvec(target: Target, m: Extent, k: Extent, load_b: Hook) -> bool:
+    return not target.interpreted and capacity(m) == 1 and capacity(k) <= LONGEST_ROW and not load_b.streams
 
 
-def matvec(stage: Stage, extents: tuple[Extent, ...], hooks: Sequence[Hook], dot: Dot) -> None:
-    """`matmul` where `m` is 1, with its four hooks."""
-    batch, _, n, k = map(capacity, extents)
-    depth = block_for(k, LONGEST_ROW)
+def candidates(target: Target, batch: int, n: int, depth: int) -> list[Tile]:
+    """The best first."""
+    if target.interpreted:
+        return [Tile(block_for(n, INTERPRETED_TILE // depth), 1)]
     most_cols = block_for(n, 2 * LONGEST_ROW // depth)
-    usual = block_for(batch * n // (4 * stage.target.processors), max(1, min(most_cols, 8192 // depth)))
+    usual = block_for(batch * n // (4 * target.processors), max(1, min(most_cols, 8192 // depth)))
     widths = dict.fromkeys(max(1, min(most_cols, cols)) for cols in (usual, usual // 2, 2 * usual, 4 * usual))
-    tiles = [Tile(cols, block_for(cols * depth // each, 16)) for cols in widths for each in (2048, 1024, 512)]
-    tile = stage.choose(("matvec", batch, n, k, *hooks), tiles)
-    programs = batch * blocks(n, tile.cols)
+    return [Tile(cols, block_for(cols * depth // each, 16)) for cols in widths for each in (2048, 1024, 512, 4096)]
+
+
+def matvec(
+    stage: Stage,
+    *,
+    a: Operand,
+    b: Operand,
+    out: Operand,
+    batch: Extent,
+    m: Extent,
+    n: Extent,
+    k: Extent,
+    dot: str,
+    epilogue: Hook = UNCHANGED,
+) -> None:
+    """`matmul` where `m` is at most 1, and `b` is made of weights alone. `a` is asked for its whole row at once."""
+    hooks = load_a, _, _, _ = loader(a, m, k), loader(b, n, k), epilogue, storer(out, m, n)
+    how, depth, sizes = DOTS[dot], block_for(k, LONGEST_ROW), [*map(capacity, (batch, n, k))]
+    tile = stage.choose(("matvec", *sizes, *hooks), candidates(stage.target, sizes[0], sizes[1], depth))
     stage.launch(
         matvec_kernel,
-        programs,
-        *(extents, *(hook.args for hook in hooks), worth_prefetching(stage.target, programs, hooks[2])),
-        *(*(hook.function for hook in hooks), dot.dtype, dot.accumulator, tile.cols, depth),
+        capacity(batch) * blocks(n, tile.cols),
+        *((batch, m, n, k), *(hook.args for hook in hooks), worth_prefetching(stage.target, load_a, epilogue)),
+        *(*(hook.function for hook in hooks), how.dtype, how.accumulator, tile.cols, depth),
         num_warps=tile.warps,
     )

@@ -31,9 +31,9 @@ def prefetch(weights):
             tl.inline_asm_elementwise(_PREFETCH_BY_ONE_THREAD, "=&r,l,r", stretch, tl.int32, is_pure=False, pack=1)
 
 
-def worth_prefetching(target: Target, programs: int, *hooks: Hook) -> tuple[tuple[torch.Tensor, int], ...]:
-    """The hooks' weights with their sizes in 16 bytes, if the launch is small enough to start early as a whole."""
-    if target.capability < 90 or programs > 2 * target.processors:
+def worth_prefetching(target: Target, *hooks: Hook) -> tuple[tuple[torch.Tensor, int], ...]:
+    """The hooks' weights with their sizes in 16 bytes."""
+    if target.capability < 90:
         return ()
     weights = (arg for hook in hooks for arg in hook.args if isinstance(arg, torch.Tensor))
     return tuple((weight, weight.nbytes // 16) for weight in weights if SMALLEST <= weight.nbytes <= LARGEST)

@@ -13,6 +13,7 @@ import triton.language as tl
 from .cells import advance
 from .dense import store_dense
 from .dots import Dot
+from .generated import INTERPRETED_TILE
 from .launch import Extent, Hook, Memory, Stage, Target, block_for, blocks, capacity
 from .table import fetch, fetch_all, wait_for_inputs
 
@@ -50,6 +51,19 @@ def _await(slab, row, col, states):
 
 
 @triton.jit
+def _by_gate(matrix, whole, PRECISION: tl.constexpr):
+    """Each gate's product with the whole state, as samples by units."""
+    if whole.shape[0] == 1:
+        sums = tl.sum(matrix.to(tl.float32) * whole.to(tl.float32), 1)
+    else:
+        sums = tl.dot(matrix, whole.T, input_precision=PRECISION).T
+    even, odd = tl.split(tl.reshape(sums, (whole.shape[0], matrix.shape[0] // 4, 2, 2)))
+    first, third = tl.split(even)
+    second, fourth = tl.split(odd)
+    return first, second, third, fourth
+
+
+@triton.jit
 def resident_kernel(
     extents, gates, states_ptr, initial_args, x_args, r_args, unit_args, f_args, g_args, h_args,
     INITIAL: tl.constexpr, X: tl.constexpr, R: tl.constexpr, UNIT: tl.constexpr,
@@ -64,11 +78,13 @@ def resident_kernel(
     program, parts = tl.program_id(0).to(INDEX), tl.cdiv(hidden, COLS)
     way, first_row = program // parts % directions, program // parts // directions * ROWS
     row = first_row + tl.arange(0, ROWS)[:, None]
-    col, inner = program % parts * COLS + tl.arange(0, COLS)[None, :], tl.arange(0, DEPTH).to(INDEX)
+    first_col, inner = program % parts * COLS, tl.arange(0, DEPTH)[None, :].to(INDEX)
+    col, line = first_col + tl.arange(0, COLS)[None, :], tl.arange(0, 4 * COLS)[:, None].to(INDEX)
     wait_for_inputs()
     if first_row >= batch:
         return
-    matrices = [R(way * len(gates) + gate, col, inner[:, None], r_args).to(DOT) for gate in gates]
+    # Each unit has four lines, one for each gate, so that a step is one product.
+    matrix = R(way * len(gates) + tl.minimum(line % 4, len(gates) - 1), first_col + line // 4, inner, r_args).to(DOT)
     state = INITIAL(way * PLANES, row, col, initial_args).to(tl.float32)
     cell = INITIAL(way * PLANES + PLANES - 1, row, col, initial_args).to(tl.float32)
     if PLANES == 2:
@@ -77,8 +93,7 @@ def resident_kernel(
     for step in tl.range(0, steps, num_stages=1):
         turn = way + step * directions
         inputs = [X(turn * len(gates) + gate, row, col, x_args) for gate in gates]
-        whole = _await(turn * PLANES, row, inner[None, :], states).to(DOT)
-        products = [tl.dot(whole, matrix, input_precision=PRECISION) for matrix in matrices]
+        products = _by_gate(matrix, _await(turn * PLANES, row, inner, states).to(DOT), PRECISION)
         state, cell = advance(inputs, products, state, cell, (way, row, col), cell_args, UNIT, F, G, H, CELL)
         _publish(state, (turn + directions) * PLANES, row, col, states)
         if PLANES == 2:
@@ -90,25 +105,40 @@ class Tile(NamedTuple):
     cols: int
     warps: int = 4
 
+    def programs(self, directions: int, batch: Extent, hidden: Extent) -> int:
+        return directions * blocks(batch, self.rows) * blocks(hidden, self.cols)
+
 
 def resident_tiles(target: Target, directions: int, batch: Extent, hidden: Extent, dot: Dot) -> list[Tile]:
-    """The best first, and none if the layer is too large. Each program must have a processor to itself."""
+    """The best first, and none if the layer is too large. All programs must be on the chip at once."""
     if not isinstance(hidden, int) or hidden * dot.bytes > WIDEST_BYTES:
         return []
-    shapes = [(4, 16, 2), (4, 32, 4), (8, 32, 4), (16, 32, 4), (32, 32, 4), (8, 16, 4), (2, 32, 4), (16, 16, 4)]
+    depth = block_for(hidden, WIDEST_BYTES, 16)
     if not target.concurrent:
-        shapes = [(64, WIDEST_BYTES, 4)]
-    tiles = [Tile(block_for(batch, rows), block_for(hidden, cols), warps) for rows, cols, warps in shapes]
-    row_bytes = block_for(hidden, WIDEST_BYTES, 16) * dot.bytes * (2 if dot.precision == "tf32x3" else 1)
-
-    def programs(tile: Tile) -> int:
-        return directions * blocks(batch, tile.rows) * blocks(hidden, tile.cols)
-
-    return [
+        return [Tile(block_for(batch, 64), block_for(hidden, WIDEST_BYTES))]
+    # A lone warp has its weights in registers, and needs no barrier.
+    warps = [Tile(1, block_for(hidden, cols), 1) for cols in (2, 4, 1) if cols * depth <= 1024]
+    shapes = (
+        (8, 16, 4),
+        (16, 16, 4),
+        (8, 32, 8),
+        (4, 32, 8),
+        (4, 16, 4),
+        (16, 32, 8),
+        (32, 32, 8),
+        (8, 8, 2),
+        (8, 4, 1),
+        (16, 8, 2),
+        (4, 8, 2),
+        (2, 16, 4),
+    )
+    tiles = [Tile(block_for(batch, rows, 2), block_for(hidden, cols), count) for rows, cols, count in shapes]
+    row_bytes = depth * dot.bytes * (2 if dot.precision == "tf32x3" else 1)
+    return [tile for tile in warps if tile.programs(directions, batch, hidden) <= 4 * target.processors] + [
         tile
         for tile in tiles
-        if (programs(tile) <= target.processors or not target.concurrent)
-        and (4 * tile.cols + tile.rows) * row_bytes <= target.shared_bytes
+        if tile.programs(directions, batch, hidden) <= target.processors * max(1, 4 // tile.warps)
+        and (4 * tile.cols + tile.rows) * row_bytes * max(1, 4 // tile.warps) <= target.shared_bytes - 4096
     ]
 
 
@@ -123,13 +153,13 @@ def resident(
 ) -> None:
     """As `recurrent`, with `cell` as its name, gates and planes."""
     (steps, directions, batch, hidden), (name, gates, planes) = extents, cell
-    step_size, block = directions * planes * capacity(hidden), 2**18 if stage.target.interpreted else 2048
+    step_size, block = directions * planes * capacity(hidden), INTERPRETED_TILE if stage.target.interpreted else 2048
     count = (capacity(steps) + 1) * capacity(batch) * step_size
     stage.launch(mark_unwritten_kernel, blocks(count, block), (steps, batch, step_size), states, block)
     tile = stage.choose(("resident", name, *map(capacity, extents), dot.storage), tiles)
     stage.launch(
         resident_kernel,
-        directions * blocks(batch, tile.rows) * blocks(hidden, tile.cols),
+        tile.programs(directions, batch, hidden),
         *(extents, tuple(range(gates)), states, *(hook.args for hook in hooks), *(hook.function for hook in hooks)),
         *(name, planes, dot.dtype, dot.precision, tile.rows, tile.cols, block_for(hidden, WIDEST_BYTES, 16)),
         num_warps=tile.warps,

@@ -32,7 +32,7 @@ class Compiler:
 
     def build(self, launches: Sequence[Launch]) -> None:
         """Compile and load what the launches need, and set their options to those that it was built with."""
-        keys = [(each.kernel, _variant(each.args), *each.options.items()) for each in launches]
+        keys = [*map(variant_of, launches)]
         if new := {key: launch for key, launch in zip(keys, launches, strict=True) if key not in self._options}:
             with TRITON_LOCK, mended_ptx(), explaining_setup(), torch.cuda.device(self._device):
                 triton.runtime.driver.active.get_current_device()  # The first use runs the C compiler.
@@ -71,6 +71,11 @@ class Compiler:
         with TRITON_LOCK, mended_ptx(), torch.cuda.device(self._device):
             for launch in launches:
                 launch.kernel[launch.programs,](*launch.args, **launch.options)
+
+
+def variant_of(launch: Launch) -> Hashable:
+    """Launches that are equal in this run the same compiled kernel."""
+    return launch.kernel, _variant(launch.args), *launch.options.items()
 
 
 def _variant(argument: Any) -> Hashable:

@@ -59,7 +59,8 @@ class Model:
     def enqueue(self, /, *args: Any, **kwargs: Any) -> Any:
         """As a call, on tensors that are on the device, but it never waits. A later call raises for a bad index."""
         with self._lock:
-            outputs = self._enqueue(self._device.capturing() or self._device, self._bind(args, kwargs))
+            self._require_open()
+            outputs = self._enqueue(self._device.capturing() or self._device, self._signature.bind(args, kwargs))
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
     def wait(self) -> None:
@@ -88,6 +89,7 @@ class Model:
 
         calls = [partial(call, sizes) for sizes in warmup.sample_sizes(ranges)]
         with self._lock:
+            self._require_open()
             warmup.warm_up(self._device, calls, self._manifest["reads_back"], set(self._manifest["data_dims"]))
 
     def close(self) -> None:
@@ -107,14 +109,14 @@ class Model:
         """A pickle names the package and the device, and unpickling loads the model anew."""
         return operator.methodcaller("load", self._asked_for), (_Imported(self._run.__module__.rpartition(".")[0]),)
 
-    def _bind(self, args: Sequence[Any], named: Mapping[str, Any]) -> Sequence[Any]:
+    def _require_open(self) -> None:
         if self._is_closed:
             raise ValueError("the model is closed; load it again")
-        return self._signature.bind(args, named)
 
     def _call(self, args: Sequence[Any], named: Mapping[str, Any]) -> Sequence[Any]:
         with self._lock:
-            values, signature = self._bind(args, named), self._signature
+            self._require_open()
+            values, signature = self._signature.bind(args, named), self._signature
             if captured := self._device.capturing():
                 return self._enqueue(captured, values)
             if (args or named) and signature.are_ready(values):

@@ -13,7 +13,7 @@ from ..ir.inline import is_view
 from ..ir.poly import Size, product
 from ..ir.program import Program
 from ..ir.scalars import Expr
-from ..ir.tensors import Call, Load, Map, Reduce, Result, Tensor
+from ..ir.tensors import Call, Hook, Load, Map, Reduce, Result, Tensor
 from ..ir.terms import substitute, walk
 from .legality import Loops, fits_loops, loops_for_epilogue, loops_for_reduction, moves_freely, rows_of, tile_loops
 from .profit import MOST_OPERANDS, MOST_STEPS, measure_chains, why_not_inline
@@ -27,7 +27,8 @@ class Group:
     loops: Loops
     order: tuple[int, ...]
     """The order in which the loops run through the result's axes."""
-    members: dict[Tensor, None] = field(default_factory=dict)
+    members: dict[Tensor, bool] = field(default_factory=dict)
+    """Whether each is part of the result's own expression, and not only of a hook's."""
     call: Call | None = None
     reduces: bool = False
 
@@ -38,10 +39,12 @@ class Site:
 
     group: Group
     evaluations: Size
-    is_hook: bool = False
-    rereads: bool = False
+    hook: Hook | None = None
     steps: int = 0
     loads: dict[Tensor, dict[Load, None]] = field(default_factory=dict)
+
+    def join(self, tensor: Tensor) -> None:
+        self.group.members[tensor] = self.group.members.get(tensor, False) or self.hook is None
 
 
 @dataclass
@@ -108,7 +111,7 @@ class _Grouper:
         return self.blocks.get(site.group.result.stage) is not self.blocks.get(tensor.stage)
 
     def _start_group(self, tensor: Tensor, definition: Map | Reduce | Result) -> None:
-        group = Group(tensor, Loops.over(tensor), tuple(range(tensor.rank)), {tensor: None})
+        group = Group(tensor, Loops.over(tensor), tuple(range(tensor.rank)), {tensor: True})
         self.groups.append(group)
         if isinstance(definition, Result):
             if definition.call.tile:
@@ -124,7 +127,7 @@ class _Grouper:
     def _host(self, group: Group, call: Call) -> None:
         group.call = call
         for hook in call.hooks.values():
-            self._read(Site(group, product(hook.extents), is_hook=True, rereads=hook.rereads), hook.body)
+            self._read(Site(group, product(hook.extents), hook), hook.body)
 
     def _read(self, site: Site, value: Expr) -> None:
         for term in walk(value):
@@ -138,19 +141,23 @@ class _Grouper:
             self.chains[tensor],
             copies=len(uses),
             repeated=not all(at_most(_evaluations(*use), tensor.numel) for use in uses),
-            reread=any(site.rereads for site, _ in uses),
+            reread=any(site.hook and site.hook.rereads for site, _ in uses),
         )
         if reason or any(_is_full(site) for site, _ in uses if not is_view(tensor)):
             return reason or "its reader's kernel is large enough"
         for site, load in uses:
             site.steps += 1
-            site.group.members[tensor] = None
+            site.join(tensor)
             self._read(site, definition(load.indices, load.guard))
         return None
 
     def _inline_reduction(self, definition: Reduce, site: Site, use: Load) -> str | None:
         group = site.group
-        if site.is_hook or group.call:
+        if (hook := site.hook) and hook.is_one_row and (use.tensor.numel, definition.length) == hook.extents[1:]:
+            site.join(use.tensor)
+            self._read(site, definition((*use.indices, hook.axes[2].size), use.guard))
+            return None
+        if group.call:
             return "its reader is part of a hand-written kernel"
         loops = group.loops if group.reduces else loops_for_reduction(group.result, use, definition.length)
         if loops is None or (group.reduces and not fits_loops(use, definition.length, loops)):
@@ -165,18 +172,18 @@ class _Grouper:
             group.loops, group.reduces, use = loops, True, substitute(use, renaming)
             for load in pending:
                 self._read(site, substitute(load, renaming))
-        group.members[use.tensor] = None
+        site.join(use.tensor)
         self._read(site, definition((*use.indices, col.size), use.guard))
         return None
 
     def _take_epilogue(self, call: Call, site: Site, use: Load) -> str | None:
         group = site.group
-        if site.is_hook or group.call or group.reduces:
+        if group.call or group.reduces:
             return "its reader's kernel already has a call or a reduction"
         if (found := loops_for_epilogue(group.result, use, call)) is None:
             return "its reader does not take each element once"
         group.loops, group.order = found
-        group.members[use.tensor] = None
+        site.join(use.tensor)
         self._host(group, call)
         return None
 

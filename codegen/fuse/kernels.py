@@ -7,6 +7,7 @@ from typing import Any
 from ..ir.inline import is_view
 from ..ir.program import Program
 from ..ir.scalars import TRUE, Expr, Parameter, const
+from ..ir.sizes import Index
 from ..ir.tensors import Call, Hook, Load, Map, Origin, Reduce, Reduction, Result, Tensor, tensors_in
 from ..ir.terms import expand, substitute
 from .group import Group, Grouping
@@ -62,30 +63,33 @@ def expand_groups(program: Program, grouping: Grouping) -> Fusion:
 def _expand(group: Group, stored: set[Tensor]) -> Kernel:
     loops, call = group.loops, group.call
 
-    def defined(load: Load) -> Expr:
+    def defined(load: Load, variables: Sequence[Index]) -> Expr:
         match definition := load.tensor.definition:
             case Map():
                 return definition(load.indices, load.guard)
             case Reduce() if load.tensor in group.members:
                 # Grouping proved that the load needs no column, whether or not this spelling of it shows that.
-                row, col = loops.variables
+                row, col = variables[-2:]
                 *indices, guard = (substitute(part, {col: 0}) for part in load.parts)
                 return Reduction(definition.kind, definition((*indices, col.size), guard), row, load.dtype)
             case Result() if definition.call is call:
                 return Parameter("acc", load.dtype, loops.variables)
         return const(0, load.dtype)  # Grouping proved that no lane reads it.
 
-    def step(term: Any) -> Expr | None:
-        is_computed = isinstance(term, Load) and isinstance(term.tensor.definition, Map | Reduce | Result)
-        return defined(term) if is_computed and term.tensor not in stored else None
+    def expanded(value: Expr, variables: Sequence[Index]) -> Expr:
+        def step(term: Any) -> Expr | None:
+            is_computed = isinstance(term, Load) and isinstance(term.tensor.definition, Map | Reduce | Result)
+            return defined(term, variables) if is_computed and term.tensor not in stored else None
 
-    def expanded(value: Expr) -> Expr:
         result: Expr = expand(substitute(value, {}), step)
         return result
 
-    hooks = {name: replace(hook, body=expanded(hook.body)) for name, hook in call.hooks.items()} if call else {}
-    value = expanded(defined(Load(group.result, loops.index, TRUE)))
-    computing = [member for member in group.members if not (is_view(member) or isinstance(member.definition, Result))]
+    hooks = (
+        {name: replace(hook, body=expanded(hook.body, hook.axes)) for name, hook in call.hooks.items()} if call else {}
+    )
+    value = expanded(defined(Load(group.result, loops.index, TRUE), loops.variables), loops.variables)
+    own = [member for member, is_own in group.members.items() if is_own]
+    computing = [member for member in own if not (is_view(member) or isinstance(member.definition, Result))]
     origins, own_origins = _origins(list(group.members)), _origins(computing)
     return Kernel(group.result, loops, group.order, value, group.reduces, call, hooks, origins, own_origins)
 

@@ -219,6 +219,8 @@ class Hook(Function):
     """Whether the kernel asks for each element many times, so that only movement should fuse into it."""
     is_operand: bool = True
     """Whether it is a value to load, which a dense tensor can stand in for, and not a map over the kernel's own."""
+    is_one_row: bool = False
+    """Whether it has a single row, which the kernel takes whole, so that reductions along it can fuse in."""
 
 
 @dataclass(eq=False)

@@ -1,7 +1,7 @@
 """A schedule for each kernel: the launcher in `kernels/` that runs it, and the loops of what is generated."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from enum import Enum
 
 from ..fuse.kernels import Kernel
@@ -50,7 +50,7 @@ class Callback:
     given: str = ""
     """The name of the tile that the kernel hands to it, if it does."""
     is_rough: bool = False
-    """Whether that tile is a product of 16-bit operands, whose own error hides that of a quicker function."""
+    """Whether that tile comes from a product of 16-bit operands, whose own error hides that of a quicker function."""
 
 
 Setting = Size | str | DType | Tensor | Origin | Callback
@@ -152,13 +152,13 @@ def _call(kernel: Kernel, memory: Memory) -> Called:
     call = kernel.call
     assert call
     arguments: dict[str, Setting] = {}
+    is_rough = memory.dots.get(call) in NARROW
     for name, hook in kernel.hooks.items():
         if not isinstance(hook.body, Parameter):
-            arguments[name] = _dense_operand(hook, memory) or _callback(hook, memory)
+            arguments[name] = _dense_operand(hook, memory) or _callback(hook, memory, is_rough)
     if call.tile:
         if not isinstance(kernel.value, Parameter):
-            epilogue = _callback(Hook(call.tile, kernel.value, is_operand=False), memory)
-            arguments["epilogue"] = replace(epilogue, is_rough=memory.dots.get(call) in NARROW)
+            arguments["epilogue"] = _callback(Hook(call.tile, kernel.value, is_operand=False), memory, is_rough)
         arguments["out"] = _destination(kernel, memory)
     else:
         arguments.update(call.results)
@@ -179,13 +179,13 @@ def _dense_operand(hook: Hook, memory: Memory) -> Tensor | None:
     return None
 
 
-def _callback(hook: Hook, memory: Memory) -> Callback:
+def _callback(hook: Hook, memory: Memory, is_rough: bool) -> Callback:
     lanes = Lanes(memory, hook.axes[1:])
-    body = lanes.addressed(hook.body)
+    body = lanes.addressed(hook.body, hook.axes[2] if hook.is_one_row else None)
     if hook.is_operand:
         return Callback(hook.axes, lanes.zero_padded(body))
     given = next((term.name for term in walk(body) if isinstance(term, Parameter)), "tile")
-    return Callback(hook.axes, body, given)
+    return Callback(hook.axes, body, given, is_rough)
 
 
 def _destination(kernel: Kernel, memory: Memory) -> Tensor | Callback:

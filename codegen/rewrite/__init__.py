@@ -6,9 +6,18 @@ from .fold import fold_constants
 from .formulas import recover_formulas
 from .merge import merge_matmuls
 from .pack import pack_weights
+from .rows import take_single_rows
 from .split import split_long_reductions
 
-RULES = (fold_constants, recover_formulas, find_attention, merge_matmuls, split_long_reductions, pack_weights)
+RULES = (
+    fold_constants,
+    recover_formulas,
+    find_attention,
+    merge_matmuls,
+    take_single_rows,
+    split_long_reductions,
+    pack_weights,
+)
 
 
 def rewrite(program: Program) -> Program:

@@ -35,7 +35,7 @@ def merge_matmuls(program: Program) -> None:
     groups: dict[tuple[object, ...], list[Projection]] = defaultdict(list)
     for tensor in tensors:
         found = _projection(tensor, readers)
-        if found and roots.isdisjoint([tensor, found.result]) and not _takes_epilogue(found.result, readers):
+        if found and roots.isdisjoint([tensor, found.result]) and not _needs_epilogue(found, readers):
             left = found.call.hooks["a"]
             groups[inline(left.body, is_view), left.axes, tensor.dtype, found.result.stage].append(found)
     for group in groups.values():
@@ -66,8 +66,11 @@ def _weight_in_order(value: Expr, axes: Sequence[Index]) -> Tensor | None:
     return value.tensor if in_order and value.tensor.numel == product(extents) else None
 
 
-def _takes_epilogue(result: Tensor, readers: Mapping[Tensor, list[Tensor]]) -> bool:
+def _needs_epilogue(projection: Projection, readers: Mapping[Tensor, list[Tensor]]) -> bool:
     """Whether maps follow that fuse for free into a matmul of its own, and would not into a merged one."""
+    if projection.call.settings["m"] == 1:
+        return False  # The next product can work out a single row for itself.
+    result = projection.result
     while len(readers[result]) == 1 and is_view(seen := readers[result][0]) and seen.numel == result.numel:
         result = seen
     return bool(readers[result]) and all(

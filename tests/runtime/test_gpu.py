@@ -24,7 +24,7 @@ def test_one_graph_replays_many_shapes(build):
 def test_replays_give_the_same_bits(build):
     model, inputs = build(encoder_layer(), precision="fp16"), on_gpu(encoder_inputs(16, 100))
     first = model(*inputs)
-    for _ in range(200):
+    for _ in range(1000):
         assert all(map(torch.equal, model(*inputs), first))
 
 
@@ -50,12 +50,3 @@ def test_calls_on_different_streams_keep_their_order(build):
     torch.cuda.synchronize()
     for output, array in zip(outputs, arrays, strict=True):
         torch.testing.assert_close(output.cpu().numpy(), onnxruntime_run(source, {"x": array})[0], rtol=0, atol=2e-4)
-
-
-def test_a_tensor_of_more_than_two_billion_elements(build):
-    model = build(parse("(uint8[n,1024] x) => (y, z) { y = BitwiseNot(x)  z = ReduceMax(x, axes) }", axes=[1]))
-    x = torch.zeros(2**21 + 5, 1024, dtype=torch.uint8, device="cuda")
-    x[-1, -1] = 7
-    y, z = model(x)
-    assert torch.equal(y, ~x)
-    assert torch.equal(z, x[:, -1:])

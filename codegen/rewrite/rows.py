@@ -1,0 +1,25 @@
+"""A small product with a single row, as in decoding, takes that row whole.
+
+Each program can then work the row out for itself, norm and all, in less time than another launch would take.
+"""
+
+from dataclasses import replace
+
+from ..ir.bounds import at_most
+from ..ir.program import Program
+from ..ir.tensors import Weight, call_of
+
+LONGEST_ROW = 4096
+MOST_WEIGHTS = 2**23
+"""Past this, there are so many programs that repeating the row's work costs more than it saves."""
+
+
+def take_single_rows(program: Program) -> None:
+    for tensor in program.tensors():
+        if call := call_of(tensor, "matmul"):
+            row, matrix = call.hooks["a"], call.hooks["b"]
+            (batch, rows, depth), width = row.extents, matrix.extents[1]
+            is_small = isinstance(depth, int) and depth <= LONGEST_ROW and at_most(width * depth, MOST_WEIGHTS)
+            if batch == rows == 1 and is_small and all(isinstance(each.definition, Weight) for each in matrix.sources):
+                call.kernel = "matvec"
+                call.hooks = {"a": replace(row, rereads=False, is_one_row=True), "b": matrix}

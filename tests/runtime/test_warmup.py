@@ -1,0 +1,132 @@
+"""Buckets, the cache of plans, and what a warm-up promises."""
+
+import importlib
+import io
+import itertools
+
+import numpy as np
+import pytest
+
+from onnx2triton.runtime import progress
+from onnx2triton.runtime.compiling import variant_of
+from onnx2triton.runtime.plans import MOST_PLANS, Bucket, Plans
+from onnx2triton.runtime.warmup import sample_sizes
+from support import RunsOn, normal, parse
+
+LAYERS = parse(
+    "(float[batch,seq,16] x) => (y) { a = MatMul(x, w)  b = Softmax<axis=1>(a)  y = MatMul(b, w) }", w=normal(16, 16)
+)
+REPEATED = parse(
+    """(float[n] x, int64[1] times) => (y) {
+        count = Abs(times)  many = Tile(x, count)  rows = Unsqueeze(many, last)  y = MatMul(rows, w)
+    }""",
+    last=[1],
+    w=normal(1, 8),
+)
+
+
+def bucket(*capacities):
+    return Bucket(print, False, capacities)
+
+
+def watch_compiles(model):
+    """The set of kernels that the device is asked to compile ahead, and a function that gives those of a call."""
+    device, ahead = RunsOn.device_of(model.model), set()
+    compile_ahead = device.compile
+
+    def kernels(plans):
+        return {variant_of(launch) for plan in plans for launch in plan.launches}
+
+    def of_call(*inputs):
+        with device.watched() as plans:
+            model.check(*inputs)
+        return kernels(plans), plans
+
+    device.compile = lambda plans: (ahead.update(kernels(plans)), compile_ahead(plans))
+    return ahead, of_call
+
+
+def test_samples_are_the_top_of_each_power_of_two():
+    samples = sample_sizes({"a": range(3, 21), "b": 7})
+    assert [(each["a"], each["b"]) for each in samples] == [(20, 7), (16, 7), (8, 7), (4, 7), (3, 7)]
+    assert [each["side"] for each in sample_sizes({"side": range(96, 400, 96)})] == [384, 192, 96]
+    assert sample_sizes({}) == [{}]
+
+
+def test_the_least_recently_used_plan_goes_and_warmed_ones_stay():
+    plans = Plans()
+    plans.keep({bucket(-1): "warmed"}, [], [bucket(-1)])
+    for size in range(2 * MOST_PLANS):
+        plans.add(bucket(size), size)
+        assert plans.find(bucket(0)) == 0
+    found = [plans.find(bucket(size)) for size in range(-1, 2 * MOST_PLANS)]
+    assert [each for each in found if each is not None] == ["warmed", 0, *range(MOST_PLANS + 1, 2 * MOST_PLANS)]
+
+
+def test_the_smallest_compiled_bucket_serves():
+    plans = Plans()
+    plans.keep(dict.fromkeys([bucket(64, 64), bucket(8, 16), bucket(16, 4)]), [bucket(64, 256)], [bucket(4, 0)])
+    asked = [(4, 8), (16, 2), (16, 8), (8, 128), (8, 0), (2, 8), (128, 8)]
+    served = [(8, 16), (16, 4), (64, 64), (64, 256), (16, 0), (2, 8), (128, 8)]
+    assert [plans.serving(bucket(*each)).capacities for each in asked] == served
+
+
+def test_no_call_in_the_ranges_needs_a_new_plan(build_for_gpu):
+    model = build_for_gpu(LAYERS)
+    ahead, of_call = watch_compiles(model)
+    model.model.warmup(batch=range(1, 4), seq=range(5, 20))
+    compiled, warmed = set(ahead), set(RunsOn.device_of(model.model).plans.warmed.values())
+    model.check(normal(9, 33, 16))  # This outgrows the arena.
+    for batch, seq in itertools.product((1, 2, 3), (5, 9, 17, 19)):
+        kernels, plans = of_call(normal(batch, seq, 16))
+        assert kernels <= compiled and warmed.issuperset(plans)
+
+
+def test_a_size_that_is_read_back_needs_no_new_kernel(build_for_gpu):
+    model = build_for_gpu(REPEATED)
+    ahead, of_call = watch_compiles(model)
+    model.model.warmup(lambda n: (normal(n), [2]), n=range(1, 9))
+    compiled = set(ahead)
+    for n, times in [(1, 1), (7, 3), (3, 0), (8, 100), (5, 3000)]:
+        assert of_call(normal(n), np.array([times]))[0] <= compiled
+
+
+@pytest.mark.parametrize(
+    ("ranges", "error", "message"),
+    [
+        ({"batch": 1}, ValueError, "the sizes of dim 'seq'"),
+        ({"batch": 1, "length": 2}, ValueError, "no dim 'length'; it has 'batch', 'seq'"),
+        ({"batch": 1, "seq": range(0)}, ValueError, "'seq' needs at least one size"),
+        ({"batch": 1, "seq": 2.5}, TypeError, "'seq' needs a size or a range"),
+    ],
+)
+def test_bad_ranges_are_named(build, ranges, error, message):
+    with pytest.raises(error, match=message):
+        build(LAYERS).model.warmup(**ranges)
+
+
+def test_sizes_that_the_model_refuses_are_named(build):
+    model = build("(float[n] x, float[4] k) => (y) { y = Add(x, k) }")
+    with pytest.raises(ValueError, match=r"cannot warm up for \{'n': 3\}.*x.shape\[0\] is 3"):
+        model.model.warmup(n=3)
+    model.check(normal(4), normal(4))
+
+
+def test_plans_are_bounded_and_share_one_arena(build, monkeypatch):
+    model = build(LAYERS)
+    monkeypatch.setattr(importlib.import_module(f"{model.package.__name__}.runtime.plans"), "MOST_PLANS", 2)
+    _, of_call = watch_compiles(model)
+    first, *others, again = (of_call(normal(1, seq, 16))[1][0] for seq in (64, 32, 16, 64))
+    assert again is not first and again.bucket == first.bucket
+    results = [plan.launches[0].args[4][0] for plan in (first, *others, again)]
+    assert len({result.untyped_storage().data_ptr() for result in results}) == 1
+
+
+@pytest.mark.parametrize("is_terminal", [True, False])
+def test_progress_shows_only_on_a_terminal(monkeypatch, is_terminal):
+    stream = io.StringIO()
+    stream.isatty = lambda: is_terminal
+    monkeypatch.setattr("sys.stderr", stream)
+    monkeypatch.setattr(progress, "QUIET_SECONDS", 0)
+    assert list(progress.with_progress("abc", 3, "Compiling")) == ["a", "b", "c"]
+    assert ("] 2/3" in stream.getvalue()) == is_terminal
