@@ -64,7 +64,7 @@ geometric mean is **{matmul_mean:.2f}**.
 
 ## Tuning
 
-The tile rules were fitted on this card. [`onnx2triton tune`](usage.md#tuning) times the alternatives on yours.
+The tile rules were fitted on this card. [`onnx2triton tune`](command-line.md#tune) times the alternatives on yours.
 """
 
 

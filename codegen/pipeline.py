@@ -5,13 +5,13 @@ from pathlib import Path
 
 from .emit import emit
 from .fuse import fuse
-from .ir.dtypes import Array
 from .lower.graph import lower
 from .options import Options
 from .package import package_files
 from .plan import plan
 from .read import Model, Source, read
 from .rewrite import rewrite
+from .weight_file import StoredWeight
 from .write import check_destination, write
 
 
@@ -29,7 +29,7 @@ class Package:
     """A package that is yet to be written."""
 
     files: dict[str, str]
-    weights: dict[str, Array]
+    weights: dict[str, StoredWeight]
     summary: Summary
 
 

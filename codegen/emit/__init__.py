@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-from ..ir.dtypes import Array
 from ..ir.program import Program
 from ..ir.sizes import dims_in
 from ..plan import Plan
+from ..weight_file import StoredWeight
 from .fused import FusedModule
 from .model import ModelModule
 from .stages import Stages
@@ -16,7 +16,7 @@ from .weights import WeightFile
 class Emitted:
     model: str
     fused: str
-    weights: dict[str, Array]
+    weights: dict[str, StoredWeight]
     weights_digest: str
     defaults: dict[str, str]
     """For each optional input, the weight that stands in for it."""

@@ -12,6 +12,7 @@ import numpy as np
 
 from ..fuse.kernels import Fusion
 from ..ir.dtypes import DType
+from ..ir.paging import pieces
 from ..ir.primitives import SENSITIVE
 from ..ir.scalars import Apply, Cast, Const, Reinterpret
 from ..ir.tensors import Call, Function, Input, Map, Result, Tensor, Weight
@@ -75,8 +76,8 @@ def _beyond_range(tensors: Sequence[Tensor], largest: float) -> set[Tensor]:
     for tensor in tensors:
         terms = _terms(tensor)
         if isinstance(tensor.definition, Weight) and tensor.dtype is DType.FLOAT32:
-            magnitudes = np.abs(tensor.definition.array)
-            large = bool(((magnitudes > largest) & (magnitudes < math.inf)).any())
+            magnitudes = map(np.abs, pieces(tensor.definition.array))
+            large = any(((each > largest) & (each < math.inf)).any() for each in magnitudes)
         elif not terms or any(isinstance(term, Apply) and term.op == "exp" for term in terms):
             large = False
         else:

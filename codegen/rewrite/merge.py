@@ -11,6 +11,7 @@ from ..ir.dtypes import Array
 from ..ir.indexing import flatten, positions
 from ..ir.inline import inline, is_view
 from ..ir.matmul import matmul_call
+from ..ir.paging import concatenated
 from ..ir.poly import Shape, product
 from ..ir.program import Program
 from ..ir.scalars import TRUE, Apply, Expr
@@ -89,7 +90,7 @@ def _merge(group: Sequence[Projection]) -> None:
     left = first.call.hooks["a"]
     _, rows, depth = left.extents
     matrices = [_array(member.weight).reshape(-1, _array(member.weight).shape[-1]) for member in group]
-    stacked = weight(np.concatenate(matrices), _joined([member.weight.name for member in group]))
+    stacked = weight(concatenated(matrices), _joined([member.weight.name for member in group]))
     width, dtype = stacked.shape[0], first.raw.dtype
     source = tabulate((rows, depth), first.call.multiplies, lambda index: left((0, *index)))
     merged = whole = matmul_call(source, stacked, (1, rows, width, depth), (rows, width))

@@ -13,7 +13,6 @@ from pathlib import Path
 
 import onnx
 import pytest
-import safetensors.numpy
 
 import onnx2triton.codegen
 from onnx2triton import InferenceSession
@@ -175,14 +174,14 @@ def test_a_cache_that_cannot_be_made_gives_way_to_a_temporary_folder(cache, tmp_
 
 
 def test_so_does_a_cache_on_a_full_disk(cache, compiled, monkeypatch):
-    save = safetensors.numpy.save_file
+    save = Path.write_bytes
 
-    def save_elsewhere(weights, path, metadata):
+    def save_elsewhere(path, content):
         if path.is_relative_to(cache):
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-        save(weights, path, metadata)
+        save(path, content)
 
-    monkeypatch.setattr(safetensors.numpy, "save_file", save_elsewhere)
+    monkeypatch.setattr(Path, "write_bytes", save_elsewhere)
     with pytest.warns(UserWarning, match="No space left"):
         check()
     assert len(compiled) == 1

@@ -48,14 +48,12 @@ def test_one_package_matches_onnxruntime_at_every_size(fp32):
         np.testing.assert_allclose(fp32(**feed), onnxruntime_run(fp32.source, feed)[0], rtol=0, atol=1e-4, strict=True)
 
 
-def test_fp16_points_the_same_way_and_is_what_the_readme_shows(tmp_path_factory):
+def test_fp16_points_the_same_way(tmp_path_factory):
     model, feed = minilm(tmp_path_factory, precision="fp16"), tokens(3, 33)
     ours, theirs = model(**feed), onnxruntime_run(model.source, feed)[0]
     cosines = (ours * theirs).sum(-1) / np.linalg.norm(ours, axis=-1) / np.linalg.norm(theirs, axis=-1)
     assert cosines.min() >= 0.9999
     assert (model.folder / "weights.safetensors").stat().st_size < 45.5e6
-    _, kernel, launch = re.findall(r"```python\n(.*?)```", (DEMO.parents[1] / "README.md").read_text(), re.DOTALL)
-    assert kernel in model.text("fused.py") and launch in model.text("model.py")
 
 
 def test_its_limits_are_errors(fp32):

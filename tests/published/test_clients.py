@@ -32,7 +32,7 @@ def test_magika_names_the_same_file_types(tmp_path, monkeypatch):
     files = {
         Path(argparse.__file__): "python",
         Path(np.fft._pocketfft_umath.__file__): "elf",
-        Path(__file__).parents[2] / "docs" / "usage.md": "markdown",
+        Path(__file__).parents[2] / "docs" / "architecture.md": "markdown",
         PICTURES / "page.png": "png",
         PICTURES / "rocket.jpg": "jpeg",
         tmp_path / "table": "json",
