@@ -1,10 +1,13 @@
 import itertools
+import os
 import sys
 from functools import partial
 from pathlib import Path
 
 import pytest
 import torch
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Otherwise onnxruntime reports to Microsoft, from its import on.
 
 from support import Compiled, RunsOn, parse
 from support.devices import CHIPS, load_compiling_for
