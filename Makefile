@@ -1,8 +1,10 @@
 # Each target sets up the environment that it needs.
 PYTHON ?= python3
 JOBS ?= auto
+# The lower bound is 2.11.0. CI has a CPU build of this release at hand, which saves it a download of 3 GB.
+OLDEST_TORCH ?= 2.13.0
 
-.PHONY: demo test test-oldest conformance operators models fuzz lint bench report chromium
+.PHONY: demo test test-oldest shipping conformance operators models fuzz lint bench report chromium
 
 demo: .venv/demo.installed
 	.venv/bin/python examples/rank_sentences.py
@@ -10,9 +12,14 @@ demo: .venv/demo.installed
 test: .venv/test.installed chromium
 	.venv/bin/pytest -q -n $(JOBS)
 
-# The same under the oldest Triton that we support, less the exports, whose time is mostly torch's.
+# The same at the lower bounds, less the exports, whose time is mostly torch's, and what no bound bears on.
 test-oldest: .venv-oldest/installed
-	.venv-oldest/bin/pytest -q -n $(JOBS) --ignore tests/models/test_exported.py
+	.venv-oldest/bin/pytest -q -n $(JOBS) --ignore tests/models/test_exported.py --ignore tests/docs \
+		--ignore-glob "*browser*"
+
+# Installs in clean environments, and a Ray cluster.
+shipping: .venv-oldest/installed
+	.venv-oldest/bin/pytest -q -n $(JOBS) tests/shipping
 
 # ONNX's own suite, from the release of onnx that the results are recorded for.
 conformance: .venv-oldest/installed
@@ -65,10 +72,11 @@ chromium:
 	.venv/bin/pip install --quiet --editable ".[$*]"
 	touch $@
 
-# The node tests compute what they expect with ml-dtypes, whose older releases wrap a float that is out of range.
-# A CUDA build of torch pins its own Triton, so the one that we want goes in afterwards.
+# Each lower bound in pyproject.toml becomes a pin. A CUDA build of torch pins its own Triton, so ours goes in afterwards.
 .venv-oldest/installed: pyproject.toml
 	$(PYTHON) -m venv .venv-oldest
-	.venv-oldest/bin/pip install --quiet torch==2.13.0 onnx==1.23.1 ml-dtypes==0.7.0 --editable ".[test]"
-	.venv-oldest/bin/pip install --quiet --no-deps triton==3.6.0
+	grep -oE '[a-z-]+(\[[a-z]+\])?>=[0-9.]+' pyproject.toml | sed -E 's/(\[.*\])?>=/==/' > .venv-oldest/bounds.txt
+	grep -vE '^(torch|triton)=' .venv-oldest/bounds.txt > .venv-oldest/pins.txt
+	PIP_CONSTRAINT=.venv-oldest/pins.txt .venv-oldest/bin/pip install --quiet torch==$(OLDEST_TORCH) --editable ".[shipping]"
+	.venv-oldest/bin/pip install --quiet --no-deps --constraint .venv-oldest/bounds.txt triton
 	touch $@
