@@ -91,10 +91,10 @@ def matmul_kernel(
         start = (split * steps + step) * BLOCK_K
         a = _operand(batch, top, start, a_blocks, a_args, LOAD_A, BLOCK_M, BLOCK_K).to(DOT)
         b = _operand(batch, left, start, b_blocks, b_args, LOAD_B, BLOCK_N, BLOCK_K).to(DOT)
-        acc = tl.dot(a, b.T, acc, input_precision=PRECISION, out_dtype=ACC)
-        if WING:
+        if WING:  # Loads that come ahead of the first product share one barrier.
             beside = _operand(batch, left + BLOCK_N, start, b_wing_blocks, b_args, LOAD_B, WING, BLOCK_K).to(DOT)
             wing = tl.dot(a, beside.T, wing, input_precision=PRECISION, out_dtype=ACC)
+        acc = tl.dot(a, b.T, acc, input_precision=PRECISION, out_dtype=ACC)
     if SPLITS > 1:
         acc, is_last = _joined(acc, scratch[0] + tile * SPLITS * acc.numel, scratch[1] + tile, split, SPLITS)
         if not is_last:
@@ -121,10 +121,10 @@ def persistent_matmul_kernel(
         top, left = tile_m * BLOCK_M, tile_n * (BLOCK_N + WING)
         acc, wing = tl.zeros((BLOCK_M, BLOCK_N), tl.float32), tl.zeros((BLOCK_M, WING if WING else 1), tl.float32)
         for start in range(0, k, BLOCK_K):
-            a = a_blocks.load([top, start])
-            acc = tl.dot(a, b_blocks.load([left, start]).T, acc)
+            a, b = a_blocks.load([top, start]), b_blocks.load([left, start])
             if WING:
                 wing = tl.dot(a, b_wing_blocks.load([left + BLOCK_N, start]).T, wing)
+            acc = tl.dot(a, b.T, acc)
         corner = top.to(INDEX), left.to(INDEX)
         _finish(acc, batch, corner[0], corner[1], out_blocks, epilogue_args, store_args, EPILOGUE, STORE)
         if WING:
