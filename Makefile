@@ -3,6 +3,8 @@ PYTHON ?= python3
 JOBS ?= auto
 # The lower bound is 2.11.0. CI has a CPU build of this release at hand, which saves it a download of 3 GB.
 OLDEST_TORCH ?= 2.13.0
+# Compiling every module of torch to bytecode would double the time, and few of them are imported.
+INSTALL = install --quiet --no-compile
 
 .PHONY: demo test test-oldest shipping conformance operators models fuzz lint bench report chromium
 
@@ -61,15 +63,15 @@ chromium:
 
 # RapidOCR asks for the build of OpenCV that needs a display's libraries.
 .venv/ocr.installed: .venv/models.installed
-	.venv/bin/pip install --quiet opencv-python-headless pyclipper pyyaml shapely six tqdm
-	.venv/bin/pip install --quiet --no-deps rapidocr-onnxruntime==1.4.4
+	.venv/bin/pip $(INSTALL) opencv-python-headless pyclipper pyyaml shapely six tqdm
+	.venv/bin/pip $(INSTALL) --no-deps rapidocr-onnxruntime==1.4.4
 	touch $@
 
 .venv/bin/python:
 	$(PYTHON) -m venv .venv
 
 .venv/%.installed: pyproject.toml | .venv/bin/python
-	.venv/bin/pip install --quiet --editable ".[$*]"
+	.venv/bin/pip $(INSTALL) --editable ".[$*]"
 	touch $@
 
 # Each lower bound in pyproject.toml becomes a pin. A CUDA build of torch pins its own Triton, so ours goes in afterwards.
@@ -77,6 +79,6 @@ chromium:
 	$(PYTHON) -m venv .venv-oldest
 	grep -oE '[a-z-]+(\[[a-z]+\])?>=[0-9.]+' pyproject.toml | sed -E 's/(\[.*\])?>=/==/' > .venv-oldest/bounds.txt
 	grep -vE '^(torch|triton)=' .venv-oldest/bounds.txt > .venv-oldest/pins.txt
-	PIP_CONSTRAINT=.venv-oldest/pins.txt .venv-oldest/bin/pip install --quiet torch==$(OLDEST_TORCH) --editable ".[shipping]"
-	.venv-oldest/bin/pip install --quiet --no-deps --constraint .venv-oldest/bounds.txt triton
+	PIP_CONSTRAINT=.venv-oldest/pins.txt .venv-oldest/bin/pip $(INSTALL) torch==$(OLDEST_TORCH) --editable ".[shipping]"
+	.venv-oldest/bin/pip $(INSTALL) --no-deps --constraint .venv-oldest/bounds.txt triton
 	touch $@
