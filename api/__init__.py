@@ -1,7 +1,7 @@
 """Compile an ONNX model to a Python package of readable Triton kernels."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -23,11 +23,13 @@ def compile(
     dims: Mapping[str, int] | None = None,
     consts: Mapping[str, Any] | None = None,
     *,
+    keep_fp32: str | Sequence[str] = (),
     force: bool = False,
 ) -> None:
     """Write the package for `model` to the folder `output`, or raise `CompileError` and write nothing.
 
     `precision` is "fp32", "tf32", "fp16" or "bf16". `dims` fixes dynamic dims by name, and `consts`
-    fixes inputs to values. `force` replaces an earlier package even if its code was edited.
+    fixes inputs to values. `keep_fp32` has patterns for the nodes that the precision should leave alone.
+    `force` replaces an earlier package even if its code was edited.
     """
-    compile_package(model, Path(output), Options(precision, dims or {}, consts or {}), force=force)
+    compile_package(model, Path(output), Options(precision, dims or {}, consts or {}, keep_fp32), force=force)

@@ -83,7 +83,7 @@ def _key(source: Source, options: Options) -> str:
     consts = [(name, np.asarray(value)) for name, value in sorted(options.consts.items())]
     versions = metadata.version(GENERATOR), onnx.__version__, np.__version__
     parts = (
-        (source.sha256, options.precision, sorted(options.dims.items())),
+        (source.sha256, options.precision, options.keep_fp32, sorted(options.dims.items())),
         [(name, value.dtype.name, value.shape, value.tobytes()) for name, value in consts],
         (versions, _COMPILER, library.sources("kernels"), library.sources("runtime")),
     )

@@ -29,7 +29,8 @@ class InferenceSession:
     """Compiles a model into a cache on disk, and runs it as onnxruntime does. It is safe to share between threads.
 
     Of onnxruntime's options, only a CUDA provider's `device_id` counts. `device` is "cuda", "cuda:N" or "cpu", which is
-    Triton's interpreter; the default is the GPU if there is one. `precision` is "fp32", "tf32", "fp16" or "bf16".
+    Triton's interpreter; the default is the GPU if there is one. `precision` is "fp32", "tf32", "fp16" or "bf16",
+    and `keep_fp32` has patterns for the nodes that it should leave alone.
     """
 
     def __init__(
@@ -41,12 +42,13 @@ class InferenceSession:
         *,
         device: "str | torch.device | None" = None,
         precision: str = "fp32",
+        keep_fp32: str | Sequence[str] = (),
         **ignored: object,
     ) -> None:
         if unknown := [name for name in ignored if name not in IGNORED_KEYWORDS]:
             raise TypeError(f"InferenceSession() got an unexpected keyword argument {unknown[0]!r}")
         self._device = _chosen_device(device, _device_id(providers or (), provider_options))
-        options, source = Options(precision), read(path_or_bytes)
+        options, source = Options(precision, keep_fp32=keep_fp32), read(path_or_bytes)
         self._metadata, self._declared_outputs = source.metadata, source.graph.outputs
         self._variants = Variants(source, options, partial(load_cached, device=self._device))
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Mapping
 from importlib import metadata
 from typing import Any
 
@@ -9,20 +10,26 @@ import numpy as np
 
 from . import library
 from .emit import Emitted
+from .emit.text import filled
 from .ir.dtypes import DType
 from .ir.program import Port, Program
-from .names import printable
+from .names import Namer, printable
 from .options import Options
 from .read import Model
+from .report import REPORT, Report
 
 GENERATOR = "onnx2triton"
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
+MOST_UNPACKED = 4
+"""An example call names each output if there are no more than this."""
 
 _INIT = '''"""An ONNX model, compiled to Triton kernels by onnx2triton.
 
-    model = load()
-    {call}
+Import this package, and call it:
+
+    model = load()  # or load("cuda:1"), or load("cpu")
+{call}
 
 Inputs:
 {inputs}
@@ -30,8 +37,9 @@ Inputs:
 Outputs:
 {outputs}
 
-NumPy arrays in give NumPy arrays out, and torch tensors give torch tensors.
+Inputs go by position or by name. NumPy arrays in give NumPy arrays out, and torch tensors give torch tensors.
 `model.run(None, feed)` takes the same inputs as a dictionary, as onnxruntime does.
+`model.warmup` prepares shapes ahead of use, `model.enqueue` does not wait, and `model.close` or `with` frees memory.
 """
 
 from pathlib import Path
@@ -51,9 +59,10 @@ def load(device: str | torch.device | None = None) -> Model:
 '''
 
 
-def package_files(model: Model, options: Options, program: Program, emitted: Emitted) -> dict[str, str]:
+def package_files(model: Model, options: Options, program: Program, emitted: Emitted, report: Report) -> dict[str, str]:
     """The text of each file, by its path inside the package."""
     files = {"__init__.py": _init(program, emitted), "model.py": emitted.model, "fused.py": emitted.fused}
+    files |= {"py.typed": "", REPORT: json.dumps(report, indent=1) + "\n"}
     for folder in ("kernels", "runtime"):
         files |= {f"{folder}/{name}": text for name, text in library.sources(folder).items()}
     inputs = [
@@ -70,6 +79,7 @@ def package_files(model: Model, options: Options, program: Program, emitted: Emi
             "precision": options.precision,
             "dims": dict(sorted(options.dims.items())),
             "consts": {name: np.asarray(options.consts[name]).tolist() for name in sorted(options.consts)},
+            "keep_fp32": options.keep_fp32,
         },
         "inputs": inputs,
         "outputs": [described(port) for port, _ in program.outputs],
@@ -93,19 +103,29 @@ def described(port: Port) -> dict[str, Any]:
     return {"name": port.name, "dtype": str(dtype), "storage": str(dtype.storage), "shape": shape, **containers}
 
 
-def _spelled(port: Port) -> str:
-    shape = ", ".join("?" if dim is None else str(dim) for dim in port.shape) if port.has_rank else "..."
-    tensor = f"{DType(port.onnx_type)}[{shape}]"
-    return f"{port.name}: {'a list of ' * port.is_sequence}{tensor}{', or None' * port.is_optional}"
+def spelled_type(entry: Mapping[str, Any]) -> str:
+    """That of an input or output in the manifest."""
+    shape = "..." if entry["shape"] is None else ", ".join("?" if dim is None else str(dim) for dim in entry["shape"])
+    return f"{'a list of ' * entry['sequence']}{entry['dtype']}[{shape}]{', or None' * entry['optional']}"
+
+
+def example_call(program: Program, emitted: Emitted) -> str:
+    """An input that has a default goes only by name, so it is left out."""
+    given = zip(program.arguments, emitted.parameters, strict=True)
+    required = [parameter for argument, parameter in given if not argument.default]
+    namer = Namer([*required, "model"])
+    results = [namer.fresh(port.name, "output") for port, _ in program.outputs]
+    return f"{', '.join(results) if 0 < len(results) <= MOST_UNPACKED else 'outputs'} = model({', '.join(required)})"
 
 
 def _init(program: Program, emitted: Emitted) -> str:
-    def table(ports: list[Port]) -> str:
-        return "\n".join(f"    {printable(row)}" for row in [*map(_spelled, ports)] or ["none"])
+    def row(port: Port, parameter: str | None = None) -> str:
+        alias = f" (or {parameter})" if parameter not in (None, port.name) else ""
+        default = ", which has a default" * (parameter is not None and port.name in emitted.defaults)
+        return printable(f"    {port.name}{alias}: {spelled_type(described(port))}{default}")
 
-    results = "output" if len(program.outputs) == 1 else "outputs"
     return _INIT.format(
-        call=f"{results} = model({', '.join(emitted.parameters)})",
-        inputs=table([argument.port for argument in program.arguments]),
-        outputs=table([port for port, _ in program.outputs]),
+        call="\n".join(filled(example_call(program, emitted), "    ")),
+        inputs="\n".join(map(row, [argument.port for argument in program.arguments], emitted.parameters)) or "    none",
+        outputs="\n".join(row(port) for port, _ in program.outputs) or "    none",
     )

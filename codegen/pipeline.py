@@ -1,5 +1,6 @@
 """The compiler, from end to end."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -7,12 +8,18 @@ from .emit import emit
 from .fuse import fuse
 from .lower.graph import lower
 from .options import Options
-from .package import package_files
+from .package import example_call, package_files
 from .plan import plan
 from .read import Model, Source, read
+from .report import report
 from .rewrite import rewrite
 from .weight_file import StoredWeight
 from .write import check_destination, write
+
+STAGES = ("read", "lower", "rewrite", "fuse", "plan", "emit", "write")
+
+OnStage = Callable[[str], None]
+"""It is told of each of `STAGES` as that starts."""
 
 
 @dataclass(frozen=True)
@@ -20,8 +27,10 @@ class Summary:
     nodes: int
     launches: int
     kernels: int
+    read_backs: int
     weight_bytes: int
-    parameters: list[str]
+    call: str
+    """A line of Python that calls the loaded model."""
 
 
 @dataclass(frozen=True)
@@ -33,18 +42,35 @@ class Package:
     summary: Summary
 
 
-def build(model: Model, options: Options) -> Package:
-    program = rewrite(lower(model, options))
-    emitted = emit(plan(fuse(program), options.precision))
-    weight_bytes = sum(array.nbytes for array in emitted.weights.values())
-    nodes = len(list(model.graph.all_nodes()))
-    summary = Summary(nodes, emitted.launches, emitted.kernels, weight_bytes, emitted.parameters)
-    return Package(package_files(model, options, program, emitted), emitted.weights, summary)
+def _quietly(stage: str) -> None:
+    pass
 
 
-def compile_package(source: Source, folder: Path, options: Options, *, force: bool = False) -> Summary:
+def build(model: Model, options: Options, on_stage: OnStage = _quietly) -> Package:
+    kept = options.kept([node.origin for node in model.graph.all_nodes()])
+    on_stage("lower")
+    program = lower(model, options)
+    on_stage("rewrite")
+    program = rewrite(program)
+    on_stage("fuse")
+    fusion = fuse(program)
+    on_stage("plan")
+    planned = plan(fusion, options.precision, kept)
+    on_stage("emit")
+    emitted = emit(planned)
+    facts = report(model, planned, emitted)
+    counts = facts["nodes"], len(facts["launches"]), facts["kernels"], len(facts["read_backs"]), facts["weight_bytes"]
+    summary = Summary(*counts, example_call(program, emitted))
+    return Package(package_files(model, options, program, emitted, facts), emitted.weights, summary)
+
+
+def compile_package(
+    source: Source, folder: Path, options: Options, *, force: bool = False, on_stage: OnStage = _quietly
+) -> Summary:
     folder = folder.resolve()
     check_destination(folder, force=force)
-    package = build(read(source), options)
+    on_stage("read")
+    package = build(read(source), options, on_stage)
+    on_stage("write")
     write(folder, package.files, package.weights)
     return package.summary

@@ -24,4 +24,8 @@ class Interpreter(Device):
             for launch in plan.launches:
                 given = [value for value in leaves(launch.args) if isinstance(value, torch.Tensor)]
                 allowed[:] = [(each.data_ptr(), each.data_ptr() + each.nbytes) for each in (*given, *tensors)]
-                interpret(launch.kernel, launch.programs, launch.args, launch.options)
+                try:
+                    interpret(launch.kernel, launch.programs, launch.args, launch.options)
+                except Exception as error:
+                    error.add_note(f"in the kernel {launch.kernel.__name__}")
+                    raise

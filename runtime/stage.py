@@ -23,6 +23,8 @@ class Buffer:
     first: int = -1
     last: int = -1
     offset: int = 0
+    memory: torch.Tensor | None = None
+    """That place, once the launches are bound."""
 
     @property
     def nbytes(self) -> int:
@@ -105,7 +107,8 @@ class Recording:
                     # Static sizes are literals in the compiled kernel.
                     return tuple(tl.constexpr(item) if isinstance(item, int) else bind(item) for item in value)
                 case Buffer():
-                    return arena[value.offset : value.offset + value.nbytes].view(value.dtype)
+                    value.memory = arena[value.offset : value.offset + value.nbytes].view(value.dtype)
+                    return value.memory
                 case Blocks(matrix, cols, shape):
                     base = bind(matrix)
                     return TensorDescriptor(base, [base.numel() // cols, cols], [cols, 1], list(shape))

@@ -3,11 +3,10 @@
 import json
 import statistics
 import tempfile
-import time
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 
@@ -15,19 +14,11 @@ from .device import Device
 from .stage import Launch
 
 FILE, FORMAT_VERSION = "tuning.json", 1
-PROFILED_CALLS, TIMED_CALLS = 7, 50
-LEAST_GAIN = 0.02
-"""A tile must save this share of its launch's time, or the rule's is kept."""
+PROFILED_CALLS = 7
 
 Call = Callable[[], object]
 Tiles = dict[str, str]
 """The tile for each problem."""
-
-
-class Tuned(NamedTuple):
-    tiles: Tiles
-    before_ms: float
-    after_ms: float
 
 
 def stored(folder: Path) -> dict[str, Tiles]:
@@ -62,7 +53,10 @@ def _warm(call: Call) -> None:
 
 
 def launch_times(device: Device, call: Call) -> list[tuple[Launch, float]]:
-    """Each launch of a call, with the microseconds from the end of the one before to its own. Launches overlap."""
+    """Each launch of a call, with the microseconds from the end of the one before to its own. Launches overlap.
+
+    Torch's profiler leaves every later launch of the process slower, so take any wall times first.
+    """
     _warm(call)
     with (
         device.watched() as plans,
@@ -85,17 +79,6 @@ def launch_times(device: Device, call: Call) -> list[tuple[Launch, float]]:
     return [(launches[place][0], statistics.median(times[place::count])) for place in range(count)]
 
 
-def _call_ms(call: Call) -> float:
-    _warm(call)
-    times = []
-    for _ in range(TIMED_CALLS):
-        start = time.perf_counter()
-        call()
-        torch.cuda.synchronize()
-        times.append(time.perf_counter() - start)
-    return 1e3 * statistics.median(times)
-
-
 def sweep(device: Device, call: Call, on_round: Callable[[int], None]) -> dict[str, dict[str, float]]:
     """The microseconds that each problem takes with each tile, the rule's first. All try their n-th tile together."""
     offers: dict[str, list[str]] = {}
@@ -113,24 +96,3 @@ def sweep(device: Device, call: Call, on_round: Callable[[int], None]) -> dict[s
         turn += 1
         on_round(max(map(len, offers.values()), default=1))
     return times
-
-
-def fastest(times: Mapping[str, float]) -> str:
-    usual, best = _first(times), min(times, key=times.__getitem__)
-    return best if times[best] < (1 - LEAST_GAIN) * times[usual] else usual
-
-
-def tune(device: Device, call: Call, on_round: Callable[[int], None]) -> Tuned:
-    """The best tiles for this call; or the rules' own, if the whole call is no faster with those."""
-    times = sweep(device, call, on_round)
-    usual, best = ({problem: pick(tried) for problem, tried in times.items()} for pick in (_first, fastest))
-    results = []
-    for tiles in (usual, best):
-        device.use_tiles(tiles)
-        results.append(_call_ms(call))
-    before, after = results
-    return Tuned(best, before, after) if after < before else Tuned(usual, before, before)
-
-
-def _first(times: Mapping[str, float]) -> str:
-    return next(iter(times))

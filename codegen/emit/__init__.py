@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from ..ir.containers import Variable
 from ..ir.program import Program
 from ..ir.sizes import dims_in
 from ..plan import Plan
@@ -24,7 +25,8 @@ class Emitted:
     """Each input's name in Python."""
     data_dims: list[str]
     """The names of the sizes that depend on the values of tensors."""
-    launches: int
+    names: dict[Variable, str]
+    """What `model.py` calls each tensor that is not a weight."""
     kernels: int
 
 
@@ -42,7 +44,7 @@ def emit(plan: Plan) -> Emitted:
         defaults,
         parameters,
         _data_dims(plan.program, model.stages),
-        len(plan.launches),
+        model.names,
         len(model.stages.variants),
     )
 

@@ -3,13 +3,14 @@
 Places in the arena are given out by the runtime, which knows the sizes.
 """
 
+from collections.abc import Set
 from dataclasses import dataclass
 
 from ..fuse.kernels import Fusion, Kernel
 from ..ir.dtypes import DType
 from ..ir.indexing import flatten, order_giving, permuted, positions, typical_stride
 from ..ir.poly import Shape, Size
-from ..ir.tensors import Call, Input, Load, Tensor
+from ..ir.tensors import Call, Input, Load, Origin, Tensor
 from ..ir.terms import walk
 from .precision import choose_precision
 
@@ -34,7 +35,7 @@ class Memory:
         return flatten(permuted(index, order), permuted(tensor.shape, order))
 
 
-def plan_memory(fusion: Fusion, precision: str) -> Memory:
+def plan_memory(fusion: Fusion, precision: str, kept: Set[Origin]) -> Memory:
     roots = set(fusion.program.roots)
     orders = {
         kernel.result: kernel.order
@@ -48,7 +49,7 @@ def plan_memory(fusion: Fusion, precision: str) -> Memory:
     for kernel in fusion.kernels:
         if kernel.call and kernel.call.kernel == "matmul":
             _suit_operands(kernel, orders, generated)
-    return Memory(*choose_precision(fusion, precision), orders, roots | _crossing_stages(fusion.kernels))
+    return Memory(*choose_precision(fusion, precision, kept), orders, roots | _crossing_stages(fusion.kernels))
 
 
 def _follow_source(kernel: Kernel, orders: dict[Tensor, tuple[int, ...]]) -> None:

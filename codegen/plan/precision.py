@@ -5,44 +5,67 @@ masks, positions and angles are not, and neither is anything that the caller see
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 
 import ml_dtypes
 import numpy as np
 
-from ..fuse.kernels import Fusion
+from ..fuse.kernels import Fusion, Kernel
 from ..ir.dtypes import DType
+from ..ir.inline import is_view
 from ..ir.paging import pieces
 from ..ir.primitives import SENSITIVE
 from ..ir.scalars import Apply, Cast, Const, Reinterpret
-from ..ir.tensors import Call, Function, Input, Map, Result, Tensor, Weight
+from ..ir.tensors import Call, Function, Input, Map, Origin, Result, Tensor, Weight
 from ..ir.terms import Term, walk
 
 NARROW = {"fp16": DType.FLOAT16, "bf16": DType.BFLOAT16}
 LARGE_WEIGHT = 2**14
 
 
-def choose_precision(fusion: Fusion, precision: str) -> tuple[dict[Tensor, DType], dict[Call, str]]:
+def choose_precision(fusion: Fusion, precision: str, kept: Set[Origin]) -> tuple[dict[Tensor, DType], dict[Call, str]]:
     """The tensors that are stored narrower than their type, and the `dot` setting of each multiplying call."""
     calls = {kernel.call: kernel for kernel in fusion.kernels if kernel.call and kernel.call.multiplies}
     own = {dtype: name for name, dtype in NARROW.items()} | {DType.INT8: "int8"}
-    dots = {
-        call: own.get(call.multiplies or DType.FLOAT32, "tf32" if precision == "tf32" else "tf32x3") for call in calls
+    dots = {call: own.get(call.multiplies or DType.FLOAT32, "tf32x3") for call in calls}
+    tensors = fusion.program.tensors()
+    spared = _spared([kernel for kernel in fusion.kernels if not kept.isdisjoint(_computed(kernel))], tensors)
+    free = {
+        call: operands
+        for call, kernel in calls.items()
+        if call.multiplies is DType.FLOAT32 and spared.isdisjoint([kernel.result, *(operands := _operands(kernel))])
     }
     if precision not in NARROW:
-        return {}, dots
-    tensors = fusion.program.tensors()
+        return {}, dots | dict.fromkeys(free if precision == "tf32" else (), precision)
     too_large = _beyond_range(tensors, float(ml_dtypes.finfo(NARROW[precision].numpy).max))
     wanted = _activations(tensors) | set(filter(_is_large_weight, tensors))
-    for call, kernel in calls.items():
-        operands = [source for hook in kernel.hooks.values() if hook.is_operand for source in hook.sources]
-        if call.multiplies is DType.FLOAT32 and too_large.isdisjoint(operands):
+    for call, operands in free.items():
+        if too_large.isdisjoint(operands):
             dots[call] = precision
             wanted.update(operands)
-    wanted -= too_large | _needed_exactly(tensors) | set(fusion.program.roots)
+    wanted -= spared | too_large | _needed_exactly(tensors) | set(fusion.program.roots)
     wanted -= {tensor for tensor in tensors if _is_workspace(tensor)}
     narrowed = (each for each in wanted if each.dtype is DType.FLOAT32 and not isinstance(each.definition, Input))
     return dict.fromkeys(narrowed, NARROW[precision]), dots
+
+
+def _operands(kernel: Kernel) -> list[Tensor]:
+    return [source for hook in kernel.hooks.values() if hook.is_operand for source in hook.sources]
+
+
+def _computed(kernel: Kernel) -> list[Origin]:
+    """Its nodes, less those of the views that it only reads through."""
+    results = [kernel.result, *(kernel.call.results.values() if kernel.call else ())]
+    return [*kernel.own_origins, *(origin for tensor in results for origin in tensor.origins)]
+
+
+def _spared(kernels: Sequence[Kernel], tensors: Sequence[Tensor]) -> set[Tensor]:
+    """What these kernels write, any copies of that, and the weights that they read."""
+    found = {tensor for kernel in kernels for tensor in kernel.writes}
+    for tensor in tensors if found else ():
+        if is_view(tensor) and found.issuperset(tensor.sources):
+            found.add(tensor)
+    return found | {tensor for kernel in kernels for tensor in kernel.reads if isinstance(tensor.definition, Weight)}
 
 
 def _is_large_weight(tensor: Tensor) -> bool:

@@ -1,7 +1,13 @@
+import json
 import os
+import pty
+import re
 import shutil
 import subprocess
 import sys
+import textwrap
+from contextlib import suppress
+from importlib import metadata
 from pathlib import Path
 
 import numpy as np
@@ -75,3 +81,31 @@ def test_wrong_usage_exits_with_2(command, arguments):
     done = command(f"compile model.onnx {arguments}")
     assert done.returncode == 2
     assert "Traceback" not in done.stderr
+
+
+def test_on_a_terminal_progress_goes_to_stderr_and_json_to_stdout(command, tmp_path):
+    screen, terminal = pty.openpty()
+    line = [sys.executable, "-m", "onnx2triton", *"compile model.onnx -o out/pkg --const axes=[1] --json".split()]
+    environment = os.environ | {"TERM": "xterm"}
+    with subprocess.Popen(line, cwd=tmp_path, stdout=subprocess.PIPE, stderr=terminal, env=environment) as process:
+        os.close(terminal)
+        shown = b""
+        with os.fdopen(screen, "rb", buffering=0) as file, suppress(OSError):
+            while piece := file.read(4096):
+                shown += piece
+        summary = json.load(process.stdout)
+    stages = dict.fromkeys(re.findall(r"Compiling model.onnx: (\w+)", shown.decode()))
+    assert list(stages) == ["read", "lower", "rewrite", "fuse", "plan", "emit", "write"]
+    assert (summary["package"], summary["launches"], summary["call"]) == ("out/pkg", 2, "y = model(x)")
+
+
+def test_the_lines_that_it_prints_use_the_package(command, tmp_path):
+    _, lines = command("compile model.onnx -o elsewhere/pkg --const axes=[1]").stdout.split("\n\n")
+    code = f"x = [[1, 2, 3, 4]]\n{textwrap.dedent(lines)}assert y.shape == (1, 1)"
+    subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)
+
+
+def test_version_and_help(command):
+    assert command("onnx2triton --version").stdout == f"onnx2triton {metadata.version('onnx2triton')}\n"
+    overview = command("onnx2triton --help").stdout
+    assert all(name in overview for name in ("compile", "inspect", "verify", "bench", "tune"))

@@ -1,20 +1,11 @@
 import json
-import subprocess
-import sys
 
-import numpy as np
 import pytest
 
 import onnx2triton
-from onnx2triton.samples import sample_feed
 from support import RunsOn, normal, parse
 
 SOURCE = parse("(float[batch,64] x) => (y) { a = MatMul(x, w)  b = LogSoftmax(a)  y = MatMul(b, w) }", w=normal(64, 64))
-
-
-def tune(*arguments):
-    command = [sys.executable, "-c", "from onnx2triton.cli import main; main()", "tune", *map(str, arguments)]
-    return subprocess.run(command, capture_output=True, text=True)
 
 
 def choices(model):
@@ -24,10 +15,11 @@ def choices(model):
 
 
 @pytest.mark.gpu
-def test_tuning_stores_tiles_that_the_next_load_uses(build):
+def test_tuning_stores_tiles_that_the_next_load_uses(build, spawn):
     model = build(SOURCE)
-    done = tune(model.folder, "--shape", "batch=40")
+    done = spawn("tune", model.folder, "--shape", "batch=40", "--json")
     assert done.returncode == 0, done.stderr
+    assert 0 < done.json["after_ms"] <= done.json["before_ms"] < 1
     (tiles,) = json.loads(model.text("tuning.json"))["devices"].values()
     model.model = model.package.load()
     assert {choice.problem: choice.taken for choice in choices(model.model)} == tiles
@@ -57,15 +49,6 @@ def test_a_bad_tuning_file_is_named(build, text, cause):
         model.package.load("cpu")
 
 
-def test_made_up_inputs_follow_shapes_dims_and_a_file(build, tmp_path):
-    model = build("(float[batch,2] x, int64[batch,?] ids, float[2] own) => (y, z) { y = Add(x, own)  z = Neg(ids) }")
-    np.savez(tmp_path / "inputs.npz", own=np.float32([7, 8]))
-    entries = json.loads(model.text("manifest.json"))["inputs"]
-    feed = sample_feed(entries, {"batch": [3], "ids": [3, 5]}, tmp_path / "inputs.npz")
-    y, z = model(**feed)
-    assert (y.shape, z.tolist(), feed["own"].tolist()) == ((3, 2), [[-1] * 5] * 3, [7, 8])
-
-
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
@@ -74,11 +57,11 @@ def test_made_up_inputs_follow_shapes_dims_and_a_file(build, tmp_path):
         (["--inputs", "none.npz"], "none.npz"),
     ],
 )
-def test_tuning_refuses_what_it_cannot_run(build, arguments, cause):
+def test_tuning_refuses_what_it_cannot_run(build, run, arguments, cause):
     model = build(SOURCE)
-    done = tune(model.folder, *arguments)
+    done = run("tune", model.folder, *arguments)
     assert (done.returncode, cause in done.stderr, (model.folder / "tuning.json").exists()) == (1, True, False)
 
 
-def test_tuning_refuses_another_folder(tmp_path):
-    assert "is not a generated package" in tune(tmp_path).stderr
+def test_tuning_refuses_another_folder(run, tmp_path):
+    assert "is not a generated package" in run("tune", tmp_path).stderr

@@ -1,0 +1,108 @@
+"""A generated package, as the commands see it. They run it with its own runtime, so that edits to that count too."""
+
+import importlib
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from ..codegen.errors import CompileError
+from ..codegen.ir.dtypes import Array
+from ..codegen.package import FORMAT_VERSION, MANIFEST, digest
+from ..codegen.report import REPORT, REPORT_VERSION, Report
+from ..codegen.write import manifest_section
+from ..loading import import_package
+from .listing import Site, locate_launches
+
+Entry = Mapping[str, Any]
+"""An input or output, as the manifest describes it."""
+Feed = Mapping[str, Array]
+
+
+class Folder:
+    def __init__(self, path: Path) -> None:
+        if manifest_section(path, "files", dict[str, str]) is None:
+            hint = f"; make one with `compile {path} -o pkg`" if path.is_file() else ""
+            raise CompileError(f"{path} is not a generated package{hint}")
+        self.path = path
+        self.manifest: dict[str, Any] = self._json(MANIFEST, FORMAT_VERSION)
+        self.report: Report = self._json(REPORT, REPORT_VERSION)
+        self.inputs: list[Entry] = self.manifest["inputs"]
+        self.outputs: list[Entry] = self.manifest["outputs"]
+
+    def _json(self, name: str, version: int) -> Any:
+        try:
+            content = json.loads(self.text(name))
+            if content["format_version"] == version:
+                return content
+            cause = f"it has format {content['format_version']}, and this release reads {version}"
+        except (ValueError, KeyError, TypeError):
+            cause = "it is damaged"
+        raise CompileError(f"cannot use {self.path / name}: {cause}; compile the model again")
+
+    def text(self, name: str) -> str:
+        try:
+            return (self.path / name).read_bytes().decode(errors="replace")
+        except OSError as error:
+            raise CompileError(f"cannot read {self.path / name}: {error.strerror}") from None
+
+    @cached_property
+    def digests(self) -> dict[str, str]:
+        """Of the files that `compile` wrote, as they are now."""
+        return {name: digest(self.text(name).encode()) for name in self.manifest["files"]}
+
+    @property
+    def edited(self) -> list[str]:
+        return [name for name, written in self.manifest["files"].items() if self.digests[name] != written]
+
+    @cached_property
+    def sites(self) -> list[Site | None]:
+        """Where `model.py` makes each launch of the report, unless an edit has removed it."""
+        return locate_launches(self.text("model.py"), self.report["launches"])
+
+    def kernel_name(self, launch: int) -> str:
+        site = self.sites[launch]
+        return site.title if site else self.report["launches"][launch]["launcher"]
+
+    def module(self, name: str = "") -> Any:
+        """The package, or a module in it such as `runtime.gpu`."""
+        with refusing(f"cannot import {self.path}"):
+            return importlib.import_module(f".{name}", import_package(self.path.resolve()).__name__)
+
+    def device(self, name: str | None) -> Any:
+        """The package's own `Device` for "cpu", "cuda" or "cuda:N". The default is the GPU if there is one."""
+        import torch
+
+        with refusing("cannot open the device"):
+            found = self.module("runtime.model").find_device(
+                name or ("cuda" if torch.cuda.is_available() else "cpu"), stacklevel=1
+            )
+            if found.type == "cpu":
+                return self.module("runtime.interpreter").Interpreter()
+            return self.module("runtime.gpu").Gpu(found.index)
+
+    def load(self, device: Any) -> Any:
+        with refusing(f"cannot load {self.path}"):
+            return self.module().load(device)
+
+
+def described(error: BaseException) -> str:
+    """The cause of an error in code that is not ours, which may be a user's edit."""
+    notes = getattr(error, "__notes__", [])
+    while error.__cause__:
+        error = error.__cause__
+    is_refusal = type(error) in (ValueError, TypeError, IndexError) and not notes
+    return ", ".join([str(error) if is_refusal else f"{type(error).__name__}: {error}", *notes])
+
+
+@contextmanager
+def refusing(context: str) -> Iterator[None]:
+    """Whatever the package's code raises becomes a refusal."""
+    try:
+        yield
+    except CompileError:
+        raise
+    except Exception as error:
+        raise CompileError(f"{context}: {described(error)}") from error

@@ -1,0 +1,147 @@
+"""Comparing a package with onnxruntime."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..codegen.errors import CompileError
+from .culprit import Culprit, find_culprit
+from .difference import NOISE_MARGIN, Tolerance, difference, is_float
+from .folder import Feed, Folder, described
+from .reference import Expected, Reference, RejectedError
+from .samples import ADVICE, Given, Guess, Shapes, guessed_feeds, shapes_of, spelled_shapes
+
+TOLERANCES = {"fp32": 1e-4, "tf32": 1e-2, "fp16": 1e-2, "bf16": 8e-2}
+GUESSED_CASES = 3
+# Odd sizes try the masks. The later ones are for models that want a multiple of 32, or a long window.
+GUESSES = [
+    Guess(*sizes)
+    for sizes in [(1, 7), (2, 20), (3, 33), (1, 32), (2, 64), (1, 96), (1, 256), (2, 256), (3, 512), (1, 2**14)]
+]
+
+
+@dataclass(frozen=True)
+class Output:
+    name: str
+    error: float
+    problem: str | None
+    noise: float
+    limit: float
+    matches: bool
+
+
+@dataclass(frozen=True)
+class Case:
+    shapes: Shapes
+    outputs: list[Output]
+    failure: str | None
+    """What the package raised, where onnxruntime gave results."""
+
+    @property
+    def matches(self) -> bool:
+        return self.failure is None and all(output.matches for output in self.outputs)
+
+
+@dataclass(frozen=True)
+class Verification:
+    matches: bool
+    device: str
+    precision: str
+    same_source: bool
+    edited: list[str]
+    cases: list[Case]
+    culprit: Culprit | None
+    """For the first case that does not match."""
+
+
+def verify(
+    folder: Folder,
+    source: Path,
+    givens: Sequence[Given],
+    on_step: Callable[[str], None],
+    *,
+    device_name: str | None = None,
+    tolerance: float | None = None,
+) -> Verification:
+    on_step("loading")
+    reference, device = Reference(source, folder), folder.device(device_name)
+    allowed = Tolerance(_usual_tolerance(folder), 0) if tolerance is None else Tolerance(tolerance, tolerance)
+    comparison = _Comparison(folder, folder.load(device), reference, allowed, on_step)
+    each = GUESSED_CASES if len(givens) == 1 else 1
+    results = [result for given in givens for result in islice(comparison.cases(given), each)]
+    culprit = None
+    if failed := [feed for feed, case in results if not case.matches]:
+        on_step("looking for the first value that goes wrong")
+        culprit = find_culprit(folder, folder.device(device_name), reference, failed[0], allowed)
+    precision, cases = folder.manifest["options"]["precision"], [case for _, case in results]
+    return Verification(not failed, device.name, precision, reference.is_source, folder.edited, cases, culprit)
+
+
+def _usual_tolerance(folder: Folder) -> float:
+    """That of the precision, or of the file's own 16-bit tensors."""
+    stored = {buffer["stored_as"] for launch in folder.report["launches"] for buffer in launch["writes"]}
+    own = [precision for dtype, precision in (("float16", "fp16"), ("bfloat16", "bf16")) if dtype in stored]
+    return max(TOLERANCES[precision] for precision in (folder.manifest["options"]["precision"], *own))
+
+
+@dataclass(frozen=True)
+class _Comparison:
+    folder: Folder
+    model: Any
+    reference: Reference
+    tolerance: Tolerance
+    on_step: Callable[[str], None]
+
+    def cases(self, given: Given) -> Iterator[tuple[Feed, Case]]:
+        """One for each guess that onnxruntime takes. It is a refusal if there is none."""
+        rejected: list[tuple[Feed, RejectedError]] = []
+        found = False
+        for feed in guessed_feeds(self.folder, given, GUESSES):
+            self.on_step(spelled_shapes(shapes_of(feed)))
+            try:
+                expected = self.reference.outputs(feed)
+            except RejectedError as error:
+                rejected = rejected or [(feed, error)]
+                continue
+            found = True
+            yield feed, self._case(feed, expected)
+        if not found:
+            raise self._refusal(*rejected[0])
+
+    def _refusal(self, feed: Feed, rejection: RejectedError) -> CompileError:
+        """The package's own account of what is wrong with the inputs is the clearer one."""
+        cause = str(rejection)
+        try:
+            self.model.run(None, feed)
+        except Exception as error:
+            cause = described(error)
+        return CompileError(f"the model does not run at {spelled_shapes(shapes_of(feed))}\n{cause}\n{ADVICE}")
+
+    def _case(self, feed: Feed, expected: dict[str, Expected]) -> Case:
+        for name, each in expected.items():
+            self._refuse_meaningless(name, each, feed)
+        try:
+            actual = self.model.run(None, feed)
+        except Exception as error:
+            return Case(shapes_of(feed), [], described(error))
+        outputs = []
+        for value, (name, (wanted, noise)) in zip(actual, expected.items(), strict=False):
+            found, limit = difference(value, wanted), self.tolerance.limit(wanted, noise)
+            outputs.append(Output(name, *found, noise, limit, found.error <= limit))
+        return Case(shapes_of(feed), outputs, None)
+
+    def _refuse_meaningless(self, name: str, expected: Expected, feed: Feed) -> None:
+        """Against such a result, anything would match."""
+        value, random = expected.value, self.reference.random_nodes
+        if NOISE_MARGIN * expected.noise >= 0.5:
+            cause = "onnxruntime does not agree with itself on it"
+            cause += f", as node {random[0]!r} is random; give inputs that turn the noise off" if random else ""
+        elif isinstance(value, np.ndarray) and is_float(value) and value.size and np.isnan(value).all():
+            cause = "onnxruntime makes all of it NaN"
+        else:
+            return
+        raise CompileError(f"cannot judge output {name!r} at {spelled_shapes(shapes_of(feed))}\n{cause}\n{ADVICE}")

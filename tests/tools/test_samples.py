@@ -1,0 +1,52 @@
+import numpy as np
+import pytest
+
+from onnx2triton import CompileError
+from onnx2triton.tools.folder import Folder
+from onnx2triton.tools.samples import Given, Guess, guessed_feeds, sample_feed, shapes_of
+from support import normal, parse
+
+TEXT = parse(
+    """(int64[batch,seq] ids, int32[batch,seq] attention_mask, int64[batch] lengths, float[2,?,4] state)
+    => (a, b, c, d) {
+        a = Gather(table, ids)  b = Neg(attention_mask)  c = Neg(lengths)  d = Neg(state)
+    }""",
+    table=normal(11, 2),
+)
+
+
+def test_made_up_values_are_valid_and_varied(package):
+    feed = sample_feed(Folder(package(TEXT).folder), Given({"ids": [2, 100], "state_dim1": [300]}))
+    assert set(feed["ids"].ravel()) == set(range(11))
+    assert (feed["attention_mask"].dtype, feed["attention_mask"].sum(1).tolist()) == (np.int32, [100, 50])
+    assert (feed["lengths"].tolist(), feed["state"].shape) == ([100, 100], (2, 300, 4))
+
+
+def test_a_file_and_values_settle_the_other_inputs_dims(package, tmp_path):
+    np.savez(tmp_path / "own.npz", ids=np.int64([[1, 2, 3]]))
+    feed = sample_feed(
+        Folder(package(TEXT).folder), Given({"state": [2, 1, 4]}, {"lengths": [2]}, tmp_path / "own.npz")
+    )
+    assert (feed["ids"].tolist(), feed["attention_mask"].shape, feed["lengths"].tolist()) == ([[1, 2, 3]], (1, 3), [2])
+
+
+def test_guesses_find_the_batch_and_add_up_named_sums(package):
+    graph = '(float[1,new] x, float[2,?,past] cache, float[1,"past + new"] both) => (a, b, c) {'
+    folder = Folder(package(parse(graph + "a = Neg(x)  b = Neg(cache)  c = Neg(both) }")).folder)
+    feed = next(guessed_feeds(folder, Given({"new": [1]}), [Guess(3, 7)]))
+    assert shapes_of(feed) == {"x": [1, 1], "cache": [2, 3, 7], "both": [1, 8]}
+
+
+@pytest.mark.parametrize(
+    ("given", "cause"),
+    [
+        (Given({"batch": [2, 3]}), "takes one size"),
+        (Given(values={"idz": 1}), "no input 'idz'"),
+        (Given(values={"lengths": [1.5]}), "not an array of int64"),
+        (Given({"lengths": [1]}, {"lengths": [1]}), "both values and a shape"),
+        (Given({"ids": [2**40, 2**40], "state_dim1": [1]}), "too large"),
+    ],
+)
+def test_what_cannot_be_meant_is_refused(package, given, cause):
+    with pytest.raises(CompileError, match=cause):
+        sample_feed(Folder(package(TEXT).folder), given)
