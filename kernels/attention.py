@@ -125,42 +125,26 @@ def candidates(target: Target, batch: int, queries: int, keys: int, row_bytes: i
     if dot.bytes > 2 or row_bytes > 256:
         tiles = [Tile(16, 32)] if is_small else [Tile(64, 32, 4, 2), Tile(64, 64, 4, 2), Tile(128, 32, 8, 2)]
     elif is_small:
-        usual = Tile(16, 128, 8, 3) if keys <= 128 else Tile(64 if min(queries, keys) > 256 else 16, 128, 4, 3)
+        usual = Tile(16, 128, 8) if keys <= 128 else Tile(64 if queries > 128 else 16, 128, 4, 3)
         tiles = [usual, *(Tile(rows, 128, warps, 3) for rows, warps in ((16, 4), (16, 8), (32, 4), (64, 4)))]
-        tiles += [
-            Tile(16, 256, 8, 2),
-            Tile(16, 512, 8),
-            Tile(16, 64, 4, 4),
-            Tile(16, 256, 4, 1),
-            Tile(32, 256, 8, 1),
-            Tile(16, 128, 4, 1),
-            Tile(32, 128, 8, 1),
-        ]
+        tiles += [Tile(16, 256), Tile(16, 512, 8), Tile(16, 64, 4, 4), Tile(64, 64, 4, 4)]
     else:
         is_ragged = 0 < keys % 64 <= 32 and keys < 256
         usual = Tile(64, 32, 4, 3) if is_ragged or row_bytes <= 64 else Tile(64, 64, 4, 2)
-        tiles = [usual, Tile(64, 64, 4, 2), Tile(64, 64, 4, 3), Tile(64, 128, 4, 2), Tile(64, 32, 4, 3)]
-        tiles += [
-            Tile(128, 128, 8, 2),
-            Tile(128, 64, 8, 3),
-            Tile(128, 64, 4, 3),
-            Tile(128, 32, 4, 3),
-            Tile(64, 128, 4, 1),
-            Tile(128, 128, 8, 1),
-            Tile(128, 128, 4, 1),
-            Tile(64, 256, 4, 1),
-        ]
+        tiles = [Tile(128, 32, 4, 3) if keys <= 128 and queries > 96 else usual, Tile(64, 64, 4, 2), Tile(64, 64, 4, 3)]
+        tiles += [Tile(64, 128, 4, 2), Tile(64, 32, 4, 3), Tile(128, 128, 8, 2), Tile(128, 64, 8, 3)]
+        tiles += [Tile(128, 64, 4, 3), Tile(128, 32, 4, 3)]
 
     def fitted(tile: Tile) -> Tile:
         room = max(16, target.shared_bytes // (4 * row_bytes * tile.stages))
         tile_keys = block_for(keys, min(tile.keys, 1 << room.bit_length() - 1), 16)
-        return Tile(block_for(queries, tile.queries, 16), tile_keys, tile.warps, tile.stages)
+        stages = tile.stages if keys > tile_keys else 1
+        return Tile(block_for(queries, tile.queries, 16), tile_keys, tile.warps, stages)
 
-    lone = [
-        Tile(1, block_for(keys, size * 128 // row_bytes, 16), warps)
-        for size, warps in ((512, 16), (512, 8), (256, 8), (256, 16), (128, 4))
-    ]
-    return [*map(fitted, tiles), *lone * (queries == 1)]
+    # A lone query holds as many keys in registers as they have room for.
+    lone_keys = block_for(keys, min(512, 2**16 // row_bytes), 16)
+    lone = [Tile(1, lone_keys, block_for(lone_keys * row_bytes // each, 8)) for each in (2**13, 2**14)]
+    return [*(lone if queries == 1 else ()), *map(fitted, tiles)]
 
 
 def attention(

@@ -12,7 +12,7 @@ import triton.language as tl
 
 from .dense import UNCHANGED, Operand, loader, storer
 from .dots import DOTS
-from .launch import Blocks, Extent, Hook, Stage, capacity
+from .launch import Blocks, Extent, Hook, Stage, blocks, capacity
 from .matmul_tiles import MOST_SPLIT_TILES, Problem, candidates, tiles_of
 from .matvec import fits_matvec, matvec
 from .prefetch import prefetch, worth_prefetching
@@ -45,23 +45,23 @@ def _joined(acc, partials_ptr, counter_ptr, split, SPLITS: tl.constexpr):
 
 
 @triton.jit
-def _operand(place, first, start, blocks, args, LOAD: tl.constexpr, LINES: tl.constexpr, BLOCK_K: tl.constexpr):
+def _operand(place, first, start, tma, args, LOAD: tl.constexpr, LINES: tl.constexpr, BLOCK_K: tl.constexpr):
     """`LINES` of an operand's rows from `first` on, and a block of the inner axis from `start` on."""
-    if blocks is None:
+    if tma is None:
         line, inner = first + tl.arange(0, LINES)[:, None], start + tl.arange(0, BLOCK_K)[None, :]
         return LOAD(place, line, inner, args)
     else:
-        return blocks.load([first.to(tl.int32), start.to(tl.int32)])
+        return tma.load([first.to(tl.int32), start.to(tl.int32)])
 
 
 @triton.jit
-def _finish(acc, batch, top, left, blocks, epilogue_args, store_args, EPILOGUE: tl.constexpr, STORE: tl.constexpr):
+def _finish(acc, batch, top, left, tma, epilogue_args, store_args, EPILOGUE: tl.constexpr, STORE: tl.constexpr):
     row, col = top + tl.arange(0, acc.shape[0])[:, None], left + tl.arange(0, acc.shape[1])[None, :]
     result = EPILOGUE(acc, batch, row, col, epilogue_args)
-    if blocks is None:
+    if tma is None:
         STORE(result, batch, row, col, store_args)
     else:
-        blocks.store([top.to(tl.int32), left.to(tl.int32)], tl.broadcast_to(result, acc.shape).to(blocks.dtype))
+        tma.store([top.to(tl.int32), left.to(tl.int32)], tl.broadcast_to(result, acc.shape).to(tma.dtype))
 
 
 @triton.jit
@@ -69,7 +69,7 @@ def matmul_kernel(
     extents, a_args, b_args, epilogue_args, store_args, weights, scratch,
     a_blocks, b_blocks, out_blocks, b_wing_blocks, out_wing_blocks,
     LOAD_A: tl.constexpr, LOAD_B: tl.constexpr, EPILOGUE: tl.constexpr, STORE: tl.constexpr,
-    DOT: tl.constexpr, PRECISION: tl.constexpr, ACC: tl.constexpr, SPLITS: tl.constexpr,
+    DOT: tl.constexpr, PRECISION: tl.constexpr, ACC: tl.constexpr, SPLITS: tl.constexpr, UNROLL: tl.constexpr,
     BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_K: tl.constexpr, WING: tl.constexpr, INDEX: tl.constexpr,
 ):  # fmt: skip
     """A program for each tile, or for each of its `SPLITS` stretches of the inner axis."""
@@ -87,7 +87,7 @@ def matmul_kernel(
     if batch >= batches:
         return
     acc, wing = tl.zeros((BLOCK_M, BLOCK_N), ACC), tl.zeros((BLOCK_M, WING if WING else 1), ACC)
-    for step in range(steps):
+    for step in tl.range(steps, loop_unroll_factor=UNROLL):
         start = (split * steps + step) * BLOCK_K
         a = _operand(batch, top, start, a_blocks, a_args, LOAD_A, BLOCK_M, BLOCK_K).to(DOT)
         b = _operand(batch, left, start, b_blocks, b_args, LOAD_B, BLOCK_N, BLOCK_K).to(DOT)
@@ -162,8 +162,9 @@ def matmul(
     matrices = (a, k), (b, k), (out, n)
     suited = [batch == 1 and how.bytes == 2 and _suits_tma(stage, *matrix, how.storage) for matrix in matrices]
     operands = max(how.bytes, load_a.widest), max(how.bytes, load_b.element_bytes), sum(suited[:2])
-    ends, is_gathered = (store.widest, epilogue.streams), isinstance(a, Hook) and capacity(k) % 32 > 0
-    problem = Problem(capacity(batch), capacity(m), capacity(n), capacity(k), how, *operands, *ends, is_gathered)
+    ends = store.widest, epilogue.streams
+    left = isinstance(a, Hook), isinstance(a, Hook) and isinstance(k, int) and k % 32 > 0
+    problem = Problem(capacity(batch), capacity(m), capacity(n), capacity(k), how, *operands, *ends, *left)
     tile = stage.choose(("matmul", *problem[:4], dot, *hooks), candidates(stage.target, problem))
     tiles, options = tiles_of(problem, tile), {"num_warps": tile.warps, "num_stages": tile.stages}
     body = tile.n - tile.wing
@@ -187,6 +188,7 @@ def matmul(
         matmul_kernel,
         tiles * tile.splits,
         *(extents, *(hook.args for hook in hooks), weights, scratch, *described),
-        *(*(hook.function for hook in hooks), how.dtype, how.precision, how.accumulator, tile.splits, *sides),
+        *(*(hook.function for hook in hooks), how.dtype, how.precision, how.accumulator),
+        *(tile.splits, blocks(k, tile.k) if tile.unrolled else None, *sides),
         **options,
     )

@@ -11,6 +11,7 @@ from .launch import Target, block_for, blocks
 MOST_CANDIDATES = 16
 MOST_SPLIT_TILES = 256
 """Each has a counter."""
+LONGEST_UNROLLED = 160
 
 
 class Problem(NamedTuple):
@@ -27,8 +28,10 @@ class Problem(NamedTuple):
     out_bytes: int
     streams: int
     """How many tensors other than weights the epilogue loads, such as a residual."""
+    is_hooked: bool = False
+    """Whether the left operand is anything but a plain matrix."""
     is_gathered: bool = False
-    """Whether the left operand is likely to load an element at a time, as the windows of a picture do."""
+    """Whether it is likely to load an element at a time, as the windows of a picture do."""
 
 
 class Tile(NamedTuple):
@@ -41,6 +44,7 @@ class Tile(NamedTuple):
     """How many programs share the sum of one tile."""
     tma: bool = False
     persistent: bool = False
+    unrolled: bool = False
 
     @property
     def wing(self) -> int:
@@ -51,39 +55,44 @@ class Tile(NamedTuple):
 class Costs(NamedTuple):
     """In nanoseconds on one processor, fitted to timings of whole models on an H200."""
 
-    multiply: float = 0.00021
+    multiply: float = 0.00022
     """For each product of two 16-bit elements."""
-    thin_multiply: float = 55
+    thin_multiply: float = 79
     """Over a tile's width, the share that is added because each instruction reads its left operand anew."""
-    load: float = 0.0046
+    wing: float = 0.71
+    """How much of that a wing adds again."""
+    load: float = 0.0043
     """For each byte, when it has L2 to itself."""
-    crowded_load: float = 0.0043
+    crowded_load: float = 0.0056
     """What that grows by when all are loading."""
-    tma_load: float = 0.74
+    tma_load: float = 0.6
     """The factor for bytes that TMA loads."""
-    step: float = 190
-    latency: float = 280
-    start: float = 1100
-    tma_start: float = 350
-    store: float = 0.064
+    step: float = 150
+    latency: float = 610
+    start: float = 760
+    tma_start: float = 260
+    footprint: float = 0.0015
+    """For each byte of shared memory, which keeps the next kernel from starting early."""
+    hooked: float = 0.34
+    """The share that a step takes longer when the left operand works out its addresses."""
+    store: float = 0.043
     """For each element of the result."""
-    stream: float = 0.036
+    stream: float = 0.028
     """For each element that the epilogue loads."""
-    ragged: float = 0.033
+    ragged: float = 0.014
     """For each element of a result whose rows are not aligned."""
-    overlapped: float = 0.42
+    overlapped: float = 0.53
     """The share of a tile's start and store that remains when another tile's loop runs meanwhile."""
-    first_load: float = 0.0073
+    first_load: float = 0.0056
     """For each byte of the first step, which nothing overlaps."""
-    split: float = 1600
-    split_element: float = 0.12
+    split: float = 2600
+    split_element: float = 0.097
 
 
 _SHAPES_16_BIT = (
     *((128, 256, 64, 8), (256, 128, 64, 8), (128, 128, 64, 8), (128, 128, 64, 4), (128, 64, 64, 4), (64, 128, 64, 4)),
     *((64, 64, 64, 4), (64, 64, 128, 4), (64, 32, 64, 4), (64, 32, 128, 4), (64, 16, 128, 4)),
-    *((128, 192, 64, 8), (128, 160, 64, 8), (256, 160, 64, 8), (256, 96, 64, 8), (128, 96, 64, 4), (64, 96, 64, 4)),
-    *((64, 96, 128, 4), (64, 48, 128, 4), (32, 32, 128, 4), (32, 16, 128, 2), (32, 48, 128, 4), (256, 64, 64, 8)),
+    *((128, 192, 64, 8), (128, 160, 64, 8), (256, 160, 64, 8)),
 )
 _SHAPES_32_BIT = ((128, 128, 32, 8), (128, 64, 32, 4), (64, 64, 32, 4), (64, 32, 64, 4), (64, 16, 64, 4))
 
@@ -107,7 +116,15 @@ def _spare_bytes(problem: Problem, tile: Tile) -> int:
 def _can_persist(problem: Problem, tile: Tile) -> bool:
     """The next tile's loads are in flight during the epilogue, which leaves it few registers and little memory."""
     is_plain = problem.n % 8 == 0 and not problem.streams
-    return problem.k >= tile.k and tile.m * tile.n <= (128 * 256 if is_plain else 128 * 192)
+    return problem.k >= tile.k and tile.m * tile.n <= (128 * 256 if is_plain else 128 * 128)
+
+
+def _unrolled_tiles(problem: Problem) -> list[Tile]:
+    """With one row for each thread and no loop, every column is a constant, and the arithmetic on it folds away."""
+    shapes = (128, 32, 4), (128, 64, 4), (256, 32, 8), (128, 256, 4)
+    width = block_for(problem.n, 64, 16)
+    depth = block_for(problem.k, 256, problem.dot.least_depth)
+    return [Tile(m, width, min(k, depth), warps, unrolled=True) for m, k, warps in shapes]
 
 
 def every_tile(target: Target, problem: Problem) -> Iterator[Tile]:
@@ -120,7 +137,7 @@ def every_tile(target: Target, problem: Problem) -> Iterator[Tile]:
         k = block_for(problem.k, k, problem.dot.least_depth)
         if problem.is_gathered and (m > 64 or n < min(problem.n, 64)):
             continue  # Each load takes registers for its own address, and a narrow tile would repeat the loads.
-        tile = Tile(m, n, k, warps if m * n >= 128 * 128 else min(warps, 4), 1, splits, tma, persistent)
+        tile = Tile(m, n, k, warps if m * n >= 128 * 128 else 4, 1, splits, tma, persistent)
         tiles, steps = tiles_of(problem, tile), blocks(problem.k, k * splits)
         if splits > 1 and (steps < 2 or tiles * splits > 2 * target.processors or tiles > MOST_SPLIT_TILES):
             continue
@@ -141,10 +158,11 @@ def estimate(target: Target, problem: Problem, tile: Tile, costs: Costs) -> floa
     waves = blocks(turns, together)
 
     multiply = area * tile.k * costs.multiply * problem.dot.cost
-    multiply *= 1 + costs.thin_multiply / tile.n
+    multiply *= 1 + costs.thin_multiply * (1 + costs.wing * (tile.wing > 0)) / tile.n
     per_byte = costs.load + costs.crowded_load * min(1, programs / target.processors)
     load = _stage_bytes(problem, tile) * per_byte * costs.tma_load ** (tile.tma * problem.tma_operands / 2)
     waiting = costs.step + costs.latency / max(tile.stages - 1, 0.5) * max(0, 1 - tile.stages / max(steps, 1))
+    waiting *= 1 + costs.hooked * problem.is_hooked
     loop = steps * ((turns * multiply) ** 3 + (turns * load) ** 3 + (waves * waiting) ** 3) ** (1 / 3)
 
     start = costs.start + costs.tma_start * tile.tma + costs.first_load * _stage_bytes(problem, tile)
@@ -152,7 +170,12 @@ def estimate(target: Target, problem: Problem, tile: Tile, costs: Costs) -> floa
         costs.store * problem.out_bytes / 2 + costs.stream * problem.streams + costs.ragged * (problem.n % 8 > 0)
     )
     later_ends = (waves - 1) * start + (turns - 1) * store
-    ends = start + store + later_ends * (costs.overlapped if together > 1 or tile.persistent else 1)
+    ends = (
+        start
+        + store
+        + costs.footprint * shared
+        + later_ends * (costs.overlapped if together > 1 or tile.persistent else 1)
+    )
     return float(loop + ends + (tile.splits > 1) * (costs.split + costs.split_element * area * tile.splits))
 
 
@@ -162,4 +185,6 @@ def candidates(target: Target, problem: Problem) -> list[Tile]:
     if target.interpreted:
         return [Tile(block_for(problem.m, 512), block_for(problem.n, 2048), block_for(problem.k, 512))]
     tiles = dict.fromkeys(every_tile(target, problem))
-    return sorted(tiles, key=lambda tile: estimate(target, problem, tile, Costs()))[:MOST_CANDIDATES]
+    ranked = sorted(tiles, key=lambda tile: estimate(target, problem, tile, Costs()))
+    is_short = problem.is_gathered and problem.k <= LONGEST_UNROLLED
+    return [*(_unrolled_tiles(problem) if is_short else ()), *ranked][:MOST_CANDIDATES]

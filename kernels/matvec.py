@@ -48,14 +48,15 @@ def fits_matvec(target: Target, m: Extent, k: Extent, load_b: Hook) -> bool:
     return not target.interpreted and capacity(m) == 1 and capacity(k) <= LONGEST_ROW and not load_b.streams
 
 
-def candidates(target: Target, batch: int, n: int, depth: int) -> list[Tile]:
-    """The best first."""
+def candidates(target: Target, batch: int, n: int, depth: int, is_computed: bool) -> list[Tile]:
+    """The best first. A row that `is_computed` is worth sharing among more columns and more threads."""
     if target.interpreted:
         return [Tile(block_for(n, INTERPRETED_TILE // depth), 1)]
     most_cols = block_for(n, 2 * LONGEST_ROW // depth)
-    usual = block_for(batch * n // (4 * target.processors), max(1, min(most_cols, 8192 // depth)))
+    usual = 4 if is_computed else block_for(batch * n // (4 * target.processors), max(1, 8192 // depth), least=2)
+    shares = (1024, 2048, 512, 4096) if is_computed else (2048, 1024, 512, 4096)
     widths = dict.fromkeys(max(1, min(most_cols, cols)) for cols in (usual, usual // 2, 2 * usual, 4 * usual))
-    return [Tile(cols, block_for(cols * depth // each, 16)) for cols in widths for each in (2048, 1024, 512, 4096)]
+    return [Tile(cols, block_for(cols * depth // each, 16)) for cols in widths for each in shares]
 
 
 def matvec(
@@ -74,7 +75,8 @@ def matvec(
     """`matmul` where `m` is at most 1, and `b` is made of weights alone. `a` is asked for its whole row at once."""
     hooks = load_a, _, _, _ = loader(a, m, k), loader(b, n, k), epilogue, storer(out, m, n)
     how, depth, sizes = DOTS[dot], block_for(k, LONGEST_ROW), [*map(capacity, (batch, n, k))]
-    tile = stage.choose(("matvec", *sizes, *hooks), candidates(stage.target, sizes[0], sizes[1], depth))
+    tiles = candidates(stage.target, sizes[0], sizes[1], depth, isinstance(a, Hook))
+    tile = stage.choose(("matvec", *sizes, *hooks), tiles)
     stage.launch(
         matvec_kernel,
         capacity(batch) * blocks(n, tile.cols),

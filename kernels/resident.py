@@ -20,6 +20,8 @@ from .table import fetch, fetch_all, wait_for_inputs
 UNWRITTEN = tl.constexpr(-1)
 WIDEST_BYTES = 1024
 """Of a row of the weights."""
+_SHAPES = (1, 4), (2, 4), (2, 8), (2, 16), (4, 16), (4, 32), (2, 64), (8, 16), (8, 32), (16, 16), (16, 32), (32, 32)
+"""Samples by units, with a warp for every four units. The fewer samples, the less each program waits for."""
 
 
 @triton.jit
@@ -110,35 +112,23 @@ class Tile(NamedTuple):
 
 
 def resident_tiles(target: Target, directions: int, batch: Extent, hidden: Extent, dot: Dot) -> list[Tile]:
-    """The best first, and none if the layer is too large. All programs must be on the chip at once."""
+    """The best first, and none if the layer is too large. Each program must have a processor to itself."""
     if not isinstance(hidden, int) or hidden * dot.bytes > WIDEST_BYTES:
         return []
     depth = block_for(hidden, WIDEST_BYTES, 16)
     if not target.concurrent:
         return [Tile(block_for(batch, 64), block_for(hidden, WIDEST_BYTES))]
-    # A lone warp has its weights in registers, and needs no barrier.
-    warps = [Tile(1, block_for(hidden, cols), 1) for cols in (2, 4, 1) if cols * depth <= 1024]
-    shapes = (
-        (8, 16, 4),
-        (16, 16, 4),
-        (8, 32, 8),
-        (4, 32, 8),
-        (4, 16, 4),
-        (16, 32, 8),
-        (32, 32, 8),
-        (8, 8, 2),
-        (8, 4, 1),
-        (16, 8, 2),
-        (4, 8, 2),
-        (2, 16, 4),
-    )
-    tiles = [Tile(block_for(batch, rows, 2), block_for(hidden, cols), count) for rows, cols, count in shapes]
     row_bytes = depth * dot.bytes * (2 if dot.precision == "tf32x3" else 1)
-    return [tile for tile in warps if tile.programs(directions, batch, hidden) <= 4 * target.processors] + [
+    tiles = [
+        Tile(block_for(batch, rows, min(rows, 2)), block_for(hidden, cols), max(1, cols // 4))
+        for rows, cols in _SHAPES
+        if rows > 1 or cols * depth <= 1024
+    ]
+    return [
         tile
         for tile in tiles
-        if tile.programs(directions, batch, hidden) <= target.processors * max(1, 4 // tile.warps)
-        and (4 * tile.cols + tile.rows) * row_bytes * max(1, 4 // tile.warps) <= target.shared_bytes - 4096
+        if tile.programs(directions, batch, hidden) <= target.processors
+        and (4 * tile.cols + tile.rows) * row_bytes <= target.shared_bytes - 4096
     ]
 
 

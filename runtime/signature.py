@@ -50,8 +50,7 @@ class ModelMetadata:
     custom_metadata_map: dict[str, str]
 
 
-_dtype_of, _shape_of = attrgetter("dtype"), attrgetter("shape")
-_placement_of = attrgetter("device", "layout")
+_dtype_of, _layout_of, _shape_of = map(attrgetter, ("dtype", "layout", "shape"))
 
 
 def _fixed_part(declared: Sequence[int | str | None]) -> Callable[[Any], Any]:
@@ -184,7 +183,7 @@ class Signature:
         }
         self._places = {entry[key]: place for key in ("parameter", "name") for place, entry in enumerate(entries)}
         self._positional = [place for place, entry in enumerate(entries) if not entry["default"]]
-        self._device = device
+        self._device, self._index = device, {-1 if device.index is None else device.index}
         self._is_plain = all(isinstance(each, Input) for each in self.inputs)
         self._names = [entry["dtype"] for entry in entries]
         self.dtypes = [getattr(torch, entry["storage"]) for entry in entries]
@@ -199,10 +198,12 @@ class Signature:
             set(map(type, values)) == {torch.Tensor}
             and [*map(_dtype_of, values)] == self.dtypes
             and self._have_their_shapes(values)
-            and set(map(_placement_of, values)) == {(self._device, torch.strided)}
+            and set(map(torch.Tensor.get_device, values)) == self._index
+            and set(map(_layout_of, values)) == {torch.strided}
             and all(map(torch.Tensor.is_contiguous, values))
             and not any(map(torch.Tensor.is_neg, values))
-            and math.gcd(16, *map(torch.Tensor.data_ptr, values)) == 16
+            and all(addresses := [*map(torch.Tensor.data_ptr, values)])
+            and math.gcd(16, *addresses) == 16
         )
 
     def are_arrays(self, values: Sequence[Any]) -> bool:
