@@ -3,8 +3,9 @@ PYTHON ?= python3
 JOBS ?= auto
 # The lower bound is 2.11.0. CI has a CPU build of this release at hand, which saves it a download of 3 GB.
 OLDEST_TORCH ?= 2.13.0
-# Compiling every module of torch to bytecode would double the time, and few of them are imported.
+# Compiling all of torch to bytecode would double the time of an install. Python keeps that of what it imports.
 INSTALL = install --quiet --no-compile
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-oldest shipping conformance operators models fuzz lint bench report chromium
 
