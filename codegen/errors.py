@@ -4,6 +4,10 @@
 class CompileError(Exception):
     """The model or the options cannot be compiled. The message names the cause."""
 
+    def __str__(self) -> str:
+        """It quotes the model's own text, which must not drive a terminal."""
+        return "".join(char if char.isprintable() or char == "\n" else ascii(char)[1:-1] for char in super().__str__())
+
 
 class UnmetNeedError(CompileError):
     """A node cannot take its inputs, whatever the dims turn out to be."""

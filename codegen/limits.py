@@ -12,6 +12,14 @@ DEEPEST_NESTING = 24
 GREATEST_RANK = 32
 LONGEST_LIST = 2**14
 """Of a tensor whose elements are sizes or axes."""
+MOST_EXPANDED_BYTES = 2**28
+"""Of a model's sparse tensors once they are dense, and of the copies that further calls of a function make."""
+
+# Past these, a constant is not folded, but computed at run time.
+MOST_SCRATCH = 2**25
+"""The elements by which the steps of one evaluation may together exceed its weights and its result."""
+MOST_FOLDED_BYTES = 2**28
+"""Of all folded constants, beyond twice the model's own weights."""
 
 
 class _Extent(NamedTuple):
@@ -32,7 +40,8 @@ def refuse_oversized(model: onnx.ModelProto) -> None:
         refuse_past(outer)
         count = nesting = 0
         for node in nodes:
-            inside = [measure(each.g.node, outer + 1) for each in node.attribute if each.HasField("g")]
+            graphs = [graph for each in node.attribute for graph in (*each.graphs, *[each.g] * each.HasField("g"))]
+            inside = [measure(graph.node, outer + 1) for graph in graphs]
             if (key := (node.domain, node.op_type, node.overload)) in functions:
                 if key not in measured:
                     measured[key] = _Extent(0, 0)  # Reading refuses a function that calls itself.
@@ -48,6 +57,21 @@ def refuse_oversized(model: onnx.ModelProto) -> None:
         raise CompileError(
             f"it has {whole.nodes:,} nodes, with those of its functions, and the limit is {MOST_NODES:,}"
         )
+
+
+class Expansion:
+    """Counts the bytes that reading makes beyond those in the file."""
+
+    def __init__(self) -> None:
+        self._bytes = 0
+
+    def add(self, count: int, what: str) -> None:
+        self._bytes += max(count, 0)
+        if self._bytes > MOST_EXPANDED_BYTES:
+            raise CompileError(
+                f"{what} brings what the file expands to up to {self._bytes:,} bytes,"
+                f" and the limit is {MOST_EXPANDED_BYTES:,}"
+            )
 
 
 def refuse_rank(rank: int, what: str) -> None:

@@ -1,6 +1,8 @@
 """Read: an ONNX file as plain data, with its nodes in an order that can run."""
 
+import copy
 import hashlib
+import math
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -18,7 +20,7 @@ from .ir.paging import MappedFile, row_major_bytes
 from .ir.program import Port
 from .ir.tensors import Origin
 from .ir.terms import postorder
-from .limits import refuse_oversized
+from .limits import Expansion, refuse_oversized
 
 Source = str | os.PathLike[str] | bytes | onnx.ModelProto
 
@@ -118,19 +120,25 @@ def _domain(name: str) -> str:
 
 class _Reader:
     def __init__(
-        self,
-        model: onnx.ModelProto,
-        side_files: SideFiles,
-        on_side_data: Callable[[memoryview], None],
-        calls: Sequence[onnx.FunctionProto] = (),
+        self, model: onnx.ModelProto, side_files: SideFiles, on_side_data: Callable[[memoryview], None]
     ) -> None:
-        """`calls` are the functions that it reads inside of, outermost first."""
-        self.model, self.side_files, self.on_side_data, self.calls = model, side_files, on_side_data, calls
-        imports = [*model.opset_import, *(entry for function in calls for entry in function.opset_import)]
-        self.opsets = {_domain(entry.domain): entry.version for entry in imports}
+        self.side_files, self.on_side_data = side_files, on_side_data
+        self.opsets = {_domain(entry.domain): entry.version for entry in model.opset_import}
         self.functions = {(each.domain, each.name, each.overload): each for each in model.functions}
+        self.calls: Sequence[onnx.FunctionProto] = ()
+        """The functions that it reads inside of, outermost first."""
         # Before IR version 4, every initializer had to be listed as an input, though none could be fed.
         self.initializers_can_be_fed = model.ir_version >= 4
+        self.expansion = Expansion()
+        self.called: set[int] = set()
+
+    def inside(self, function: onnx.FunctionProto) -> "_Reader":
+        if function in self.calls:
+            raise CompileError(f"the function {function.name!r} calls itself")
+        reader = copy.copy(self)
+        reader.opsets = self.opsets | {_domain(entry.domain): entry.version for entry in function.opset_import}
+        reader.calls = *self.calls, function
+        return reader
 
     def graph(self, graph: onnx.GraphProto) -> Graph:
         initializers = {tensor.name: self.array(tensor) for tensor in graph.initializer}
@@ -150,10 +158,10 @@ class _Reader:
         if domain not in self.opsets:
             raise CompileError(f"{origin} is from the domain {domain or 'ai.onnx'!r}, which the model does not import")
         if function := self.functions.get((node.domain, node.op_type, node.overload)):
-            if function in self.calls:
-                raise CompileError(f"the function {function.name!r} calls itself")
-            inside = _Reader(self.model, self.side_files, self.on_side_data, (*self.calls, function))
-            body = inside.graph(graph_for_call(function, node))
+            graph = graph_for_call(function, node)
+            self.expansion.add(graph.ByteSize() * (id(function) in self.called), f"the function {function.name!r}")
+            self.called.add(id(function))
+            body = self.inside(function).graph(graph)
             return Node(origin, domain, self.opsets[domain], list(node.input), list(node.output), {}, node, body)
         attributes = {entry.name: self.attribute(onnx.helper.get_attribute_value(entry)) for entry in node.attribute}
         return Node(origin, domain, self.opsets[domain], list(node.input), list(node.output), attributes, node)
@@ -175,6 +183,7 @@ class _Reader:
     def dense(self, sparse: onnx.SparseTensorProto) -> Array:
         """Its indices are either flat, or a row of coordinates for each value."""
         values, indices = self.array(sparse.values), self.array(sparse.indices)
+        self.expansion.add(math.prod(sparse.dims) * values.itemsize, f"the sparse tensor {sparse.values.name!r}")
         try:
             array = np.zeros(tuple(sparse.dims), values.dtype)
             places = np.unravel_index(indices, array.shape) if indices.ndim == 1 else tuple(indices.T)

@@ -1,5 +1,8 @@
 """Giving buffers places in one block of memory, so that those whose lives do not overlap share it."""
 
+import bisect
+import heapq
+import math
 from collections.abc import Sequence
 
 from .stage import Buffer
@@ -9,19 +12,35 @@ ALIGNMENT = 256
 
 def place(buffers: Sequence[Buffer]) -> int:
     """Put each buffer in the lowest gap that is free at its first use, and return the bytes needed."""
-    live: list[Buffer] = []
-    needed = 0
-    for buffer in sorted((buffer for buffer in buffers if buffer.first >= 0), key=lambda buffer: buffer.first):
-        live = sorted((other for other in live if other.last >= buffer.first), key=lambda other: other.offset)
-        buffer.offset = 0
-        for other in live:
-            if buffer.offset + buffer.nbytes <= other.offset:
-                break
-            buffer.offset = max(buffer.offset, _end(other))
-        live.append(buffer)
-        needed = max(needed, _end(buffer))
+    gaps, needed = _Gaps(), 0
+    live: list[tuple[int, int, int]] = []
+    for buffer in sorted((each for each in buffers if each.first >= 0 and each.count), key=lambda each: each.first):
+        while live and live[0][0] < buffer.first:
+            gaps.give_back(*heapq.heappop(live)[1:])
+        length = -(-buffer.nbytes // ALIGNMENT) * ALIGNMENT
+        buffer.offset = gaps.take(length)
+        heapq.heappush(live, (buffer.last, buffer.offset, buffer.offset + length))
+        needed = max(needed, buffer.offset + length)
     return needed
 
 
-def _end(buffer: Buffer) -> int:
-    return -(-(buffer.offset + buffer.nbytes) // ALIGNMENT) * ALIGNMENT
+class _Gaps:
+    """The free stretches as (start, end), lowest first. No two touch, and the last has no end."""
+
+    def __init__(self) -> None:
+        self._gaps: list[tuple[int, float]] = [(0, math.inf)]
+
+    def take(self, length: int) -> int:
+        at = next(at for at, (start, end) in enumerate(self._gaps) if start + length <= end)
+        start, end = self._gaps[at]
+        self._gaps[at : at + 1] = [(start + length, end)] if start + length < end else []
+        return start
+
+    def give_back(self, start: int, end: float) -> None:
+        at = bisect.bisect(self._gaps, (start, end))
+        if self._gaps[at][0] == end:
+            _, end = self._gaps.pop(at)
+        if at and self._gaps[at - 1][1] == start:
+            at -= 1
+            start, _ = self._gaps.pop(at)
+        self._gaps.insert(at, (start, end))

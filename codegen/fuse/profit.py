@@ -17,6 +17,8 @@ SHARED_WORK = 8
 # Past these, a kernel is slow to compile and short of registers.
 MOST_STEPS = 256
 MOST_OPERANDS = 48
+# A loop over columns repeats the steps before it for each round of reductions.
+REDUCTION_STEPS = 16
 
 
 class Chain(NamedTuple):
@@ -56,6 +58,11 @@ def _is_broadcast(source: Tensor, reader: Tensor) -> bool:
 
 def _work(body: Expr) -> int:
     return sum(PRIMITIVES[term.op].cost if isinstance(term, Apply) else isinstance(term, Cast) for term in walk(body))
+
+
+def steps_of(definition: Map) -> int:
+    """What a map adds to its kernel's size. Triton's time grows with the square of the loads, which so count most."""
+    return max(1, sum(isinstance(term, Load | Lookup) for term in walk(definition.body)) - 1)
 
 
 def only_moves(tensor: Tensor) -> bool:

@@ -1,13 +1,16 @@
 """Computing tensors that depend on weights alone, with NumPy, at compile time."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from ..errors import CompileError
+from ..limits import MOST_SCRATCH
 from .build import identity_of
 from .dtypes import Array
+from .paging import SLAB, release, slabs
 from .poly import Poly, Size, atoms_of, linear_in
 from .primitives import COMBINERS, PRIMITIVES
 from .scalars import TRUE, Apply, Cast, Const, Reinterpret, SizeValue, reinterpreted
@@ -32,12 +35,36 @@ def _has_no_dims(function: Function) -> bool:
     return not dims_in(function.body, *function.extents)
 
 
+def is_affordable(steps: Sequence[Tensor]) -> bool:
+    """Whether to evaluate the last of these static tensors, given `in_order`. A tiny file can ask for terabytes."""
+    given = sum(step.definition.array.nbytes for step in steps if isinstance(step.definition, Weight))
+    # Bytes stand for elements here, since a weight's byte may hold several.
+    ordinary = max(given, elements_of(steps[-1].shape))
+    return sum(max(0, _scratch(step) - ordinary) for step in steps) <= MOST_SCRATCH
+
+
+def _scratch(tensor: Tensor) -> int:
+    definition = tensor.definition
+    functions = definition.call.hooks.values() if isinstance(definition, Result) else [definition]
+    shapes = [tensor.shape, *(function.extents for function in functions if isinstance(function, Function))]
+    return max(map(elements_of, shapes))
+
+
+def elements_of(shape: Sequence[Size]) -> int:
+    return math.prod(_integers(shape))
+
+
 def evaluate(root: Tensor) -> Array:
     """The values of a tensor that is static, as are all that it reads. Nothing is rounded to 16 bits on the way."""
+    steps = in_order([root])
+    last_reader = {source: step for step in steps for source in step.sources}
     arrays: dict[Tensor, Array] = {}
     with np.errstate(all="ignore"):
-        for tensor in in_order([root]):
-            arrays[tensor] = np.asarray(_values(tensor, arrays))
+        for step in steps:
+            arrays[step] = np.asarray(_values(step, arrays))
+            for source in step.sources:
+                if last_reader[source] is step:
+                    release(arrays.pop(source))
         return arrays[root].astype(root.dtype.numpy, copy=False)
 
 
@@ -62,11 +89,25 @@ def _tabulate(function: Function, arrays: Mapping[Tensor, Array]) -> Array:
     shape = _integers(function.extents)
     if isinstance(function.body, Load) and (strided := _as_strided(function, arrays[function.body.tensor])) is not None:
         return strided
-    values: dict[Any, Any] = dict(zip(function.axes, np.indices(shape, sparse=True), strict=True))
+    if math.prod(shape) <= SLAB:
+        return _tabulate_slab(function, next(slabs(shape)), arrays)
+    whole: Array | None = None
+    for slab in slabs(shape):
+        part = _tabulate_slab(function, slab, arrays)
+        whole = np.empty(shape, part.dtype) if whole is None else whole
+        whole[slab] = part
+        for source in function.sources:
+            release(arrays[source])
+    return np.asarray(whole)
+
+
+def _tabulate_slab(function: Function, slab: Sequence[slice], arrays: Mapping[Tensor, Array]) -> Array:
+    places = np.ix_(*(np.arange(part.start, part.stop) for part in slab))
+    values: dict[Any, Any] = dict(zip(function.axes, places, strict=True))
     for term in walk(function.body):
         if not isinstance(term, Index):
             values[term] = _compute(term, [values.get(part, part) for part in term.parts], arrays)
-    return np.broadcast_to(values[function.body], shape)
+    return np.broadcast_to(values[function.body], [place.size for place in places])
 
 
 def _as_strided(function: Function, source: Array) -> Array | None:

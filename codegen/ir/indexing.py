@@ -1,11 +1,11 @@
 """Moving between the index of each axis and one flat index."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from ..limits import refuse_rank
-from .poly import Shape, Size, product
-from .sizes import Dim, Index, Position, floordiv, mod, recombined
-from .terms import substitute, walk
+from .poly import Poly, Shape, Size, product
+from .sizes import Binary, Dim, Index, Position, floordiv, mod, recombined
+from .terms import Term, postorder, substitute, walk
 
 
 def axes_of(shape: Shape) -> tuple[Index, ...]:
@@ -62,3 +62,18 @@ def typical_stride(offset: Size, index: Index) -> int:
     sample = {term: 64 if isinstance(term, Dim) else 0 for term in walk(offset) if isinstance(term, Dim | Position)}
     stride: int = substitute(offset, sample | {index: 1}) - substitute(offset, sample)
     return stride
+
+
+def tangle(size: Size, *, of_dims: bool = False) -> int:
+    """How many divisions and clamps of loop variables, or `of_dims` too, the size has when written out in full.
+
+    Views that do not simplify double this with each one that is composed, and the cost of every proof with it.
+    """
+
+    def counted(terms: Iterable[Term | int]) -> list[Term]:
+        return [term for term in terms if isinstance(term, Poly | Binary) and (of_dims or term.free)]
+
+    counts: dict[Term | int, int] = {}
+    for term in postorder(counted([size]), lambda term: counted(term.parts)):
+        counts[term] = isinstance(term, Binary) + sum(counts[part] for part in counted(term.parts))
+    return counts.get(size, 0)

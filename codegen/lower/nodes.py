@@ -69,7 +69,7 @@ class Values:
         results = returned if isinstance(returned, Sequence) else [returned]
         if missing := [name for place, name in enumerate(node.outputs) if name and not any(results[place : place + 1])]:
             raise CompileError(f"its output {missing[0]!r} is not supported")
-        return results
+        return [scope().untangled(result) if isinstance(result, Tensor) else result for result in results]
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,9 @@ from itertools import count
 
 from ..errors import UnmetNeedError
 from ..ir.bounds import interval, nonnegative
+from ..ir.build import view
 from ..ir.containers import Variable
+from ..ir.indexing import tangle
 from ..ir.poly import Atom, Shape, Size, atoms_of, linear_in, lone_atom
 from ..ir.program import Block, Check, Derive, Program, ReadBack
 from ..ir.scalars import FALSE, TRUE, Apply, Expr, equal, number, size_of
@@ -20,6 +22,7 @@ from ..ir.terms import Term, postorder, substitute
 from ..names import Namer
 
 ANY_INTEGER = (-(2**63), 2**63)
+MOST_SIZE_TANGLE = 12
 
 _current: ContextVar[Scope] = ContextVar("scope")
 
@@ -43,6 +46,7 @@ class Scope:
         self._names = Namer()
         self._checked: set[Expr] = {TRUE}
         self._derived: dict[Expr, Size] = {}
+        self._stand_ins: set[Atom | None] = set()
         self._read: dict[Tensor, list[Size]] = {}
         self._shapes_outside: dict[Tensor, Shape] = {}
         self._made: dict[tuple[object, Tensor, int], Tensor] = {}
@@ -132,6 +136,21 @@ class Scope:
         """An integer expression of dims as a size, which the host computes if the algebra cannot express it."""
         if (size := size_of(value)) is not None:
             return size
+        return self._derived_dim(value, name)
+
+    def untangled(self, tensor: Tensor) -> Tensor:
+        """The tensor, with a dim of its own for any extent that a long chain of nodes has made too involved."""
+        shape = tuple(map(self._stand_in, tensor.shape))
+        return tensor if shape == tensor.shape else view(tensor, shape, lambda index: index)
+
+    def _stand_in(self, extent: Size) -> Size:
+        if tangle(extent, of_dims=True) <= MOST_SIZE_TANGLE:
+            return extent
+        dim = self._derived_dim(number(extent), "extent")
+        self._stand_ins.add(lone_atom(dim))
+        return dim
+
+    def _derived_dim(self, value: Expr, name: str) -> Size:
         if value not in self._derived:
             stage = self.earliest_stage(value)
             dim = self.new_dim(name, _span(value), stage)
@@ -187,6 +206,8 @@ class Scope:
     def _learn_zero(self, difference: Size) -> None:
         newest = max(dims_in(difference), key=list(self.program.stage_of).index)
         slope, rest = linear_in(difference, newest)
+        if newest in self._stand_ins and tangle(rest, of_dims=True):
+            return
         if slope in (1, -1) and newest not in dims_in(rest) and nonnegative(-slope * rest):
             newest.known.same_as = -slope * rest
 

@@ -4,6 +4,7 @@ Shape arithmetic has no implementation of its own: a tensor's ordinary expressio
 each index, and what comes out is a size.
 """
 
+import shlex
 from collections.abc import Sequence
 from functools import reduce
 from typing import Any, NoReturn, TypeGuard
@@ -11,14 +12,14 @@ from typing import Any, NoReturn, TypeGuard
 from ..errors import CompileError, NeedsConstantError
 from ..ir.build import tabulate, vector
 from ..ir.dtypes import DType
-from ..ir.evaluate import evaluate, is_static
+from ..ir.evaluate import elements_of, evaluate, is_affordable, is_static
 from ..ir.indexing import flatten, unflatten
 from ..ir.poly import Size
 from ..ir.primitives import COMBINERS
 from ..ir.scalars import Apply, Const, Expr, Reinterpret, apply, const, number
 from ..ir.tensors import Input, Load, Lookup, Map, Reduce, Tensor, in_order, tensors_in
 from ..ir.terms import Term, expand, substitute, walk
-from ..limits import LONGEST_LIST
+from ..limits import LONGEST_LIST, MOST_SCRATCH
 from .scope import require_equal, scope
 
 SMALL_TENSOR = 256
@@ -51,9 +52,14 @@ def _unfold(term: Any) -> Expr | None:
     if isinstance(length := definition.length, int) and _is_small(length):
         steps = (definition((*term.indices, step), term.guard) for step in range(length))
         return reduce(lambda left, right: apply(COMBINERS[definition.kind], left, right), steps)
-    if isinstance(place := _place(term), int) and all(map(is_static, in_order([tensor]))):
+    if isinstance(place := _place(term), int) and _can_evaluate(tensor):
         return const(evaluate(tensor).flat[place], tensor.dtype)
     return None
+
+
+def _can_evaluate(tensor: Tensor) -> bool:
+    steps = in_order([tensor])
+    return all(map(is_static, steps)) and elements_of(tensor.shape) <= MOST_SCRATCH and is_affordable(steps)
 
 
 def _is_small(size: Size) -> bool:
@@ -135,13 +141,16 @@ def constants(tensor: Tensor, what: str) -> list[Any]:
 
 def refuse_as_unknown(tensors: Sequence[Tensor], what: str) -> NoReturn:
     """Refuse a model in which `what` rests on these tensors, and say what to bind."""
-    given = [source for source in in_order(tensors) if _is_input(source)]
+    steps = in_order(tensors)
+    given = [source for source in steps if _is_input(source)]
     if not {argument.value for argument in scope().program.arguments}.issuperset(given):
         raise CompileError(f"{what} must be known at compile time, but comes from a branch, a loop or a sequence")
     inputs = tuple(source.name for source in given)
+    if not inputs and all(map(is_static, steps)) and not all(map(_can_evaluate, tensors)):
+        raise CompileError(f"{what} must be known at compile time, where the limit is {MOST_SCRATCH:,} elements")
     if not inputs:
         raise CompileError(f"{what} must be known at compile time, but depends on dynamic dims; bind them with --dim")
-    flags = " ".join(f"--const {name}=JSON" for name in inputs)
+    flags = " ".join(f"--const {shlex.quote(name)}=JSON" for name in inputs)
     raise NeedsConstantError(f"{what} must be known at compile time; bind the input with {flags}", inputs)
 
 

@@ -1,58 +1,67 @@
 """An expression over weights alone becomes a weight, unless that would make the weights larger."""
 
+import numpy as np
+
 from ..ir.build import copy, weight
-from ..ir.evaluate import evaluate, is_static
+from ..ir.evaluate import elements_of, evaluate, is_affordable, is_static
 from ..ir.program import Program
-from ..ir.tensors import Reduce, Tensor, Weight, in_order
+from ..ir.tensors import Tensor, Weight, in_order
+from ..limits import MOST_FOLDED_BYTES
 from .pack import can_pack
 
 SMALL_WEIGHT_BYTES = 2**12
 PADDING = 1 / 8
 """The share by which a weight may grow all the same, to be aligned."""
-LARGEST_SCRATCH = 2**24
-"""How many elements a step of the evaluation may have, beyond a few times those of the weights."""
+LONGEST_CHAIN = 128
+"""A chain of constants is folded at least this often, as each of its readers evaluates it from the start."""
 
 
 def fold_constants(program: Program) -> None:
-    tensors, roots = program.tensors(), set(program.roots)
-    constant: set[Tensor] = set()
+    tensors = program.tensors()
+    folder = _Folder(tensors, set(program.roots))
+    depths: dict[Tensor, int] = {}
     for tensor in tensors:
-        if constant.issuperset(tensor.sources) and is_static(tensor):
-            constant.add(tensor)
+        if all(source in depths for source in tensor.sources) and is_static(tensor):
+            depth = max((depths[source] + 1 for source in tensor.sources), default=0)
+            if depth < LONGEST_CHAIN or folder.fold(tensor):
+                depths[tensor] = depth % LONGEST_CHAIN
     # Readers come first, so that only the last tensor of a constant chain is evaluated.
-    needed = set(roots)
+    needed = set(folder.roots)
     for tensor in reversed(tensors):
-        if tensor in needed and tensor in constant and not isinstance(tensor.definition, Weight):
-            _fold(tensor, must_be_computed=tensor in roots)
+        if tensor in needed and tensor in depths and not isinstance(tensor.definition, Weight):
+            folder.fold(tensor)
         if tensor in needed:
             needed.update(tensor.sources)
 
 
-def _fold(tensor: Tensor, *, must_be_computed: bool) -> None:
-    steps = in_order([tensor])
-    weights = [step for step in steps if isinstance(step.definition, Weight)]
-    stored = sum(map(_bytes, weights))
-    if not weights or _bytes(tensor) > max(stored * (1 + PADDING), SMALL_WEIGHT_BYTES):
-        return
-    if max(map(_scratch, steps)) > LARGEST_SCRATCH + max(stored, _elements(tensor)):
-        return
-    folded = weight(evaluate(tensor), max(weights, key=_bytes).name)
-    if must_be_computed:
-        tensor.definition = copy(folded).definition
-    else:
-        tensor.definition, tensor.name = folded.definition, folded.name
+class _Folder:
+    def __init__(self, tensors: list[Tensor], roots: set[Tensor]) -> None:
+        self.roots = roots
+        # One weight can be folded in any number of ways, so there is a limit to all of them together.
+        self._allowance = MOST_FOLDED_BYTES + 2 * sum(map(_bytes, _weights_among(tensors)))
+
+    def fold(self, tensor: Tensor) -> bool:
+        steps = in_order([tensor])
+        weights = _weights_among(steps)
+        largest = max(sum(map(_bytes, weights)) * (1 + PADDING), SMALL_WEIGHT_BYTES)
+        if not weights or _bytes(tensor) > min(largest, self._allowance) or not is_affordable(steps):
+            return False
+        array = evaluate(tensor)
+        sources = [each.definition.array for each in weights if isinstance(each.definition, Weight)]
+        if not any(np.may_share_memory(array, source) for source in sources):
+            self._allowance -= _bytes(tensor)
+        folded = weight(array, max(weights, key=_bytes).name)
+        if tensor in self.roots:
+            tensor.definition = copy(folded).definition
+        else:
+            tensor.definition, tensor.name = folded.definition, folded.name
+        return True
 
 
-def _elements(tensor: Tensor) -> int:
-    assert isinstance(tensor.numel, int)
-    return tensor.numel
+def _weights_among(tensors: list[Tensor]) -> list[Tensor]:
+    return [tensor for tensor in tensors if isinstance(tensor.definition, Weight)]
 
 
 def _bytes(tensor: Tensor) -> int:
-    return _elements(tensor) * (tensor.dtype.bits if can_pack(tensor.dtype) else 8 * tensor.dtype.numpy.itemsize) // 8
-
-
-def _scratch(tensor: Tensor) -> int:
-    elements = tensor.numel * (tensor.definition.length if isinstance(tensor.definition, Reduce) else 1)
-    assert isinstance(elements, int)
-    return elements
+    bits = tensor.dtype.bits if can_pack(tensor.dtype) else 8 * tensor.dtype.numpy.itemsize
+    return elements_of(tensor.shape) * bits // 8

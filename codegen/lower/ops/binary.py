@@ -1,6 +1,7 @@
 """Arithmetic on two or more elements."""
 
 import operator
+from collections.abc import Callable, Sequence
 from functools import partial, reduce
 
 from ...errors import CompileError
@@ -10,6 +11,7 @@ from ...ir.tensors import Tensor
 from ..broadcast import pointwise
 from ..registry import elementwise, op
 from ..scope import require_shape
+from ..variadic import in_groups
 from .unary import swish
 
 _PRIMITIVES = {
@@ -30,24 +32,34 @@ for _name, _primitive in _PRIMITIVES.items():
 LONGEST_PRODUCT = 4
 
 
-@elementwise("Sum")
-def sum_(*terms: Expr) -> Expr:
-    return reduce(operator.add, terms)
+def _combined(primitive: str, operands: Sequence[Tensor], last_step: Callable[[Expr], Expr] = lambda x: x) -> Tensor:
+    dtype = operands[0].dtype
+
+    def whole(*values: Expr) -> Expr:
+        return reduce(partial(apply, primitive), values)
+
+    groups = in_groups(partial(pointwise, whole, dtype=dtype.compute), operands)
+    return pointwise(lambda *values: last_step(whole(*values)), *groups, dtype=dtype)
 
 
-@elementwise("Mean")
-def mean(*terms: Expr) -> Expr:
-    return sum_(*terms) / len(terms)
+@op("Sum")
+def sum_(*terms: Tensor) -> Tensor:
+    return _combined("add", terms)
 
 
-@elementwise("Max")
-def max_(*values: Expr) -> Expr:
-    return reduce(partial(apply, "maximum"), values)
+@op("Mean")
+def mean(*terms: Tensor) -> Tensor:
+    return _combined("add", terms, lambda total: total / len(terms))
 
 
-@elementwise("Min")
-def min_(*values: Expr) -> Expr:
-    return reduce(partial(apply, "minimum"), values)
+@op("Max")
+def max_(*values: Tensor) -> Tensor:
+    return _combined("maximum", values)
+
+
+@op("Min")
+def min_(*values: Tensor) -> Tensor:
+    return _combined("minimum", values)
 
 
 @elementwise("Mod")

@@ -1,6 +1,7 @@
 """Cutting tensors apart and joining them."""
 
 from collections.abc import Sequence
+from functools import partial
 from itertools import accumulate
 
 from ...ir.bounds import at_most, nonnegative
@@ -12,6 +13,7 @@ from ...ir.tensors import Tensor
 from ..registry import op
 from ..scope import require, require_at_most, require_equal, scope
 from ..values import Integers, axes_in, axis_in, sizes
+from ..variadic import in_groups
 
 # Exporters write anything from here up to mean "to the end".
 FAR = 10**9
@@ -94,7 +96,11 @@ def _starts(lengths: Sequence[Size]) -> list[Size]:
 @op("Concat")
 def concat(*pieces: Tensor, axis: int) -> Tensor:
     require(len({piece.rank for piece in pieces}) == 1, "inputs of one rank")
-    axis = axis_in(axis, pieces[0].rank)
+    join = partial(_joined, axis_in(axis, pieces[0].rank))
+    return join(*in_groups(join, pieces))
+
+
+def _joined(axis: int, *pieces: Tensor) -> Tensor:
     shape = list(pieces[0].shape)
     for piece in pieces[1:]:
         for other, extent in enumerate(piece.shape):
