@@ -110,6 +110,12 @@ def _sparse() -> onnx.ModelProto:
     return model
 
 
+def _copies() -> onnx.ModelProto:
+    model = _functions(3, 40)
+    model.functions[0].node[0].attribute.add(name="table", s=bytes(2**20), type=onnx.AttributeProto.STRING)
+    return model
+
+
 GREEDY: dict[str, Callable[[], onnx.ModelProto]] = {
     "nodes": lambda: _small(" ".join(f"v{place} = Neg(x)" for place in range(200_000)) + " y = Neg(x)"),
     "calls": lambda: _functions(12, 10),
@@ -117,6 +123,7 @@ GREEDY: dict[str, Callable[[], onnx.ModelProto]] = {
     "rank": lambda: _small("shape = Expand(one, many)  y = Reshape(x, shape)"),
     "list": lambda: _small("shape = Expand(one, tera)  y = Reshape(x, shape)"),
     "sparse": _sparse,
+    "copies": _copies,
     "terabyte": lambda: _small("huge = ConstantOfShape(tera)  sum = ReduceSum(huge)  y = Add(x, sum)"),
     "terabyte_size": lambda: _small("huge = Expand(one, tera)  size = ReduceMax(huge)  y = Expand(x, size)"),
 }

@@ -13,7 +13,8 @@ GREATEST_RANK = 32
 LONGEST_LIST = 2**14
 """Of a tensor whose elements are sizes or axes."""
 MOST_EXPANDED_BYTES = 2**28
-"""Of a model's sparse tensors once they are dense, and of the copies that further calls of a function make."""
+"""What sparse tensors and repeated calls of functions may expand to, beyond `FAIR_EXPANSION` times the file's size."""
+FAIR_EXPANSION = 32
 
 # Past these, a constant is not folded, but computed at run time.
 MOST_SCRATCH = 2**25
@@ -62,16 +63,13 @@ def refuse_oversized(model: onnx.ModelProto) -> None:
 class Expansion:
     """Counts the bytes that reading makes beyond those in the file."""
 
-    def __init__(self) -> None:
-        self._bytes = 0
+    def __init__(self, file_bytes: int) -> None:
+        self._bytes, self._limit = 0, MOST_EXPANDED_BYTES + FAIR_EXPANSION * file_bytes
 
     def add(self, count: int, what: str) -> None:
         self._bytes += max(count, 0)
-        if self._bytes > MOST_EXPANDED_BYTES:
-            raise CompileError(
-                f"{what} brings what the file expands to up to {self._bytes:,} bytes,"
-                f" and the limit is {MOST_EXPANDED_BYTES:,}"
-            )
+        if self._bytes > self._limit:
+            raise CompileError(f"with {what} the file expands to {self._bytes:,} bytes; its limit is {self._limit:,}")
 
 
 def refuse_rank(rank: int, what: str) -> None:

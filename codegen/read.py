@@ -4,7 +4,8 @@ import copy
 import hashlib
 import math
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -95,7 +96,7 @@ def read(source: Source) -> Model:
     side_files = SideFiles(path) if isinstance(source, onnx.ModelProto | bytes) else SideFiles(path.parent, path)
     refuse_oversized(proto)
     digest = hashlib.sha256(content)
-    graph = _Reader(proto, side_files, digest.update).graph(proto.graph)
+    graph = _Reader(proto, side_files, digest.update, Expansion(len(content))).graph(proto.graph)
     for name, reader in graph.captured.items():
         raise CompileError(f"{reader} reads {name!r}, which nothing defines")
     return Model(title, graph, digest.hexdigest(), _metadata(proto), list(side_files.mapped.values()))
@@ -120,7 +121,11 @@ def _domain(name: str) -> str:
 
 class _Reader:
     def __init__(
-        self, model: onnx.ModelProto, side_files: SideFiles, on_side_data: Callable[[memoryview], None]
+        self,
+        model: onnx.ModelProto,
+        side_files: SideFiles,
+        on_side_data: Callable[[memoryview], None],
+        expansion: Expansion,
     ) -> None:
         self.side_files, self.on_side_data = side_files, on_side_data
         self.opsets = {_domain(entry.domain): entry.version for entry in model.opset_import}
@@ -129,7 +134,7 @@ class _Reader:
         """The functions that it reads inside of, outermost first."""
         # Before IR version 4, every initializer had to be listed as an input, though none could be fed.
         self.initializers_can_be_fed = model.ir_version >= 4
-        self.expansion = Expansion()
+        self.expansion = expansion
         self.called: set[int] = set()
 
     def inside(self, function: onnx.FunctionProto) -> "_Reader":
@@ -141,6 +146,8 @@ class _Reader:
         return reader
 
     def graph(self, graph: onnx.GraphProto) -> Graph:
+        _refuse_repeats("inputs", graph.input)
+        _refuse_repeats("initializers", [*graph.initializer, *(each.values for each in graph.sparse_initializer)])
         initializers = {tensor.name: self.array(tensor) for tensor in graph.initializer}
         initializers |= {tensor.values.name: self.dense(tensor) for tensor in graph.sparse_initializer}
         fed = [value for value in graph.input if self.initializers_can_be_fed or value.name not in initializers]
@@ -219,13 +226,20 @@ def port_of(value: onnx.ValueInfoProto) -> Port:
     return Port(value.name, tensor.elem_type, shape, tensor.HasField("shape"), is_sequence, is_optional)
 
 
+def _refuse_repeats(kind: str, values: Iterable[onnx.ValueInfoProto | onnx.TensorProto]) -> None:
+    for name, count in Counter(value.name for value in values).items():
+        if name and count > 1:
+            raise CompileError(f"the graph has two {kind} named {name!r}")
+
+
 def _in_running_order(nodes: Sequence[Node], given: set[str], outputs: Sequence[str]) -> list[Node]:
     """The nodes that the outputs need, in the file's order as far as that can run."""
     producers: dict[str, Node] = {}
     for node in nodes:
         for name in filter(None, node.outputs):
-            if name in given or producers.setdefault(name, node) is not node:
+            if name in given or name in producers:
                 raise CompileError(f"{node.origin} defines {name!r}, which is already defined")
+            producers[name] = node
 
     def sources(node: Node) -> list[Node]:
         return [producers[name] for name in node.reads if name in producers]

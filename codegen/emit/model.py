@@ -1,12 +1,12 @@
 """A package's `model.py`: the checks and dims, the launches, and the function that joins them."""
 
-from collections import defaultdict
-from collections.abc import Sequence
-from itertools import chain
+from collections import defaultdict, deque
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, count
 
 from .. import library
 from ..ir.containers import Held, Variable
-from ..ir.program import Block
+from ..ir.program import Block, Step
 from ..ir.tensors import Tensor
 from ..names import Namer
 from ..plan import Plan
@@ -21,12 +21,23 @@ from .weights import WeightFile
 MANY_ALIKE = 4
 """This many results of one shape and type, such as a decoder's cache, are allocated together."""
 
+_STAGE_FUNCTIONS = "sizes", "forward"
 _HEADER = '''"""The model, as the host runs it. An edit here takes effect.
 
 `run` is the whole call. `sizes` makes every check and works out the dims. `forward` only launches:
 it runs once for each bucket of dims, and its launches are replayed from then on.
 """
 '''
+
+
+class _Ordered:
+    """Names in a fixed order."""
+
+    def __init__(self, names: Iterable[str]) -> None:
+        self._places = {name: place for place, name in enumerate(dict.fromkeys(names))}
+
+    def among(self, names: Iterable[str]) -> list[str]:
+        return sorted(filter(self._places.__contains__, names), key=self._places.__getitem__)
 
 
 class ModelModule:
@@ -36,9 +47,9 @@ class ModelModule:
         self.plan, self.program = plan, plan.program
         self._host = HostSteps(self.program)
         busy = {0, *self._host.stages, *(launch.kernel.result.stage or 0 for launch in plan.launches)}
-        self._suffixes = {stage: f"_{count + 1}" if count else "" for count, stage in enumerate(sorted(busy))}
-        self._dims = [dim.name for dim in self.program.stage_of]
-        namer = Namer(self._dims + [name + end for end in self._suffixes.values() for name in ("sizes", "forward")])
+        dims = [dim.name for dim in self.program.stage_of]
+        self._suffixes = dict(zip(sorted(busy), _suffixes(set(dims)), strict=False))
+        namer = Namer(dims + [name + end for end in self._suffixes.values() for name in _STAGE_FUNCTIONS])
         self.names: dict[Variable, str] = {
             each.value: namer.fresh(each.port.name, "input") for each in self.program.arguments
         }
@@ -48,7 +59,8 @@ class ModelModule:
         name_variables(self.program, self.names, namer)
         self._namer = namer
         self.stages = Stages(plan, fused, weights, namer, self.names)
-        self._dims += [name for stage in self.stages.by_number.values() for name in stage.hoisted.values()]
+        self._dims = _Ordered(chain(dims, *(stage.hoisted.values() for stage in self.stages.by_number.values())))
+        self._outside = _Ordered(name for tensor, name in self.names.items() if tensor in plan.memory.outside_arena)
         self._used_later: set[str] = set()
         self._statements = Statements(self.names, self._used_later, self._block)
         self._functions: list[list[str]] = []
@@ -74,27 +86,29 @@ class ModelModule:
 
     def _block(self, block: Block, ending: list[str], depth: int) -> list[str]:
         """The block's lines, down to `ending`, for an indentation of `depth`."""
-        lines: list[str] = []
+        lines: deque[str] = deque()
+        steps: dict[int, list[Step]] = defaultdict(list)
+        for step in block.steps:
+            steps[step.stage].append(step)
 
         def prepend(earlier: list[str]) -> None:
-            lines[:0] = earlier
+            lines.extendleft(reversed(earlier))
             self._used_later.update(names_used(earlier))
 
         prepend(ending)
         for stage in reversed(block.stages):
             prepend(self._forward(stage, depth))
             prepend(self._sizes(stage, depth))
-            for step in reversed(block.steps):
-                if step.stage == stage:
-                    prepend(self._statements.lines(step, depth))
-        return lines
+            for step in reversed(steps[stage]):
+                prepend(self._statements.lines(step, depth))
+        return list(lines)
 
     def _sizes(self, stage: int, depth: int) -> list[str]:
         """Define the stage's `sizes`, and return its call."""
         hoisted = self.stages.by_number[stage].hoisted
         lines = self._host.lines(stage) + [f"{name} = {python(size)}" for size, name in hoisted.items()]
         used = names_used(lines)
-        wanted = used | self._used_later
+        wanted = used | self._used_later if stage == 0 else used
         shapes: dict[str, str] = {}
         for argument in reversed(self.program.arguments) if stage == 0 else ():
             if any(dim.name in wanted for dim in argument.dims.values()):
@@ -107,8 +121,8 @@ class ModelModule:
         if not lines:
             return []
         defined = names_defined(lines)
-        given = shapes | {name: name for name in self._dims if name in used and name not in defined}
-        results = [name for name in self._dims if name in defined and name in self._used_later]
+        given = shapes | {name: name for name in self._dims.among(used - defined)}
+        results = self._dims.among(defined & self._used_later)
         name = f"sizes{self._suffixes[stage]}"
         signature = listed(f"def {name}(", list(given), "):", depth=0)
         self._functions.append(signature + indented(lines + returning(results)))
@@ -121,8 +135,7 @@ class ModelModule:
         if not stage.launches:
             return []
         used, name = names_used(stage.launches), f"forward{self._suffixes[number]}"
-        dims = [dim for dim in self._dims if dim in used]
-        outside = dict.fromkeys(known for tensor, known in self.names.items() if tensor in memory.outside_arena)
+        dims = self._dims.among(used)
         alike: dict[tuple[str, str], list[str]] = defaultdict(list)
         for tensor in stage.allocated:
             form = self._statements.operand(tensor.shape), self._statements.operand(memory.dtype(tensor))
@@ -136,12 +149,18 @@ class ModelModule:
                 stacks[stack := self._namer.fresh("stacked")] = targets
                 before += listed(f"{stack} = device.stack(", [str(len(targets)), *form], ")", depth)
         stacked = dict.fromkeys(chain(*stacks.values()))
-        tensors = [known for known in outside if known in used and known not in stacked]
+        tensors = self._outside.among(used.difference(stacked))
         signature = listed(f"def {name}(", ["stage", "weights", *dims, *tensors, *stacked], "):", depth=0)
         self._functions.append(signature + indented(stage.launches[1:]))
         # Stacks are taken apart once the device is busy.
         after = [line for stack, targets in stacks.items() for line in _targets(targets, f" = {stack}.unbind()", depth)]
         return before + _play(name, dims, tensors, list(stacks), depth) + after
+
+
+def _suffixes(dims: set[str]) -> Iterator[str]:
+    """For the functions of each stage in turn. Dims have their names already, and must not hide one."""
+    suffixes = chain([""], (f"_{number}" for number in count(2)))
+    return (suffix for suffix in suffixes if dims.isdisjoint(name + suffix for name in _STAGE_FUNCTIONS))
 
 
 def _targets(names: Sequence[str], rest: str, depth: int) -> list[str]:

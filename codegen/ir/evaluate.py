@@ -10,7 +10,7 @@ from ..errors import CompileError
 from ..limits import MOST_SCRATCH
 from .build import identity_of
 from .dtypes import Array
-from .paging import SLAB, release, slabs
+from .paging import release, slabs
 from .poly import Poly, Size, atoms_of, linear_in
 from .primitives import COMBINERS, PRIMITIVES
 from .scalars import TRUE, Apply, Cast, Const, Reinterpret, SizeValue, reinterpreted
@@ -89,11 +89,11 @@ def _tabulate(function: Function, arrays: Mapping[Tensor, Array]) -> Array:
     shape = _integers(function.extents)
     if isinstance(function.body, Load) and (strided := _as_strided(function, arrays[function.body.tensor])) is not None:
         return strided
-    if math.prod(shape) <= SLAB:
-        return _tabulate_slab(function, next(slabs(shape)), arrays)
     whole: Array | None = None
     for slab in slabs(shape):
         part = _tabulate_slab(function, slab, arrays)
+        if list(part.shape) == shape:
+            return part
         whole = np.empty(shape, part.dtype) if whole is None else whole
         whole[slab] = part
         for source in function.sources:

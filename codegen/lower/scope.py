@@ -42,6 +42,8 @@ class Scope:
         """The claimed tensors whose values only the device knows."""
         self.unshared: set[Variable] = set()
         """The variables whose memory is theirs alone, so that they can be outputs as they are."""
+        self.listed: dict[tuple[Block, Tensor], list[Expr]] = {}
+        """The elements of tensors that were wanted as sizes, so that a chain of such is followed only once."""
         self.block = self.program.main
         self._names = Namer()
         self._checked: set[Expr] = {TRUE}

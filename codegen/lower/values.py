@@ -16,7 +16,7 @@ from ..ir.evaluate import elements_of, evaluate, is_affordable, is_static
 from ..ir.indexing import flatten, unflatten
 from ..ir.poly import Size
 from ..ir.primitives import COMBINERS
-from ..ir.scalars import Apply, Const, Expr, Reinterpret, apply, const, number
+from ..ir.scalars import TRUE, Apply, Const, Expr, Reinterpret, apply, const, number
 from ..ir.tensors import Input, Load, Lookup, Map, Reduce, Tensor, in_order, tensors_in
 from ..ir.terms import Term, expand, substitute, walk
 from ..limits import LONGEST_LIST, MOST_SCRATCH
@@ -37,7 +37,8 @@ def elements(tensor: Tensor) -> list[Expr]:
     scope().claim([tensor])
     done: dict[Any, Any] = {}
     places = (unflatten(place, tensor.shape) for place in range(tensor.numel))
-    return [expand(tensor.at(index), _unfold, done) for index in places]
+    scope().listed[scope().block, tensor] = found = [expand(tensor.at(index), _unfold, done) for index in places]
+    return list(found)
 
 
 def _unfold(term: Any) -> Expr | None:
@@ -45,6 +46,11 @@ def _unfold(term: Any) -> Expr | None:
         return None
     tensor, definition = term.tensor, term.tensor.definition
     from_data = tensor in scope().from_data
+    listed = None if from_data else scope().listed.get((scope().block, tensor))
+    if listed and term.guard is TRUE and isinstance(place := _place(term), int) and 0 <= place < len(listed):
+        known: Expr = substitute(listed[place], {})
+        if not _needs_device(known):
+            return known
     if isinstance(definition, Map) and (_is_small(tensor.numel) or not from_data):
         return definition(term.indices, term.guard)
     if from_data or not isinstance(definition, Reduce):

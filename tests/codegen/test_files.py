@@ -1,6 +1,7 @@
 """A file that is not a model is named for what it is, and side files are read only from where a model may keep them."""
 
 import contextlib
+import copy
 import pickle
 
 import ml_dtypes
@@ -11,7 +12,12 @@ import safetensors.numpy
 import torch
 
 import onnx2triton
-from support import normal, parse
+from onnx2triton.codegen import pipeline
+from onnx2triton.codegen.ir import paging
+from onnx2triton.codegen.options import Options
+from onnx2triton.codegen.read import read
+from support import assert_close, normal, parse
+from support.models import onnxruntime_run
 from support.mutants import mutant
 
 X, W = normal(3, 8), normal(8, 5)
@@ -107,6 +113,43 @@ def test_a_link_may_not_leave_the_models_folder(tmp_path):
     (path.parent / "data").rename(tmp_path / "elsewhere")
     (path.parent / "data").symlink_to(tmp_path / "elsewhere")
     assert_refused(path, "link to outside")
+
+
+def with_large_side_files(folder):
+    """Its weights are mapped, and then merged, transposed, scaled or gathered from."""
+    graph = """(int64[n] ids, int64[1] axes) => (y) {
+        x = Gather(table, ids)  q = MatMul(x, wq)  k = MatMul(x, wk)  a = Mul(wv, gain)  h = MatMul(x, a)
+        t = Transpose(q)  s = MatMul(k, t)  m = MatMul(s, h)  y = Unsqueeze(m, axes)
+    }"""
+    weights = {name: normal(130, 131, seed=seed) / 9 for seed, name in enumerate(["wq", "wk", "wv"])}
+    proto = parse(graph, odd=np.int8([1]), table=normal(200, 130), gain=normal(131), **weights)
+    path = folder / "model.onnx"
+    onnx.save(copy.deepcopy(proto), path, save_as_external_data=True, location="data", size_threshold=0)
+    return proto, path
+
+
+@pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-5), ("fp16", 5e-3)])
+def test_mapped_weights_pass_through_in_slabs(build, tmp_path, monkeypatch, precision, tolerance):
+    proto, path = with_large_side_files(tmp_path)
+    whole = build(proto, precision=precision, consts={"axes": [0]})
+    for size in (100, 10_000):
+        monkeypatch.setattr(paging, "SLAB", size)
+        mapped = build(path, precision=precision, consts={"axes": [0]})
+        assert len({(each.folder / "weights.safetensors").read_bytes() for each in (whole, mapped)}) == 1
+    ids = np.array([3, 199, 0])
+    assert_close(mapped(ids), onnxruntime_run(proto, {"ids": ids, "axes": np.array([0])})[0], tolerance)
+
+
+def test_a_side_file_may_be_deleted_but_not_written_over_while_it_is_mapped(tmp_path):
+    options = Options(consts={"axes": [0]})
+    source = read(with_large_side_files(tmp_path)[1])
+    before = pipeline.build(source, options).files
+    (tmp_path / "data").unlink()
+    assert pipeline.build(source, options).files == before
+    source = read(with_large_side_files(tmp_path)[1])
+    (tmp_path / "data").write_bytes(b"short")
+    with pytest.raises(onnx2triton.CompileError, match="data has changed"):
+        pipeline.build(source, options)
 
 
 def test_a_name_that_is_not_utf_8_is_escaped(build):

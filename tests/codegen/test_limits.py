@@ -4,7 +4,10 @@ import numpy as np
 import onnx
 import pytest
 
+import onnx2triton
 from onnx2triton import CompileError
+from onnx2triton.codegen import limits
+from onnx2triton.codegen.rewrite import fold
 from support import normal, parse
 
 
@@ -18,6 +21,16 @@ def nested_functions(depth, calls):
 
     return onnx.parser.parse_model(f"""<ir_version: 10, opset_import: ["" : 21, "local" : 1]>
         graph (float[n] x) => (y) {{ y = local.f{depth - 1}(x) }} {" ".join(map(function, range(depth)))}""")
+
+
+def with_huge_sparse_tensor():
+    model, tensor = parse("(float[1] x) => (y) { y = Add(x, w) }"), onnx.numpy_helper.from_array
+    sparse = onnx.helper.make_sparse_tensor(tensor(np.float32([1]), "w"), tensor(np.int64([0])), [2**32])
+    model.graph.sparse_initializer.append(sparse)
+    return model
+
+
+HUGE = "huge = Expand(one, long)  most = ReduceMax(huge)"
 
 
 def test_nesting_up_to_the_limit_works(build):
@@ -36,11 +49,21 @@ def test_nesting_up_to_the_limit_works(build):
             parse("(float[1] x) => (y) { shape = Expand(one, long)  y = Reshape(x, shape) }", one=1, long=[10**12]),
             "Reshape.*16,384",
         ),
+        (with_huge_sparse_tensor(), "sparse tensor 'w'.*17,179,869,184 bytes.*268,4"),
+        (parse(f"(float[1] x) => (y) {{ {HUGE}  y = Unsqueeze(x, most) }}", one=1, long=[10**12]), "33,554,432"),
     ],
-    ids=["nesting", "deep", "nodes", "input", "rank", "list"],
+    ids=["nesting", "deep", "nodes", "input", "rank", "list", "sparse", "axes"],
 )
 def test_a_model_past_a_limit_is_refused(build, model, cause):
     with pytest.raises(CompileError, match=cause):
+        build(model)
+
+
+def test_each_call_of_a_function_counts_for_its_bytes(build, monkeypatch):
+    monkeypatch.setattr(limits, "MOST_EXPANDED_BYTES", 0)
+    model = nested_functions(3, 20)
+    model.functions[0].node[0].doc_string = "." * 10_000
+    with pytest.raises(CompileError, match="function 'f0' the file expands"):
         build(model)
 
 
@@ -51,3 +74,17 @@ def test_a_terabyte_of_constants_is_never_made(build):
     }"""
     x, w = normal(4), normal(4, seed=1)
     np.testing.assert_allclose(build(parse(graph, shape=[2**36, 4], w=w, zero=0))(x), x + 2 * w, rtol=1e-6)
+
+
+def test_a_size_from_a_terabyte_is_left_to_run_time(tmp_path):
+    graph = f"(float[1] x) => (y) {{ {HUGE}  y = Expand(x, most) }}"
+    onnx2triton.compile(parse(graph, one=1, long=[10**12]), tmp_path / "pkg")
+    assert "device.read(" in (tmp_path / "pkg/model.py").read_text()
+
+
+def test_one_weight_is_folded_in_only_so_many_ways(build, monkeypatch):
+    monkeypatch.setattr(fold, "MOST_FOLDED_BYTES", 0)
+    nodes = " ".join(f"w{n} = Elu<alpha={n}.0>(w)  v{n + 1} = Add(v{n}, w{n})" for n in range(20))
+    compiled = build(parse(f"(float[4096] v0) => (v20) {{ {nodes} }}", w=normal(4096)))
+    compiled.check(normal(4096, seed=1))
+    assert (compiled.folder / "weights.safetensors").stat().st_size < 4 * normal(4096).nbytes

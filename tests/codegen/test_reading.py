@@ -1,4 +1,6 @@
-"""What a file may hold besides plain nodes and weights: functions of its own, and sparse tensors."""
+"""What a file may hold besides plain nodes and weights: functions of its own, sparse tensors, and oddities."""
+
+import itertools
 
 import numpy as np
 import onnx
@@ -44,6 +46,20 @@ def test_a_function_that_calls_itself_is_refused(build):
         <domain: "com.acme", opset_import: ["com.acme" : 1]> Again (x) => (y) { y = com.acme.Again(x) }"""
     with pytest.raises(CompileError, match="Again"):
         build(text)
+
+
+def test_nodes_may_be_out_of_order_and_inputs_and_domains_unused(build):
+    model = parse("(float[2] x, int64[k] spare) => (y) { y = Neg(t)  t = Abs(x)  dead = com.acme.Unknown(x) }")
+    model.opset_import[0].domain = model.graph.node[0].domain = "ai.onnx"
+    assert build(model)([1, -2], [0]).tolist() == [-1, -2]
+
+
+@pytest.mark.parametrize(("nodes", "made"), [("", "x"), ("y = Neg(x)", "y")], ids=["no_nodes", "a_node"])
+def test_an_output_may_be_an_input_a_constant_or_listed_twice(build, nodes, made):
+    x = np.float32([1, 2])
+    outputs = build(parse(f"(float[n] x) => (x, w, {made}, {made}) {{ {nodes} }}", w=[7]))(x)
+    assert [each.tolist() for each in outputs] == [[1, 2], [7], *[[-1, -2] if nodes else [1, 2]] * 2]
+    assert not any(np.shares_memory(*pair) for pair in itertools.combinations([x, *outputs], 2))
 
 
 def sparse(name, indices):
