@@ -7,6 +7,8 @@ import numpy as np
 
 NOISE_MARGIN = 4
 """An error of up to this many times onnxruntime's own is allowed."""
+LEAST_GAP = 2**-22
+"""So is a gap this small, as onnxruntime's sigmoid and tanh are only that exact, however near 0 the result."""
 
 
 class Difference(NamedTuple):
@@ -35,15 +37,18 @@ def difference(actual: Any, expected: Any) -> Difference:
     return Difference(float(np.abs(actual[finite] - expected[finite]).max(initial=0)) / (peak(expected) or 1))
 
 
+def _members(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [] if value is None else [value]
+
+
 def is_float(value: Any) -> bool:
-    members = value if isinstance(value, list) else [] if value is None else [value]
-    return any("float" in member.dtype.name for member in members)
+    return any("float" in member.dtype.name for member in _members(value))
 
 
-def peak(array: Any) -> float:
+def peak(value: Any) -> float:
     """The largest finite magnitude."""
-    magnitudes = np.abs(array.astype(np.float64))
-    return float(magnitudes[np.isfinite(magnitudes)].max(initial=0))
+    magnitudes = (np.abs(member.astype(np.float64)) for member in _members(value))
+    return max((float(each[np.isfinite(each)].max(initial=0)) for each in magnitudes), default=0)
 
 
 class Tolerance(NamedTuple):
@@ -51,4 +56,5 @@ class Tolerance(NamedTuple):
     whole_numbers: float
 
     def limit(self, expected: Any, noise: float) -> float:
-        return max(self.floats if is_float(expected) else self.whole_numbers, NOISE_MARGIN * noise)
+        own = max(self.floats, LEAST_GAP / (peak(expected) or 1)) if is_float(expected) else self.whole_numbers
+        return max(own, NOISE_MARGIN * noise)

@@ -1,6 +1,6 @@
 """Comparing a package with onnxruntime."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -10,12 +10,13 @@ import numpy as np
 
 from ..codegen.errors import CompileError
 from .culprit import Culprit, find_culprit
-from .difference import NOISE_MARGIN, Tolerance, difference, is_float
+from .difference import Tolerance, difference, is_float
 from .folder import Feed, Folder, described
 from .reference import Expected, Reference, RejectedError
 from .samples import ADVICE, Given, Guess, Shapes, guessed_feeds, shapes_of, spelled_shapes
 
 TOLERANCES = {"fp32": 1e-4, "tf32": 1e-2, "fp16": 1e-2, "bf16": 8e-2}
+WIDEST_LIMIT = 0.5
 GUESSED_CASES = 3
 # Odd sizes try the masks. The later ones are for models that want a multiple of 32, or a long window.
 GUESSES = [
@@ -32,6 +33,8 @@ class Output:
     noise: float
     limit: float
     matches: bool
+    doubt: str | None
+    """Why a match says little."""
 
 
 @dataclass(frozen=True)
@@ -70,7 +73,7 @@ def verify(
     on_step("loading")
     reference, device = Reference(source, folder), folder.device(device_name)
     allowed = Tolerance(_usual_tolerance(folder), 0) if tolerance is None else Tolerance(tolerance, tolerance)
-    comparison = _Comparison(folder, folder.load(device), reference, allowed, on_step)
+    comparison = _Comparison(folder, device, folder.load(device), reference, allowed, on_step)
     each = GUESSED_CASES if len(givens) == 1 else 1
     results = [result for given in givens for result in islice(comparison.cases(given), each)]
     culprit = None
@@ -91,26 +94,53 @@ def _usual_tolerance(folder: Folder) -> float:
 @dataclass(frozen=True)
 class _Comparison:
     folder: Folder
+    device: Any
     model: Any
     reference: Reference
     tolerance: Tolerance
     on_step: Callable[[str], None]
 
     def cases(self, given: Given) -> Iterator[tuple[Feed, Case]]:
-        """One for each guess that onnxruntime takes. It is a refusal if there is none."""
+        """One for each guess that both sides take, and that gives results to judge by."""
         rejected: list[tuple[Feed, RejectedError]] = []
+        vague: list[CompileError] = []
+        declined: list[tuple[Feed, Case]] = []
         found = False
         for feed in guessed_feeds(self.folder, given, GUESSES):
-            self.on_step(spelled_shapes(shapes_of(feed)))
+            self.on_step(shapes := spelled_shapes(shapes_of(feed)))
             try:
                 expected = self.reference.outputs(feed)
             except RejectedError as error:
                 rejected = rejected or [(feed, error)]
                 continue
-            found = True
-            yield feed, self._case(feed, expected)
-        if not found:
-            raise self._refusal(*rejected[0])
+            doubts = {name: self._doubt(each) for name, each in expected.items()}
+            if doubts and all(doubts.values()):
+                name, doubt = next(iter(doubts.items()))
+                vague.append(CompileError(f"cannot judge output {name!r} at {shapes}\n{doubt}\n{ADVICE}"))
+                if len(vague) == GUESSED_CASES:
+                    break
+                continue
+            with self.device.watched() as played:
+                case = self._case(feed, expected, doubts)
+            if case.failure and not played:  # onnxruntime lets some sizes pass that ONNX does not.
+                declined.append((feed, case))
+            else:
+                found = True
+                yield feed, case
+        if not (found or declined):
+            raise vague[0] if vague else self._refusal(*rejected[0])
+        yield from () if found else declined[:1]
+
+    def _doubt(self, expected: Expected) -> str | None:
+        """Why nearly anything would match this result, if it would."""
+        value, random = expected.value, self.reference.random_nodes
+        if Tolerance(0, 0).limit(value, 0) >= WIDEST_LIMIT:
+            return "onnxruntime makes all of it nearly 0"
+        if Tolerance(0, 0).limit(value, expected.noise) >= WIDEST_LIMIT:
+            cause = f", as node {random[0]!r} is random; give inputs that turn the noise off" if random else ""
+            return f"onnxruntime does not agree with itself on it{cause}"
+        is_nan = isinstance(value, np.ndarray) and is_float(value) and value.size and np.isnan(value).all()
+        return "onnxruntime makes all of it NaN" if is_nan else None
 
     def _refusal(self, feed: Feed, rejection: RejectedError) -> CompileError:
         """The package's own account of what is wrong with the inputs is the clearer one."""
@@ -121,27 +151,13 @@ class _Comparison:
             cause = described(error)
         return CompileError(f"the model does not run at {spelled_shapes(shapes_of(feed))}\n{cause}\n{ADVICE}")
 
-    def _case(self, feed: Feed, expected: dict[str, Expected]) -> Case:
-        for name, each in expected.items():
-            self._refuse_meaningless(name, each, feed)
+    def _case(self, feed: Feed, expected: Mapping[str, Expected], doubts: Mapping[str, str | None]) -> Case:
         try:
-            actual = self.model.run(None, feed)
+            actual = dict(zip(expected, self.model.run(list(expected), feed), strict=True))
         except Exception as error:
             return Case(shapes_of(feed), [], described(error))
         outputs = []
-        for value, (name, (wanted, noise)) in zip(actual, expected.items(), strict=False):
-            found, limit = difference(value, wanted), self.tolerance.limit(wanted, noise)
-            outputs.append(Output(name, *found, noise, limit, found.error <= limit))
+        for name, (wanted, noise) in expected.items():
+            found, limit = difference(actual[name], wanted), self.tolerance.limit(wanted, noise)
+            outputs.append(Output(name, *found, noise, limit, found.error <= limit, doubts[name]))
         return Case(shapes_of(feed), outputs, None)
-
-    def _refuse_meaningless(self, name: str, expected: Expected, feed: Feed) -> None:
-        """Against such a result, anything would match."""
-        value, random = expected.value, self.reference.random_nodes
-        if NOISE_MARGIN * expected.noise >= 0.5:
-            cause = "onnxruntime does not agree with itself on it"
-            cause += f", as node {random[0]!r} is random; give inputs that turn the noise off" if random else ""
-        elif isinstance(value, np.ndarray) and is_float(value) and value.size and np.isnan(value).all():
-            cause = "onnxruntime makes all of it NaN"
-        else:
-            return
-        raise CompileError(f"cannot judge output {name!r} at {spelled_shapes(shapes_of(feed))}\n{cause}\n{ADVICE}")

@@ -18,7 +18,7 @@ from ..tools.culprit import FLOAT16_LARGEST, Culprit, Launch
 from ..tools.inspection import Inspection, Outline
 from ..tools.samples import spelled_shapes
 from ..tools.tune import Tuning
-from ..tools.verify import Case, Verification
+from ..tools.verify import Case, Output, Verification
 from . import words
 from .terminal import heading, table, text
 from .words import counted, node_name, scaled
@@ -84,6 +84,12 @@ def _figure(error: float) -> str:
     return "0" if error == 0 else f"{error:.1e}" if math.isfinite(error) else "-"
 
 
+def _verdict(output: Output) -> Text:
+    if not output.matches:
+        return text(("MISMATCH" + f": it {output.problem}" * bool(output.problem), "red"))
+    return text((f"no verdict: {output.doubt}", "yellow") if output.doubt else ("ok", "green"))
+
+
 def _case(case: Case) -> Parts:
     yield heading(spelled_shapes(case.shapes))
     if case.failure:
@@ -91,8 +97,7 @@ def _case(case: Case) -> Parts:
         return
     rows: list[Sequence[str | Text]] = []
     for each in case.outputs:
-        verdict = ("ok", "green") if each.matches else (f"MISMATCH{f': it {each.problem}' * bool(each.problem)}", "red")
-        rows.append((each.name, *map(_figure, (each.error, each.noise, each.limit)), text(verdict)))
+        rows.append((each.name, *map(_figure, (each.error, each.noise, each.limit)), _verdict(each)))
     yield table(rows, ["output", "error", "onnxruntime's noise", "limit", ""], right=[1, 2, 3])
 
 
@@ -113,6 +118,14 @@ def verified(found: Verification, package: Path, model: Path) -> Parts:
         yield from ("", *_culprit(found.culprit, package))
     elif not any(case.failure for case in found.cases):
         yield text("No launch could be blamed: each value that onnxruntime can show is within its limit.")
+    errors = [output.error for case in found.cases for output in case.outputs]
+    if (
+        found.precision != "fp32"
+        and found.same_source
+        and not found.edited
+        and max(errors, default=math.inf) < math.inf
+    ):
+        yield text(f"This may be {found.precision}'s rounding. Try real --inputs, --keep-fp32, or a wider --tolerance.")
 
 
 def _launch(launch: Launch, package: Path) -> str:

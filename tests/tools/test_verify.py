@@ -164,12 +164,27 @@ def test_a_broken_edit_is_reported(package, run, old, new, cause):
         ("(float[n] x) => (y) { y = MatMul(x, w) }", "(MatMul) needs"),
         ('(float[9] x) => (y) { ["dice"] y = RandomNormalLike(x) }', "node 'dice' is random"),
         ("(float[9] x) => (y) { a = Abs(x)  n = Neg(a)  y = Log(n) }", "makes all of it NaN"),
+        ("(float[9] x) => (y) { a = Abs(x)  n = Neg(a)  far = Sub(n, deep)  y = Exp(far) }", "nearly 0"),
     ],
 )
 def test_inputs_that_cannot_be_made_up_get_advice(package, run, graph, cause):
-    done = run("verify", *package(parse(graph, w=normal(5), nine=np.int64(9))))
+    done = run("verify", *package(parse(graph, w=normal(5), nine=np.int64(9), deep=np.float32(30))))
     assert (done.returncode, done.stdout) == (1, "")
     assert cause in done.stderr and "--inputs FILE.npz" in done.stderr
+
+
+def test_a_random_output_gets_no_verdict_and_does_not_hide_a_fault(package, run):
+    pair = package(parse('(float[9] x) => (noise, y) { noise = RandomNormalLike(x)  ["e"] y = Exp(x) }'))
+    pair.edit("fused.py", "tl.exp(", "tl.exp2(")
+    done = run("verify", *pair)
+    assert done.returncode == 1 and "no verdict" in done.stdout and "Node e (Exp) is the first" in done.stdout
+
+
+def test_a_size_that_only_onnxruntime_takes_is_no_guess_but_fails_if_asked_for(package, run):
+    pair = package(parse("(float[1,1,n] x) => (y) { y = MaxPool<kernel_shape=[8], strides=[8]>(x) }"))
+    assert [case["shapes"]["x"][2] for case in run("verify", *pair, "--json").json["cases"]] == [20, 33, 32]
+    done = run("verify", *pair, "--shape", "n=7")
+    assert done.returncode == 1 and "the call failed" in done.stdout and "its window fits in" in done.stdout
 
 
 def test_constants_side_files_and_sequences_reach_onnxruntime(run, tmp_path):
