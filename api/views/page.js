@@ -12,6 +12,7 @@ function element(tag, properties, ...children) {
 }
 
 const span = (className, text) => element("span", { className }, text);
+const breakable = (name) => element("span", {}, ...name.split(/(?=\/)/).flatMap((part) => [part, element("wbr")]));
 const section = (title, ...children) => element("section", {}, element("h3", {}, title), ...children);
 const facts = (rows) =>
   element("dl", {}, ...rows.flatMap(([name, value]) => [element("dt", {}, name), element("dd", {}, value)]));
@@ -33,7 +34,7 @@ function source(title, open) {
 }
 
 function launchView(launch, place) {
-  const nodes = launch.nodes.map(([operator, name]) => element("li", {}, operator, span("", name)));
+  const nodes = launch.nodes.map(([operator, name]) => element("li", {}, operator, breakable(name)));
   // A hand-written kernel is long, so it starts folded if there is generated code to see.
   const hasOwn = launch.sources.some((title) => title.startsWith("fused"));
   const sources = launch.sources.map((title) => source(title, !(hasOwn && title.startsWith("kernels"))));

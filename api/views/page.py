@@ -81,7 +81,7 @@ def _data(title: str, folder: Folder, found: Inspection) -> dict[str, Any]:
         "Outputs": [(port.name, port.type) for port in found.outputs]
         + [("where", f"{dim} = {meaning}") for dim, meaning in found.dims.items()],
         "Totals": [*words.totals(found)],
-        "Read-backs": [("", words.read_back(read)) for read in found.read_backs],
+        "Read-backs": [words.read_back(read) for read in found.read_backs],
     }
     sections = [(name, [[*map(visible, row)] for row in rows]) for name, rows in summary.items() if rows]
     return {"title": visible(title), "summary": sections, "launches": launches, "sources": sources.highlighted}

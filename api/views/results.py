@@ -64,7 +64,7 @@ def inspected(found: Inspection, page: Path | None) -> Parts:
     if not page:
         yield from ("", heading("Launches"), table(_launch_rows(found), right=[0]))
     if found.read_backs and not page:
-        yield from ("", heading("Read-backs"), table([words.read_back(read)] for read in found.read_backs))
+        yield from ("", heading("Read-backs"), table(map(words.read_back, found.read_backs)))
     yield from ("", heading("Totals"), table(words.totals(found)))
     if page:
         yield from ("", text((f"Wrote {page}", "bold"), "."))

@@ -31,8 +31,8 @@ def buffer_type(buffer: BufferEntry) -> str:
     return f"{buffer['stored_as']}[{', '.join(buffer['shape'])}]"
 
 
-def read_back(read: ReadBackEntry) -> str:
-    return f"{', '.join(read['dims'])} from {source_of(read)}"
+def read_back(read: ReadBackEntry) -> tuple[str, str]:
+    return ", ".join(read["dims"]), f"from {source_of(read)}"
 
 
 def options(found: Inspection) -> str:

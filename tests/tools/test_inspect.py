@@ -40,7 +40,7 @@ def test_the_text_shows_launches_reasons_and_the_arena_at_a_shape(package, run):
 def test_read_backs_are_listed_with_the_dims_that_they_give(package, run):
     folder = package(parse('(float[n] x) => (y) { ["find"] y = NonZero(x) }')).folder
     shown = run("inspect", folder).stdout
-    assert "int64[1, found]" in shown and "found from node find (NonZero)" in shown
+    assert "int64[1, found]" in shown and "found  from node find (NonZero)" in shown
     assert "up to the first read-back" in shown
 
 
