@@ -78,6 +78,8 @@ class _Sampler:
         self._random = np.random.default_rng(0)
         self._own = _arrays_in(given.file) if given.file else {}
         labels = [dim for entry in folder.inputs for dim in entry["shape"] or () if isinstance(dim, str)]
+        self._lengths = {label for label in labels if not label.startswith("total") and "+" not in label}
+        self._lengths -= {entry["shape"][0] for entry in folder.inputs if entry["shape"]}
         dims = [dim for facts in self._facts.values() for dim in facts["dims"] if dim]
         _refuse_unknown("input", [*self._own, *given.values], [*self._entries])
         _refuse_unknown("input or dim", [name for name in given.shapes if name not in dims], [*self._entries, *labels])
@@ -112,20 +114,27 @@ class _Sampler:
         leads = (entry["shape"][:1] == [1]) != unusual
         batch_axis = 0 if leads else next((axis for axis, dim in enumerate(dims) if dim), 0)
 
-        def size(axis: int, label: int | str | None) -> int:
-            if isinstance(label, int):
-                return label
-            if known := [sizes[key] for key in (dims[axis], label) if key in sizes]:
-                return known[0]
-            if label and len(terms := re.split(r"\s*\+\s*", label)) > 1:  # Exporters write "past_length + 1".
-                return sum(size(axis, int(term) if term.isdecimal() else term) for term in terms)
+        def size(label: str | None, axis: int) -> int:
+            if label in sizes:
+                return sizes[label]
+            if label and (terms := self._terms(label)):
+                return sum(int(term) if term.isdecimal() else size(term, axis) for term in terms)
             if guess is None:
                 advice = f"--shape {name}=AxB... or --shape {label or dims[axis]}=N"
                 raise CompileError(f"input {name!r} has a dynamic dim; give {advice}")
             guessed = guess.batch if axis == batch_axis else guess.length
             return sizes.setdefault(label, guessed) if label else guessed
 
-        return [size(axis, label) for axis, label in enumerate(entry["shape"])]
+        return [
+            declared if isinstance(declared, int) else size(dim if dim in sizes else declared, axis)
+            for axis, (declared, dim) in enumerate(zip(entry["shape"], dims, strict=True))
+        ]
+
+    def _terms(self, label: str) -> list[str]:
+        """What a dim is the sum of. A decoder's mask has a length such as "past_length + 1" or "total_length"."""
+        if "+" in label:
+            return [term.strip() for term in label.split("+")]
+        return sorted(self._lengths) if label.startswith("total") else []
 
     def feed(self, shapes: Shapes) -> Feed:
         everything = shapes_of(self._own) | shapes

@@ -20,7 +20,7 @@ from ..tools.samples import spelled_shapes
 from ..tools.tune import Tuning
 from ..tools.verify import Case, Output, Verification
 from . import words
-from .terminal import heading, table, text
+from .terminal import aside, heading, table, text
 from .words import counted, node_name, scaled
 
 Parts = Iterator[RenderableType]
@@ -150,23 +150,23 @@ def _culprit(culprit: Culprit, package: Path) -> Parts:
 
 
 def benched(found: Benchmark) -> Parts:
-    latency = "   ".join(f"{name} {ms:.3f}" for name, ms in found.latency_ms.items())
+    latency = "  ".join(f"{name} {ms:.3f}" for name, ms in found.latency_ms.items())
     samples = f", {found.samples_per_second:,.0f} samples" if found.samples_per_second else ""
     rates = [f"{scaled(rate, 'op/s')} in {dot}" for dot, rate in found.ceilings.operations_per_second.items()]
-    yield heading(f"{spelled_shapes(found.shapes)}, on {found.device}")
+    yield heading(f"{counted(found.calls, 'call')} on {found.device}, at {spelled_shapes(found.shapes)}")
     yield table(
         [
-            ("Latency, ms", f"{latency}   ({counted(found.calls, 'call')})"),
+            ("Latency, ms", latency),
             ("Throughput", f"{found.calls_per_second:,.0f} calls{samples} a second"),
             ("Arena", scaled(found.arena_bytes, "B")),
             ("Limits", ", ".join([scaled(found.ceilings.bytes_per_second, "B/s"), *rates])),
         ]
     )
-    header = ["kernel", "launches", "us", "of time", "bytes", "operations", "of limit", "", "such as"]
+    header = ["kernel", "runs", "us", "time", "bytes", "ops", "of limit", "", ""]
     yield from ("", table(_kernel_rows(found.launches), header, right=range(1, 7)))
 
 
-def _kernel_rows(launches: Sequence[LaunchTime]) -> Iterator[Sequence[str]]:
+def _kernel_rows(launches: Sequence[LaunchTime]) -> Iterator[Sequence[str | Text]]:
     """Launches that do the same work share a row, and the slowest come first."""
     alike: dict[tuple[str, int, int], list[LaunchTime]] = defaultdict(list)
     for each in launches:
@@ -181,7 +181,7 @@ def _kernel_rows(launches: Sequence[LaunchTime]) -> Iterator[Sequence[str]]:
         return [title, str(len(group)), f"{taken:,.1f}", f"{taken / whole:.0%}", *work, f"{share:.0%}"]
 
     for group in groups[:MOST_KERNELS]:
-        yield [*row(group[0].kernel, group), group[0].bound, group[0].node]
+        yield [*row(group[0].kernel, group), group[0].bound, aside(group[0].node)]
     if others := [each for group in groups[MOST_KERNELS:] for each in group]:
         yield row("others", others)
     yield row("all", launches)

@@ -31,20 +31,26 @@ def heading(title: str) -> Text:
     return text((title, "bold"))
 
 
-def table(
-    rows: Iterable[Sequence[str | Text]], header: Sequence[str] = (), right: Sequence[int] = ()
-) -> RenderableType:
-    """Indented columns, of which those in `right` are aligned to the right."""
+def table(rows: Iterable[Sequence[str | Text]], header: Sequence[str] = (), right: Sequence[int] = ()) -> Padding:
+    """Indented columns, of which those in `right` are aligned to the right. Text wraps, unless it is an `aside`."""
     cells = [[cell if isinstance(cell, Text) else text(cell) for cell in row] for row in rows]
     names = header or [""] * max(map(len, cells), default=0)
     columns = [
-        Column(name, justify="right" if place in right else "left", no_wrap=place in right, overflow="fold")
+        Column(name, justify="right" if place in right else "left", no_wrap=place in right)
         for place, name in enumerate(names)
     ]
+    if any(row[-1].no_wrap for row in cells):
+        for column in columns[:-1]:
+            column.no_wrap = True
     grid = Table(*columns, box=None, show_header=bool(header), header_style="dim", pad_edge=False)
     for row in cells:
         grid.add_row(*row)
     return Padding(grid, (0, 0, 0, 2), expand=False)
+
+
+def aside(words: str) -> Text:
+    """A cell that is cut short if there is no room."""
+    return Text(visible(words), "dim", no_wrap=True, overflow="ellipsis")
 
 
 def show(result: Any, parts: Iterable[RenderableType], as_json: bool) -> None:

@@ -37,6 +37,12 @@ def test_guesses_find_the_batch_and_add_up_named_sums(package):
     assert shapes_of(feed) == {"x": [1, 1], "cache": [2, 3, 7], "both": [1, 8]}
 
 
+def test_a_total_is_the_sum_of_the_other_lengths(package):
+    graph = "(float[b,new] x, float[b,total_length] mask, float[b,2,past] cache) => (y, z, w) {"
+    folder = Folder(package(parse(graph + "y = Neg(x)  z = Neg(mask)  w = Neg(cache) }")).folder)
+    assert sample_feed(folder, Given({"x": [2, 1], "past": [40]}))["mask"].shape == (2, 41)
+
+
 @pytest.mark.parametrize(
     ("given", "cause"),
     [
