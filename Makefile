@@ -18,7 +18,7 @@ test: .venv/test.installed chromium
 # The same at the lower bounds, less the exports, whose time is mostly torch's, and what no bound bears on.
 test-oldest: .venv-oldest/installed
 	.venv-oldest/bin/pytest -q -n $(JOBS) --ignore tests/models/test_exported.py --ignore tests/docs \
-		--ignore-glob "*browser*"
+		--ignore tests/tools/test_browser.py
 
 # Installs in clean environments, and a Ray cluster.
 shipping: .venv-oldest/installed
