@@ -7,7 +7,7 @@ OLDEST_TORCH ?= 2.13.0
 INSTALL = install --quiet --no-compile
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-oldest shipping conformance operators models fuzz lint bench report chromium
+.PHONY: demo test test-oldest shipping conformance operators models fuzz sanitize lint bench report chromium
 
 demo: .venv/demo.installed
 	.venv/bin/python examples/rank_sentences.py
@@ -37,6 +37,12 @@ models: .venv/ocr.installed
 fuzz: .venv/test.installed
 	.venv/bin/pytest -q -n $(JOBS) tests/codegen/test_random_graphs.py --graphs 10000
 	.venv/bin/pytest -q -n $(JOBS) tests/codegen/test_files.py --mutants 20000
+
+# It needs a GPU, and compute-sanitizer from NVIDIA's toolkit.
+sanitize: .venv/test.installed
+	PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --error-exitcode 1 --target-processes all \
+		.venv/bin/pytest -q -n $(JOBS) --separate-buffers tests/kernels tests/models/test_exported.py \
+		-k "not (gpu_tiles or test_chips or torchscript)"
 
 # mypy cannot follow the mapping from folders to packages, so it checks a copy that is laid out as installed.
 lint: .venv/lint.installed

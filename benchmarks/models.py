@@ -1,6 +1,10 @@
 """Whole models, from the ONNX file, beside torch.compile with frozen weights in a CUDA graph."""
 
 import copy
+import multiprocessing
+from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,15 +15,28 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from .packages import checked_error, compiled, flat
 from .timing import Call, Measure, graphed, median_ms
-from .workloads import WORKLOADS, Built, Workload
+from .workloads import WORKLOADS, Workload, on_gpu
 
 LARGEST_ERROR = {torch.float16: 1e-2, torch.float32: 1e-4}
 
+Axes = tuple[dict[int, str], ...]
+"""The names of each input's dynamic axes."""
 
-def exported(built: Built, path: Path) -> Path:
+
+@torch.no_grad()
+def _export(workload: Workload, path: Path, axes: Axes | None) -> None:
+    torch.set_num_threads(1)
     if not path.exists():
-        torch.onnx.export(*built, path, dynamo=True, verbose=False)
-    return path
+        torch.onnx.export(*workload.seeded(), path, dynamo=True, verbose=False, dynamic_shapes=axes and (axes,))
+
+
+@contextmanager
+def exporting(workload: Workload, path: Path, axes: Axes | None = None) -> Iterator[Path]:
+    """Another process writes the file, which is there when the block ends."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        export = pool.submit(_export, workload, path, axes)
+        yield path
+        export.result()
 
 
 def reference(model: torch.nn.Module, inputs: tuple[torch.Tensor, ...]) -> tuple[Any, int]:
@@ -52,10 +69,10 @@ def least_bytes(model: torch.nn.Module, *tensors: torch.Tensor) -> int:
 def prepare(name: str, folder: Path) -> Measure:
     torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
     workload = WORKLOADS[name]
-    model, inputs = workload.seeded()
-    source = exported((model, inputs), folder / f"{name}.onnx")
-    model, inputs = model.cuda(), tuple(tensor.cuda() for tensor in inputs)
-    ours, (expected, operations) = partial(compiled(source, folder / name), *inputs), reference(model, inputs)
+    with exporting(workload, folder / f"{name}.onnx") as source:
+        model, inputs = on_gpu(workload.seeded())
+        (expected, operations), theirs = reference(model, inputs), peer(workload, copy.deepcopy(model), inputs)
+    ours = partial(compiled(source, folder / name), *inputs)
     row = {
         "title": workload.title,
         "group": "fp16" if workload.dtype is torch.float16 else "fp32",
@@ -63,7 +80,6 @@ def prepare(name: str, folder: Path) -> Measure:
         "operations": operations,
         "bytes": least_bytes(model, *inputs, *flat(ours())),
     }
-    theirs = peer(workload, model, inputs)
 
     def measure() -> list[dict[str, Any]]:
         ours_ms, peer_ms = median_ms(ours, theirs)

@@ -13,8 +13,8 @@ import onnx2triton
 from .timing import Call
 
 
-def compiled(source: Path | onnx.ModelProto, folder: Path) -> Any:
-    onnx2triton.compile(source, folder)
+def compiled(source: Path | onnx.ModelProto, folder: Path, **options: Any) -> Any:
+    onnx2triton.compile(source, folder, **options)
     sys.path.insert(0, str(folder.parent))
     importlib.invalidate_caches()
     return importlib.import_module(folder.name).load("cuda")

@@ -9,12 +9,21 @@ from typing import Any
 
 import torch
 
-from . import models, operators, products
+from . import changing, footprint, models, operators, products, published_files
 from .timing import Measure
 from .workloads import WORKLOADS
 
 RACES = dict.fromkeys(WORKLOADS, models.prepare) | dict.fromkeys(operators.CASES, operators.prepare)
-RACES["matmul"] = products.prepare
+RACES |= {
+    "matmul": products.prepare,
+    "decoding": changing.prepare_decoding,
+    "random_shapes": changing.prepare_random,
+    "dynamic_dims": changing.prepare_dynamic,
+    "detector": published_files.prepare_detector,
+    "voice": published_files.prepare_voice,
+    "start": footprint.prepare_start,
+    "memory": footprint.prepare_memory,
+}
 
 _prepared: list[Measure] = []
 
@@ -45,10 +54,17 @@ def race(
         elif error := future.exception():
             failures[name] = error
     rows = []
-    print(f"{'':58}{'ours, ms':>10}{'peer, ms':>10}{'ratio':>7}{'error':>9}")
-    for name in (name for name in names if name not in failures):
-        for row in workers[name].submit(_measure).result():
-            figures = f"{row['ms']:10.4f}{row['peer_ms']:10.4f}{row['ratio']:7.2f}{row['error']:9.1e}"
-            print(f"{row['group']:10}{row['title']:48}{figures}", flush=True)
+    for name in [name for name in names if name not in failures]:
+        if error := (measured := workers[name].submit(_measure)).exception():
+            failures[name] = error
+        for row in () if error else measured.result():
+            print(f"{row['group']:10}{row['title']:60}{_spelled(row)}", flush=True)
             rows.append(row)
     return rows, failures
+
+
+def _spelled(row: dict[str, Any]) -> str:
+    if "ratio" in row:
+        return f"{row['ms']:10.4f} ms, beside {row['peer_ms']:.4f}: {row['ratio']:.2f} (error {row['error']:.0e})"
+    beside = "" if row["baseline"] is None else f", beside {row['baseline']:.4g}: {row['of']}"
+    return f"{row['ours']:10.4g} {row['unit']}{beside}"

@@ -15,18 +15,23 @@ Measure = Callable[[], list[dict[str, Any]]]
 """Times what has been prepared, and gives a row of results for each race."""
 
 
-def _times(call: Call, seconds: float) -> list[float]:
+def seconds(call: Call) -> float:
+    """The wall time of a call and a synchronize."""
+    start = time.perf_counter()
+    call()
+    torch.cuda.synchronize()
+    return time.perf_counter() - start
+
+
+def _times(call: Call, total: float) -> list[float]:
     times: list[float] = []
-    while sum(times) < seconds:
-        start = time.perf_counter()
-        call()
-        torch.cuda.synchronize()
-        times.append(time.perf_counter() - start)
+    while sum(times) < total:
+        times.append(seconds(call))
     return times
 
 
 def median_ms(*calls: Call) -> list[float]:
-    """The wall time of each call and a synchronize. They take turns, so that a drifting clock treats all alike."""
+    """They take turns, so that a drifting clock treats all alike."""
     for call in calls:
         _times(call, WARM_UP_SECONDS)
     rounds = [[_times(call, SECONDS_PER_ROUND) for call in calls] for _ in range(ROUNDS)]

@@ -80,6 +80,11 @@ def tagger(batch: int, length: int) -> Built:
     return flat, (torch.randint(10000, (batch, length)),)
 
 
+def on_gpu(built: Built) -> Built:
+    model, inputs = built
+    return model.cuda(), tuple(tensor.cuda() for tensor in inputs)
+
+
 class Workload(NamedTuple):
     title: str
     build: Callable[[], Built]

@@ -16,7 +16,7 @@ from .package import GENERATOR, MANIFEST, digest
 from .replacing import recover, replacing
 from .weight_file import StoredWeight, save_weights
 
-WEIGHTS, TUNING = "weights.safetensors", "tuning.json"
+WEIGHTS, TUNING, TIMES = "weights.safetensors", "tuning.json", "bench.json"
 TAKEN_NAMES = sys.stdlib_module_names | {"ml_dtypes", "numpy", "safetensors", "torch", "triton"}
 """A package of such a name is hidden by the module that has it, or hides one that it needs."""
 
@@ -58,7 +58,7 @@ def _refuse_loss(folder: Path, *, force: bool) -> None:
     if digests is None:
         raise CompileError(f"{folder} holds files and is not a generated package; choose another folder")
     names = {path.relative_to(folder).as_posix(): path for path in present}
-    if foreign := [name for name in names if name not in (*digests, MANIFEST, WEIGHTS, TUNING)]:
+    if foreign := [name for name in names if name not in (*digests, MANIFEST, WEIGHTS, TUNING, TIMES)]:
         raise CompileError(f"{folder} holds {foreign[0]}, which is not part of the generated package; move it first")
     edited = [name for name, path in names.items() if name in digests and digest(path.read_bytes()) != digests[name]]
     if edited and not force:

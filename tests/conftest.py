@@ -10,7 +10,7 @@ import torch
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Otherwise onnxruntime reports to Microsoft, from its import on.
 
 from support import Compiled, RunsOn, parse
-from support.devices import CHIPS, load_compiling_for
+from support.devices import CHIPS, load_compiling_for, multiply_capacities, separate_buffers
 from support.models import forget_packages
 
 torch.set_num_threads(1)
@@ -22,6 +22,8 @@ def pytest_addoption(parser):
     parser.addoption("--graphs", type=int, default=100, help="how many random graphs to try")
     parser.addoption("--mutants", type=int, default=300, help="how many damaged models to try")
     parser.addoption("--compile-for", choices=CHIPS, help="use this chip's tiles, and also compile every launch for it")
+    parser.addoption("--separate-buffers", action="store_true", help="give each buffer an allocation of its own")
+    parser.addoption("--spare-capacity", type=int, default=1, help="multiply capacities, as a warmed plan may")
 
 
 def pytest_collection_modifyitems(config, items):
@@ -34,9 +36,16 @@ def _builder(request, folder, runs_on):
     serial, chip = itertools.count(), request.config.getoption("--compile-for")
     load = partial(load_compiling_for, CHIPS[chip]) if chip else runs_on.load
 
+    def adjusted(package):
+        if request.config.getoption("--separate-buffers"):
+            separate_buffers(package)
+        if (factor := request.config.getoption("--spare-capacity")) > 1:
+            multiply_capacities(package, factor)
+        return package
+
     def build(model, **options):
         source = parse(model) if isinstance(model, str) else model
-        return Compiled(source, folder / f"pkg{next(serial)}", load, **options)
+        return Compiled(source, folder / f"pkg{next(serial)}", lambda package: load(adjusted(package)), **options)
 
     request.addfinalizer(forget_packages)
     return build

@@ -14,6 +14,8 @@ from ..ir.terms import subterms, walk
 SPARE_WORK = 32
 # What several kernels may each do again, to save one launch and a trip through memory.
 SHARED_WORK = 8
+# As an embedding has, with a norm and a residual.
+MOST_CHECKERS = 2
 # Past these, a kernel is slow to compile and short of registers.
 MOST_STEPS = 256
 MOST_OPERANDS = 48
@@ -30,6 +32,7 @@ class Chain(NamedTuple):
     follows_kernel: bool
     """Whether it reads a reduction or a call, whose kernel could compute it at no cost."""
     on_weights_alone: bool
+    checks_indices: bool = False
 
 
 def measure_chains(tensors: Iterable[Tensor]) -> dict[Tensor, Chain]:
@@ -48,6 +51,8 @@ def measure_chains(tensors: Iterable[Tensor]) -> dict[Tensor, Chain]:
             min(sum(chains[source].streams for source in large), 2),
             any(chains[source].follows_kernel for source in sources),
             all(chains[source].on_weights_alone for source in sources),
+            any(isinstance(term, Lookup) and term.checker for term in walk(definition.body))
+            or any(chains[source].checks_indices for source in sources),
         )
     return chains
 
@@ -98,6 +103,8 @@ def why_not_inline(tensor: Tensor, chain: Chain, *, copies: int, repeated: bool,
         return None
     if copies > 1 and (chain.follows_kernel or chain.work > SHARED_WORK or chain.streams > 1):
         return "it has several readers, and each would repeat its work"
+    if copies > MOST_CHECKERS and chain.checks_indices:
+        return "it checks indices, and a call waits for the last kernel that does"
     if repeated and chain.work > SPARE_WORK:
         return "it is broadcast, which would repeat its work"
     return None

@@ -7,11 +7,13 @@ from .formulas import recover_formulas
 from .merge import merge_matmuls
 from .pack import pack_weights
 from .rows import take_single_rows
+from .shrink import shrink_broadcasts
 from .split import split_long_reductions
 
 RULES = (
     fold_constants,
     recover_formulas,
+    shrink_broadcasts,
     find_attention,
     merge_matmuls,
     take_single_rows,

@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 import safetensors.numpy
@@ -154,3 +156,27 @@ def test_many_outputs_of_one_shape_share_an_allocation(build):
     for count in (8, 5, 0):
         model.check(normal(count))
     assert "device.stack(4" in model.text("model.py")
+
+
+def test_a_map_is_not_computed_along_an_axis_that_it_ignores(build):
+    graph = """(float[b,1,n] mask, float[b,n,n] x) => (y, z) {
+        shape = Shape(x)  wide = Expand(mask, shape)  bent = Erf(wide)  bias = Tanh(bent)
+        first = Add(x, bias)  y = Softmax(first)  z = Mul(x, bias)
+    }"""
+    model = build(graph)
+    model.check(normal(2, 1, 5), normal(2, 5, 5))
+    model.check(normal(2, 1, 0), normal(2, 0, 0))
+    (size,) = re.findall(r"stage\.buffer\((\w+),", model.text("model.py"))
+    assert f"    {size} = b * n\n" in model.text("model.py")
+
+
+@pytest.mark.parametrize("norm", ["RMSNormalization", "LayerNormalization"])
+def test_a_single_row_is_worked_out_inside_each_product(build_tiled, norm):
+    graph = f"""(float[1,40] x) => (y) {{
+        normed = {norm}(x, gain)  gate = MatMul(normed, g)  up = MatMul(normed, u)
+        opened = Sigmoid(gate)  mixed = Mul(opened, up)  down = MatMul(mixed, d)  y = Add(down, x)
+    }}"""
+    weights = {"gain": normal(40), "g": normal(40, 70), "u": normal(40, 70, seed=1), "d": normal(70, 40)}
+    model = build_tiled(parse(graph, opset=23, **weights))
+    model.check(normal(1, 40))
+    assert model.launchers == ["matvec", "matvec"]

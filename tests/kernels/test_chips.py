@@ -89,3 +89,12 @@ def test_an_encoder_spills_no_registers(build, batch, tmp_path):
         (tmp_path / "kernel.cubin").write_bytes(kernel.asm["cubin"])
         usage = subprocess.check_output([tool, "-res-usage", tmp_path / "kernel.cubin"], text=True)
         assert re.search(r"STACK:(\d+)", usage)[1] == "0", kernel.name
+
+
+def test_products_with_two_accumulators_overlap(build):
+    """If ptxas cannot follow the waits, it puts one after every product, and halves their speed."""
+    graph = "(float16[n,768] x) => (y) { a = Relu(x)  b = MatMul(a, w)  y = Softmax(b) }"
+    model = build(parse(graph, w=normal(768, 2304, dtype=np.float16)))
+    _, product, _ = compile_for(H100, model.package, np.zeros((4096, 768), np.float16))
+    assert product.name == "persistent_matmul_kernel" and "m64n64k16" in product.asm["ptx"]
+    assert product.asm["ptx"].count("wgmma.wait_group.sync.aligned 0") == 2

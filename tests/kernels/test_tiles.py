@@ -50,6 +50,30 @@ def test_a_large_product_moves_through_tma(build_for_gpu):
     assert {"tma", "tma persistent"} <= check_each(model, way, {"x": normal(300, 520)}, 2e-3)
 
 
+@pytest.mark.parametrize("width", [192, 150])
+def test_a_tile_with_a_wing(build_for_gpu, width):
+    model = build_for_gpu(layers(264, 2 * width, 8), precision="fp16")
+    device = RunsOn.device_of(model.model)
+    device.target = replace(device.target, processors=2)
+    ways = check_each(model, lambda tile: re.search(r"n=1(92|60)", tile) and way(tile), {"x": normal(200, 264)}, 2e-3)
+    assert {"", "tma"} <= ways
+
+
+def test_a_pictures_short_sum_is_unrolled(build_for_gpu):
+    graph = "(float[n,3,h,w] x) => (y) { y = Conv<pads=[3,3,3,3], strides=[2,2]>(x, filters) }"
+    model = build_for_gpu(parse(graph, filters=normal(24, 3, 7, 7)))
+    assert "unrolled" in check_each(model, way, {"x": normal(2, 3, 21, 18)}, 1e-5)
+
+
+@pytest.mark.parametrize("keys", [5, 700])
+def test_a_lone_query_needs_no_tensor_cores(build_for_gpu, keys):
+    graph = """(float[3,1,24] q, float[3,24,n] k, float[3,n,40] v) => (y) {
+        s = MatMul(q, k)  p = Softmax(s)  y = MatMul(p, v)
+    }"""
+    feed = {"q": normal(3, 1, 24), "k": normal(3, 24, keys), "v": normal(3, keys, 40)}
+    assert check_each(build_for_gpu(graph), lambda tile: "queries=1," in tile, feed, 1e-5) == {True, False}
+
+
 @pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-5), ("bf16", 2e-2)])
 def test_one_row_needs_no_tensor_cores(build_for_gpu, precision, tolerance):
     model = build_for_gpu(layers(300, 50, 7), precision=precision)

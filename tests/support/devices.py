@@ -99,3 +99,33 @@ def load_compiling_for(chip, package):
 
     device.execute = execute
     return package.load(device)
+
+
+class _Separate(dict):
+    """Stands in for an arena. Each place in it is an allocation."""
+
+    def __init__(self, location):
+        self.location = location
+
+    def __getitem__(self, span):
+        size = span.stop - span.start
+        return self.setdefault(span.start, torch.full((size,), 0xFF, dtype=torch.uint8).to(self.location))
+
+
+def separate_buffers(package):
+    """Inside one arena, a memory checker cannot tell where a buffer ends."""
+    recording = _module(package, "runtime.stage").Recording
+    bound = recording.bound
+
+    def bound_separately(stage, arena, table):
+        for number, buffer in enumerate(stage.buffers):
+            buffer.offset = number
+        return bound(stage, _Separate(arena.device), table)
+
+    recording.bound = bound_separately
+
+
+def multiply_capacities(package, factor):
+    device = _module(package, "runtime.device")
+    round_up = device.round_up
+    device.round_up = lambda dim: round_up(dim) * (factor if abs(dim) < 2**20 else 1)
