@@ -81,7 +81,7 @@ class Input:
             raise self._wrong_type(str(tensor.dtype).removeprefix("torch."))
         shape = tensor.shape
         if self._shape is not None and (len(shape) != len(self._shape) or self._fixed_part(shape) != self._wanted_part):
-            wanted = ", ".join("?" if extent is None else str(extent) for extent in self._shape)
+            wanted = ", ".join("?" if extent is None else repr(extent).strip("'") for extent in self._shape)
             raise ValueError(f"input {self.name!r} must have shape [{wanted}], not {list(shape)}")
         if tensor.layout is not torch.strided or tensor.is_meta:
             raise TypeError(f"input {self.name!r} must be a dense tensor that holds its values")

@@ -35,7 +35,8 @@ class Body:
         self.tile = [variable for variable in variables if variable.name != "batch"]
         self.lines: list[str] = []
         self.arguments: dict[Argument, str] = {}
-        self.namer = Namer([*(variable.name for variable in variables), "start", "acc"])
+        given = [term.name for term in walk(root) if isinstance(term, Parameter)]
+        self.namer = Namer([*(variable.name for variable in variables), "start", "acc", "tile", *given])
         self._margin = ""
         self._on_host = _known_to_host(root)
         self.terms = list(postorder([root], self._operands))

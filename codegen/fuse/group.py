@@ -9,14 +9,14 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 from ..ir.bounds import at_most
-from ..ir.inline import is_view
+from ..ir.inline import is_tangled, is_view
 from ..ir.poly import Size, product
 from ..ir.program import Program
 from ..ir.scalars import Expr
 from ..ir.tensors import Call, Hook, Load, Map, Reduce, Result, Tensor
 from ..ir.terms import substitute, walk
 from .legality import Loops, fits_loops, loops_for_epilogue, loops_for_reduction, moves_freely, rows_of, tile_loops
-from .profit import MOST_OPERANDS, MOST_STEPS, measure_chains, why_not_inline
+from .profit import MOST_OPERANDS, MOST_STEPS, REDUCTION_STEPS, measure_chains, steps_of, why_not_inline
 
 
 @dataclass(eq=False)
@@ -145,15 +145,20 @@ class _Grouper:
         )
         if reason or any(_is_full(site) for site, _ in uses if not is_view(tensor)):
             return reason or "its reader's kernel is large enough"
+        if any(is_tangled(load) for _, load in uses):
+            return "its reader's index is tangled enough"
         for site, load in uses:
-            site.steps += 1
+            site.steps += steps_of(definition)
             site.join(tensor)
             self._read(site, definition(load.indices, load.guard))
         return None
 
     def _inline_reduction(self, definition: Reduce, site: Site, use: Load) -> str | None:
         group = site.group
+        if site.steps >= MOST_STEPS:
+            return "its reader's kernel is large enough"
         if (hook := site.hook) and hook.is_one_row and (use.tensor.numel, definition.length) == hook.extents[1:]:
+            site.steps += REDUCTION_STEPS
             site.join(use.tensor)
             self._read(site, definition((*use.indices, hook.axes[2].size), use.guard))
             return None
@@ -172,6 +177,7 @@ class _Grouper:
             group.loops, group.reduces, use = loops, True, substitute(use, renaming)
             for load in pending:
                 self._read(site, substitute(load, renaming))
+        site.steps += REDUCTION_STEPS
         site.join(use.tensor)
         self._read(site, definition((*use.indices, col.size), use.guard))
         return None
