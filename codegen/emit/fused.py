@@ -74,7 +74,7 @@ class FusedModule:
 
     def source(self) -> str:
         definitions = [definition.lines() for definition in self._definitions.values()]
-        used = names_used([line for definition in definitions for line in definition])
+        used = {name for definition in definitions for name in names_used(definition)}
         libraries = ["import triton", "import triton.language as tl"] * bool(self._definitions)
         libraries += ["from triton.language.extra import libdevice"] * ("libdevice" in used)
         imports = "".join(f"\n{_joined(group)}" for group in (libraries, library.imports(used)) if group)
