@@ -48,7 +48,7 @@ def _check(ours: Any, model: torch.nn.Module, inputs: Inputs) -> None:
 def prepare_decoding(name: str, folder: Path) -> Measure:
     workload = WORKLOADS["llama_step"]
     model, inputs = on_gpu(workload.seeded())
-    ids = torch.randint(40_000, (TOKENS, 1, 1)).cuda().unbind()
+    ids = [torch.randint(40_000, (1, 1)).cuda() for _ in range(TOKENS)]
 
     def decode(step: Any) -> Inputs:
         cache = inputs[1:]

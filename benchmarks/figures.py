@@ -16,8 +16,8 @@ def figure(
 
 @contextmanager
 def compiles() -> Iterator[list[str]]:
-    """Collects a key for each kernel that Triton builds, or fetches from its cache on disk."""
-    keys: list[str] = []
-    with triton.knobs.runtime.scope():
-        triton.knobs.runtime.jit_post_compile_hook = lambda key, **_: keys.append(key)
-        yield keys
+    """Collects the name of each kernel that Triton builds, or fetches from its cache on disk."""
+    names: list[str] = []
+    with triton.knobs.compilation.scope():
+        triton.knobs.compilation.listener = lambda src, **_: names.append(src.name)
+        yield names

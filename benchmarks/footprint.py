@@ -25,10 +25,10 @@ MEGABYTE = 1e6
 _START = """
 import time, torch
 ids = torch.ones(1, 128, dtype=torch.int64).cuda()
-start = time.perf_counter()
-import {package}
-{package}.load()(ids, ids).cpu()
-print(time.perf_counter() - start)
+began = time.perf_counter()
+import {package} as package
+package.load()(ids, ids).cpu()
+print(time.perf_counter() - began)
 """
 
 

@@ -28,6 +28,12 @@ RACES |= {
 _prepared: list[Measure] = []
 
 
+def _lead_a_group() -> int:
+    """So that a race can be stopped together with the processes that it starts."""
+    os.setpgrp()
+    return os.getpid()
+
+
 def _prepare(name: str, folder: Path) -> None:
     torch.set_num_threads(1)
     _prepared.append(RACES[name](name, folder))
@@ -43,13 +49,13 @@ def race(
     """The results and the failures. Each race has a process of its own."""
     context = multiprocessing.get_context("spawn")
     workers = {name: ProcessPoolExecutor(1, context) for name in names}
-    pids = {name: worker.submit(os.getpid) for name, worker in workers.items()}
+    pids = {name: worker.submit(_lead_a_group) for name, worker in workers.items()}
     preparing = {name: worker.submit(_prepare, name, folder) for name, worker in workers.items()}
     ready, _ = wait(preparing.values(), patience)
     failures: dict[str, BaseException] = {}
     for name, future in preparing.items():
         if future not in ready:
-            os.kill(pids[name].result(), signal.SIGKILL)
+            os.killpg(pids[name].result(), signal.SIGKILL)
             failures[name] = TimeoutError("it was not ready in time")
         elif error := future.exception():
             failures[name] = error

@@ -13,20 +13,11 @@ import triton.language as tl
 from .dense import UNCHANGED, Operand, loader, storer
 from .dots import DOTS
 from .launch import Blocks, Extent, Hook, Stage, blocks, capacity
-from .matmul_tiles import MOST_SPLIT_TILES, Problem, candidates, tiles_of
+from .matmul_tiles import MOST_SPLIT_TILES, Problem, candidates, place_tile, tiles_of
 from .matvec import fits_matvec, matvec
 from .prefetch import prefetch, worth_prefetching
+from .staggered import is_worth_staggering, staggered_matmul
 from .table import fetch_all, wait_for_inputs
-
-
-@triton.jit
-def place_tile(tile, tiles_m, tiles_n):
-    """The row and column of a tile. Tiles run down bands of 8 rows, so that those in flight share operands in L2."""
-    band = tile // (8 * tiles_n)
-    # A pipelined loop asks for tiles past the last, and must not divide by zero for them.
-    height = tl.maximum(tl.minimum(tiles_m - band * 8, 8), 1)
-    inside = tile % (8 * tiles_n)
-    return band * 8 + inside % height, inside // height
 
 
 @triton.jit
@@ -161,6 +152,9 @@ def matmul(
         return
     matrices = (a, k), (b, k), (out, n)
     suited = [batch == 1 and how.bytes == 2 and _suits_tma(stage, *matrix, how.storage) for matrix in matrices]
+    if all(suited[:2]) and not (isinstance(out, Hook) or epilogue.streams) and is_worth_staggering(m, n, k):
+        staggered_matmul(stage, a, b, out, (m, n, k), epilogue)
+        return
     operands = max(how.bytes, load_a.widest), max(how.bytes, load_b.element_bytes), sum(suited[:2])
     ends = store.widest, epilogue.streams
     left = isinstance(a, Hook), isinstance(a, Hook) and isinstance(k, int) and k % 32 > 0

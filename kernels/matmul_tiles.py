@@ -1,9 +1,12 @@
-"""The tiles that a matmul can run with, ranked by a rough model of their time."""
+"""The tiles that a matmul can run with, their order, and a rough model of their time."""
 
 import functools
 from collections.abc import Iterator
 from itertools import product
 from typing import NamedTuple
+
+import triton
+import triton.language as tl
 
 from .dots import Dot
 from .launch import Target, block_for, blocks
@@ -95,6 +98,16 @@ _SHAPES_16_BIT = (
     *((128, 192, 64, 8), (128, 160, 64, 8), (256, 160, 64, 8)),
 )
 _SHAPES_32_BIT = ((128, 128, 32, 8), (128, 64, 32, 4), (64, 64, 32, 4), (64, 32, 64, 4), (64, 16, 64, 4))
+
+
+@triton.jit
+def place_tile(tile, tiles_m, tiles_n):
+    """The row and column of a tile. Tiles run down bands of 8 rows, so that those in flight share operands in L2."""
+    band = tile // (8 * tiles_n)
+    # A pipelined loop asks for tiles past the last, and must not divide by zero for them.
+    height = tl.maximum(tl.minimum(tiles_m - band * 8, 8), 1)
+    inside = tile % (8 * tiles_n)
+    return band * 8 + inside % height, inside // height
 
 
 def tiles_of(problem: Problem, tile: Tile) -> int:

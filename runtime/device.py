@@ -68,9 +68,9 @@ class Device:
         for stack in stacks:
             first, step = stack.data_ptr(), max(stack.stride(0), 1) * stack.itemsize
             addresses += range(first, first + stack.shape[0] * step, step)
-        is_wide = max(map(torch.Tensor.numel, chain(tensors, stacks)), default=0) >= NARROW_LIMIT
-        bucket = Bucket(forward, is_wide, tuple(map(round_up, dims)))
-        plan = self.plans.find(bucket) or self._new_plan(bucket, chain(tensors, *stacks))
+        is_wide = max(map(torch.Tensor.numel, (*tensors, *stacks))) >= NARROW_LIMIT
+        key = forward, is_wide, tuple(map(round_up, dims))
+        plan = self.plans.find(key) or self._new_plan(Bucket(*key), chain(tensors, *stacks))
         if self._played is not None:
             self._played.append(plan)
         if not self._is_dry:

@@ -1,5 +1,6 @@
 """Running on a GPU: a plan is launched from Python once, and replayed from a CUDA graph after that."""
 
+import gc
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from itertools import repeat
@@ -49,6 +50,7 @@ class Gpu(Device):
 
     def close(self) -> None:
         super().close()
+        gc.collect()  # A traceback's frames, for one, can hold tensors in a cycle.
         torch.cuda.empty_cache()
 
     def wait(self) -> None:
@@ -66,7 +68,8 @@ class Gpu(Device):
             self._unchecked = None
 
     def capturing(self) -> Device | None:
-        if not torch.cuda.is_current_stream_capturing():
+        # The default stream, which is 0, cannot capture.
+        if not (torch._C._cuda_getCurrentRawStream(self._index) and torch.cuda.is_current_stream_capturing()):
             return None
         return CapturedCall(self, self._compiler, self._side_stream, self._captured)
 

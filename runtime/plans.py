@@ -52,7 +52,8 @@ class Plans:
         self._compiled: dict[Forward, list[Bucket]] = {}
         self._floors: dict[Forward, Bucket] = {}
 
-    def find(self, bucket: Bucket) -> Plan | None:
+    def find(self, bucket: Any) -> Plan | None:
+        """A plain tuple will do for the bucket, and is quicker to make."""
         if (plan := self._recent.get(bucket)) is None:
             return self.warmed.get(bucket)
         self._recent.move_to_end(bucket)

@@ -4,12 +4,12 @@ import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import chain
-from operator import attrgetter, itemgetter
+from operator import is_, itemgetter
 from typing import Any
 
 import numpy as np
 import torch
+from torch._C._dynamo.guards import TensorGuards
 from torch.utils.dlpack import from_dlpack
 
 _ONNX_TYPE_NAMES = {
@@ -50,15 +50,6 @@ class ModelMetadata:
     custom_metadata_map: dict[str, str]
 
 
-_dtype_of, _layout_of, _shape_of = map(attrgetter, ("dtype", "layout", "shape"))
-
-
-def _fixed_part(declared: Sequence[int | str | None]) -> Callable[[Any], Any]:
-    """Picks the extents of a shape that are declared as numbers."""
-    fixed = [axis for axis, extent in enumerate(declared) if isinstance(extent, int)]
-    return itemgetter(*fixed) if fixed else itemgetter(slice(0))
-
-
 @functools.cache
 def _native_name(dtype: np.dtype[Any]) -> str | None:
     return dtype.name if dtype.isnative else None
@@ -70,7 +61,8 @@ class Input:
         self._type: str = entry["dtype"]
         self._dtype: torch.dtype = getattr(torch, entry["storage"])
         self._shape = entry["shape"]
-        self._fixed_part = _fixed_part(self._shape or ())
+        fixed = [axis for axis, extent in enumerate(self._shape or ()) if isinstance(extent, int)]
+        self._fixed_part: Callable[[Any], Any] = itemgetter(*fixed) if fixed else itemgetter(slice(0))
         self._wanted_part = self._fixed_part(tuple(self._shape or ()))
         self._device = device
 
@@ -80,7 +72,7 @@ class Input:
         if tensor.dtype is not self._dtype:
             raise self._wrong_type(str(tensor.dtype).removeprefix("torch."))
         shape = tensor.shape
-        if self._shape is not None and (len(shape) != len(self._shape) or self._fixed_part(shape) != self._wanted_part):
+        if not self._fits(shape):
             wanted = ", ".join("?" if extent is None else repr(extent).strip("'") for extent in self._shape)
             raise ValueError(f"input {self.name!r} must have shape [{wanted}], not {list(shape)}")
         if tensor.layout is not torch.strided or tensor.is_meta:
@@ -88,6 +80,13 @@ class Input:
         if tensor.device != self._device or not tensor.is_contiguous() or tensor.data_ptr() % 16 or tensor.is_neg():
             return torch.empty(shape, dtype=self._dtype, device=self._device).copy_(tensor.detach())
         return tensor
+
+    def takes(self, value: Any) -> bool:
+        """Whether it is a NumPy array of the right type and shape."""
+        return type(value) is np.ndarray and _native_name(value.dtype) == self._type and self._fits(value.shape)
+
+    def _fits(self, shape: Sequence[int]) -> bool:
+        return self._shape is None or (len(shape) == len(self._shape) and self._fixed_part(shape) == self._wanted_part)
 
     def _as_tensor(self, value: Any) -> torch.Tensor:
         if is_foreign(value):
@@ -183,41 +182,24 @@ class Signature:
         }
         self._places = {entry[key]: place for key in ("parameter", "name") for place, entry in enumerate(entries)}
         self._positional = [place for place, entry in enumerate(entries) if not entry["default"]]
-        self._device, self._index = device, {-1 if device.index is None else device.index}
-        self._is_plain = all(isinstance(each, Input) for each in self.inputs)
-        self._names = [entry["dtype"] for entry in entries]
+        self._device, self._entries = device, entries
         self.dtypes = [getattr(torch, entry["storage"]) for entry in entries]
-        shapes = [entry["shape"] or () for entry in entries]
-        self._ranks, extents = [*map(len, shapes)], tuple(chain(*shapes))
-        self._fixed_part = _fixed_part(extents)
-        self._wanted_part = self._fixed_part(extents)
+        self._like_ready: Any = None
 
     def are_ready(self, values: Sequence[Any]) -> bool:
-        """Whether `prepare` would pass every value through. The loops run in C, as a decoder has scores of inputs."""
+        """Whether they are like the last that `prepare` passed through. It runs in C, for a decoder's many inputs."""
         return (
-            set(map(type, values)) == {torch.Tensor}
-            and [*map(_dtype_of, values)] == self.dtypes
-            and self._have_their_shapes(values)
-            and set(map(torch.Tensor.get_device, values)) == self._index
-            and set(map(_layout_of, values)) == {torch.strided}
+            self._like_ready is not None
+            and self._like_ready.check(*values)
             and all(map(torch.Tensor.is_contiguous, values))
-            and not any(map(torch.Tensor.is_neg, values))
-            and all(addresses := [*map(torch.Tensor.data_ptr, values)])
-            and math.gcd(16, *addresses) == 16
+            and math.gcd(16, *map(torch.Tensor.data_ptr, values)) == 16
         )
 
     def are_arrays(self, values: Sequence[Any]) -> bool:
         """Whether they are NumPy's, with the right types and shapes."""
-        return (
-            set(map(type, values)) == {np.ndarray}
-            and [_native_name(value.dtype) for value in values] == self._names
-            and self._have_their_shapes(values)
+        return all(
+            isinstance(each, Input) and each.takes(value) for each, value in zip(self.inputs, values, strict=True)
         )
-
-    def _have_their_shapes(self, values: Sequence[Any]) -> bool:
-        shapes = [*map(_shape_of, values)]
-        has_ranks = self._is_plain and [*map(len, shapes)] == self._ranks
-        return has_ranks and bool(self._fixed_part(tuple(chain.from_iterable(shapes))) == self._wanted_part)
 
     def require_on_device(self, values: Sequence[Any]) -> None:
         """A copy from the host would wait for the stream."""
@@ -227,7 +209,14 @@ class Signature:
                     raise TypeError(f"input {each.name!r} must be a torch tensor on {self._device} to be enqueued")
 
     def prepare(self, values: Sequence[Any]) -> list[Any]:
-        return [each.prepare(value) for each, value in zip(self.inputs, values, strict=True)]
+        inputs: list[Any] = [each.prepare(value) for each, value in zip(self.inputs, values, strict=True)]
+        if inputs and all(map(is_, inputs, values)) and all(isinstance(each, Input) for each in self.inputs):
+            # These are torch.compile's guards: on the type, the device, the layout and the extents that are given.
+            shapes = [entry["shape"] or [None] * each.dim() for entry, each in zip(self._entries, inputs, strict=True)]
+            sizes: Any = [[dim if isinstance(dim, int) else None for dim in shape] for shape in shapes]
+            strides: Any = [[None] * len(shape) for shape in shapes]
+            self._like_ready = TensorGuards(*inputs, dynamic_dims_sizes=sizes, dynamic_dims_strides=strides)
+        return inputs
 
     def bind(self, args: Sequence[Any], named: Mapping[str, Any]) -> Sequence[Any]:
         """A value for each input. Any can be given by name, and those that no weight stands in for by position."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -100,23 +101,7 @@ class Recording:
     def bound(self, arena: torch.Tensor, table: torch.Tensor) -> list[Launch]:
         """The launches with arguments as Triton takes them. `kernels/table.py` describes the references."""
         wide = self.reach >= NARROW_LIMIT
-
-        def bind(value: Any) -> Any:
-            match value:
-                case tuple():
-                    # Static sizes are literals in the compiled kernel.
-                    return tuple(tl.constexpr(item) if isinstance(item, int) else bind(item) for item in value)
-                case Buffer():
-                    value.memory = arena[value.offset : value.offset + value.nbytes].view(value.dtype)
-                    return value.memory
-                case Blocks(matrix, cols, shape):
-                    base = bind(matrix)
-                    return TensorDescriptor(base, [base.numel() // cols, cols], [cols, 1], list(shape))
-                case Address():
-                    return table[value.slot :], tl.constexpr(triton_type(value.dtype))
-                case Size():
-                    return table[value.slot :].view(torch.int64 if wide else torch.int32), tl.constexpr(value.factor)
-            return value
+        bind = partial(_bound, arena, table, torch.int64 if wide else torch.int32)
 
         def options(number: int, launch: Launch) -> dict[str, Any]:
             # Kernels read the table before they wait, so the first must not start ahead of its copy.
@@ -128,6 +113,25 @@ class Recording:
             replace(launch, args=tuple(map(bind, launch.args)), options=options(number, launch))
             for number, launch in enumerate(self.launches)
         ]
+
+
+def _bound(arena: torch.Tensor, table: torch.Tensor, size_type: torch.dtype, value: Any) -> Any:
+    bind = partial(_bound, arena, table, size_type)
+    match value:
+        case tuple():
+            # Static sizes are literals in the compiled kernel.
+            return tuple(tl.constexpr(item) if isinstance(item, int) else bind(item) for item in value)
+        case Buffer():
+            value.memory = arena[value.offset : value.offset + value.nbytes].view(value.dtype)
+            return value.memory
+        case Blocks(matrix, cols, shape):
+            base = bind(matrix)
+            return TensorDescriptor(base, [base.numel() // cols, cols], [cols, 1], list(shape))
+        case Address():
+            return table[value.slot :], tl.constexpr(triton_type(value.dtype))
+        case Size():
+            return table[value.slot :].view(size_type), tl.constexpr(value.factor)
+    return value
 
 
 def leaves(values: Sequence[Any]) -> Iterator[Any]:

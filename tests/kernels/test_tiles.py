@@ -59,6 +59,15 @@ def test_a_tile_with_a_wing(build_for_gpu, width):
     assert {"", "tma"} <= ways
 
 
+@pytest.mark.parametrize(("rows", "width"), [(1000, 2051), (1024, 2302)])
+def test_rows_that_are_not_aligned_are_staggered(build_for_gpu, rows, width):
+    graph = f"(float16[{rows},64] x) => (y) {{ a = Relu(x)  b = MatMul(a, w)  y = Add(b, bias) }}"
+    model = build_for_gpu(parse(graph, w=normal(64, width, dtype=np.float16), bias=normal(width, dtype=np.float16)))
+    with RunsOn.device_of(model.model).watched() as plans:
+        model.check(normal(rows, 64, dtype=np.float16), tolerance=2e-3)
+    assert plans[0].launches[-1].kernel.__name__ == "staggered_matmul_kernel"
+
+
 def test_a_pictures_short_sum_is_unrolled(build_for_gpu):
     graph = "(float[n,3,h,w] x) => (y) { y = Conv<pads=[3,3,3,3], strides=[2,2]>(x, filters) }"
     model = build_for_gpu(parse(graph, filters=normal(24, 3, 7, 7)))

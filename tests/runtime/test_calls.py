@@ -68,6 +68,17 @@ def test_a_bad_input_is_named(build, args, kwargs, error, message):
         build(GRAPH)(*args, **kwargs)
 
 
+def test_a_good_call_lets_no_bad_tensor_through_after_it(build):
+    model = build(GRAPH).model
+    x, k = (torch.tensor(array, device=model.device) for array in (X, K))
+    unaligned, turned = torch.cat([x[0, :1], x.ravel()])[1:].view(4, 3), x.T.contiguous().T
+    for awkward in (x, unaligned, x, turned, x, (-x)._neg_view(), x, x.cpu(), x):
+        assert_close(model(awkward, k)[0].cpu().numpy(), Y)
+    for bad in (x.double(), x[0], x[:, :2].contiguous(), x.to("meta"), None):
+        with pytest.raises((TypeError, ValueError), match="'x' must"):
+            model(bad, k)
+
+
 def test_it_describes_itself_as_onnxruntime_does(build):
     source = parse(GRAPH)
     onnx.helper.set_model_props(source, {"alphabet": "a\nb"})

@@ -92,7 +92,7 @@ def test_eight_threads_and_two_models_on_their_own_streams(build):
 def test_nothing_compiles_or_is_captured_after_a_warm_up(build, monkeypatch):
     model = build(encoder_layer())
     model.model.warmup(encoder_inputs, batch=range(1, 4), length=range(30, 41))
-    monkeypatch.setattr(triton.knobs.runtime, "jit_cache_hook", lambda **_: pytest.fail("it compiled"))
+    monkeypatch.setattr(triton.knobs.compilation, "listener", lambda **_: pytest.fail("it compiled"))
     monkeypatch.setattr(torch.cuda, "CUDAGraph", lambda: pytest.fail("it captured"))
     for shape in [(1, 30), (3, 33), (2, 40), (3, 31), (1, 37)]:
         model.check(*encoder_inputs(*shape), tolerance=1e-4)

@@ -1,8 +1,10 @@
+import gc
 import importlib
 import random
 
 import pytest
 import torch
+from torch.multiprocessing.reductions import StorageWeakRef
 
 from onnx2triton.runtime.arena import place
 from onnx2triton.runtime.stage import Buffer
@@ -34,6 +36,20 @@ def test_one_recording_serves_a_bucket_of_sizes(build, monkeypatch):
     for rows in (17, 32, 20, 25, 200, 129):
         model.check(normal(rows, 16), torch.tensor([rows - 1, 0]).numpy())
     assert len(recorded) == 2
+
+
+def test_an_outgrown_arena_is_freed_without_the_garbage_collector(build):
+    model, index = build(LAYERS), torch.tensor([0]).numpy()
+    device = RunsOn.device_of(model.model)
+    device.execute = lambda plan, tensors: None
+    gc.disable()
+    try:
+        model(normal(4, 16), index)
+        arena = StorageWeakRef(device._arena.untyped_storage())
+        model(normal(400, 16), index)
+        assert arena.expired()
+    finally:
+        gc.enable()
 
 
 def test_64_bit_indices_give_the_same_answer(build, monkeypatch):
