@@ -1,44 +1,35 @@
 """A call into the caller's own CUDA graph, which may be replayed at any time, and so shares nothing that changes."""
 
-import ctypes
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 import torch
 
 from .compiling import Compiler
-from .device import Device
+from .device import TRITON_LOCK, Device
+from .driver import private_stream, relaxed_capture
 from .plans import Bucket, Plan
-
-_RELAXED = 2
-"""CUDA's `CU_STREAM_CAPTURE_MODE_RELAXED`."""
-
-
-@contextmanager
-def _beside_capture(stream: torch.cuda.Stream) -> Iterator[None]:
-    """Work that happens now, on another stream. By default a capture forbids its thread to allocate or to wait."""
-    exchange, mode = ctypes.CDLL("libcuda.so.1").cuThreadExchangeStreamCaptureMode, ctypes.c_int(_RELAXED)
-    exchange(ctypes.byref(mode))
-    try:
-        with torch.cuda.stream(stream):
-            yield
-    finally:
-        exchange(ctypes.byref(mode))
 
 
 class CapturedCall(Device):
     """Each stage gets a table that is filled once, and an arena from the memory of the caller's graph."""
 
-    def __init__(self, gpu: Device, compiler: Compiler, side_stream: torch.cuda.Stream, kept: list[object]) -> None:
+    def __init__(self, gpu: Device, compiler: Compiler, kept: list[object]) -> None:
         """What the graph will read is added to `kept`."""
         super().__init__(gpu.location, gpu.target, gpu.name)
         self.weights, self._tuned, self._faults = gpu.weights, gpu._tuned, gpu._faults
-        self._serving, self._compiler, self._side_stream, self._kept = gpu.plans.serving, compiler, side_stream, kept
+        self._serving, self._compiler, self._kept = gpu.plans.serving, compiler, kept
+
+    @contextmanager
+    def _beside_capture(self) -> Iterator[None]:
+        """For work that happens now, and is no part of the graph."""
+        with TRITON_LOCK, relaxed_capture(), torch.cuda.stream(private_stream(self.location.index)):
+            yield
 
     @torch.inference_mode(False)
     def _new_plan(self, bucket: Bucket, tensors: Iterable[torch.Tensor]) -> Plan:
         dtypes, bucket = [tensor.dtype for tensor in tensors], self._serving(bucket)
-        with _beside_capture(self._side_stream):
+        with self._beside_capture():
             table = self.table_type(len(bucket.capacities) + len(dtypes), self.location)
             self._stages[bucket.forward] = table, dtypes
             stage, needed = self._recording(bucket)
@@ -46,7 +37,7 @@ class CapturedCall(Device):
         return self._bound(bucket, stage, self.empty((needed,), torch.uint8))
 
     def submit(self, plan: Plan, entries: Sequence[int], tensors: Iterable[torch.Tensor]) -> None:
-        with _beside_capture(self._side_stream):
+        with self._beside_capture():
             plan.table.write(*entries)
             self._compiler.build(plan.launches)
         self._compiler.launch(plan.launches)

@@ -31,6 +31,7 @@ class Device:
         self._is_dry = False
         self._hold_nothing()
 
+    @torch.inference_mode(False)  # What is allocated here is written to by later calls, in any mode.
     def _hold_nothing(self) -> None:
         self.weights: dict[str, torch.Tensor] = {}
         self.plans = Plans()
@@ -85,7 +86,7 @@ class Device:
         finally:
             self._played, self._is_dry = None, False
 
-    @torch.inference_mode(False)  # What is allocated here is written to by later calls, in any mode.
+    @torch.inference_mode(False)
     def _new_plan(self, bucket: Bucket, tensors: Iterable[torch.Tensor]) -> Plan:
         if bucket.forward not in self._stages:
             dtypes = [tensor.dtype for tensor in tensors]

@@ -13,6 +13,7 @@ from ..kernels.table import report_kernel, upload_kernel
 from .capture import CapturedCall
 from .compiling import Compiler
 from .device import TRITON_LOCK, Device
+from .driver import private_stream, relaxed_capture
 from .plans import Plan
 from .requirements import require_card
 from .stage import Launch
@@ -32,7 +33,7 @@ class Gpu(Device):
         target = Target(capability, chip.multi_processor_count, shared_bytes, concurrent=True)
         super().__init__(torch.device("cuda", index), target, chip.name)
         self._index, self._compiler = index, Compiler(index, shared_bytes)
-        self._side_stream, self._stream = torch.cuda.Stream(index), torch.cuda.current_stream(index)
+        self._side_stream, self._stream = private_stream(index), torch.cuda.current_stream(index)
         self._raw_stream = self._stream.cuda_stream
         self._finished, self._previous = torch.cuda.Event(), torch.cuda.Event()
         """The end of the last stage that was submitted, and of the one before."""
@@ -45,13 +46,14 @@ class Gpu(Device):
 
     def __del__(self) -> None:
         """Kernels that are still running need the table and the arena."""
-        with suppress(Exception):
+        with suppress(Exception), relaxed_capture():
             self.wait()
 
     def close(self) -> None:
         super().close()
         gc.collect()  # A traceback's frames, for one, can hold tensors in a cycle.
-        torch.cuda.empty_cache()
+        with TRITON_LOCK:  # Freeing memory would spoil another model's capture.
+            torch.cuda.empty_cache()
 
     def wait(self) -> None:
         self._finished.synchronize()
@@ -71,7 +73,7 @@ class Gpu(Device):
         # The default stream, which is 0, cannot capture.
         if not (torch._C._cuda_getCurrentRawStream(self._index) and torch.cuda.is_current_stream_capturing()):
             return None
-        return CapturedCall(self, self._compiler, self._side_stream, self._captured)
+        return CapturedCall(self, self._compiler, self._captured)
 
     def compile(self, plans: Sequence[Plan]) -> None:
         sequences = [*map(self._sequence, plans)]
@@ -116,10 +118,12 @@ class Gpu(Device):
         report = Launch(report_kernel, 1, arguments, {"num_warps": 1, "launch_pdl": self.target.capability >= 90})
         return [upload, *launches[: checks[-1] + 1], report, *launches[checks[-1] + 1 :]]
 
+    @torch.inference_mode(False)  # A capture makes tensors for torch's random generator, which later ones write to.
     def _capture(self, launches: Sequence[Launch]) -> torch.cuda.CUDAGraph:
         graph = torch.cuda.CUDAGraph()
         with TRITON_LOCK, torch.cuda.device(self._index), torch.cuda.stream(self._side_stream):
-            graph.capture_begin(capture_error_mode="thread_local")
+            # The garbage collector may free another model meanwhile, which a stricter mode would forbid.
+            graph.capture_begin(capture_error_mode="relaxed")
             try:
                 self._compiler.launch(launches)
             finally:

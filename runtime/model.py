@@ -87,10 +87,11 @@ class Model:
             except (ValueError, IndexError) as error:
                 raise type(error)(f"cannot warm up for {sizes}: {error}") from None
 
-        calls = [partial(call, sizes) for sizes in warmup.sample_sizes(ranges)]
+        listed = {name: warmup.whole_numbers(name, sizes) for name, sizes in ranges.items()}
         with self._lock:
             self._require_open()
-            warmup.warm_up(self._device, calls, self._manifest["reads_back"], set(self._manifest["data_dims"]))
+            self.wait()
+            warmup.warm_up(self._device, call, listed, self._manifest["reads_back"], set(self._manifest["data_dims"]))
 
     def close(self) -> None:
         """Give back the model's memory on the device. Outputs stay valid."""

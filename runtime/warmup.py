@@ -5,6 +5,7 @@ to give any other call the smallest of those plans that holds it.
 """
 
 import inspect
+import random
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import product
@@ -18,21 +19,33 @@ from .plans import Bucket, Plan, round_up
 from .stage import NARROW_LIMIT
 
 Sizes = dict[str, int]
+Ranges = Mapping[str, Sequence[int]]
+"""The sizes of each dim, in order."""
 
+PROBES = 32
 GROWTH = 4
 LARGEST_SPARE_BYTES = 2**32
 """Sizes that depend on data are prepared for, in steps of `GROWTH`, until a stage's buffers would pass this."""
 
 
-def sample_sizes(ranges: Mapping[str, int | Iterable[int]]) -> list[Sizes]:
+def sample_sizes(ranges: Ranges) -> list[Sizes]:
     """Every mix of the largest size under each power of two, largest first, and then the smallest of all."""
-    choices = {name: _whole_numbers(name, sizes) for name, sizes in ranges.items()}
-    tops = [reversed({round_up(size): size for size in sizes}.values()) for sizes in choices.values()]
-    points = dict.fromkeys([*product(*tops), tuple(sizes[0] for sizes in choices.values())])
-    return [dict(zip(choices, point, strict=True)) for point in points]
+    tops = [reversed({round_up(size): size for size in sizes}.values()) for sizes in ranges.values()]
+    return _named(ranges, [*product(*tops), tuple(sizes[0] for sizes in ranges.values())])
 
 
-def _whole_numbers(name: str, given: int | Iterable[int]) -> list[int]:
+def probe_sizes(ranges: Ranges) -> list[Sizes]:
+    """The corners and some points between, for a size that does not grow with the dims, such as a remainder."""
+    choose = random.Random(0).choice
+    corners = product(*((sizes[0], sizes[-1]) for sizes in ranges.values()))
+    return _named(ranges, [*corners, *(tuple(map(choose, ranges.values())) for _ in range(PROBES))])
+
+
+def _named(ranges: Ranges, points: Iterable[tuple[int, ...]]) -> list[Sizes]:
+    return [dict(zip(ranges, point, strict=True)) for point in dict.fromkeys(points)]
+
+
+def whole_numbers(name: str, given: int | Iterable[int]) -> list[int]:
     try:
         sizes = sorted(map(index, given if isinstance(given, Iterable) else [given]))
     except TypeError:
@@ -62,28 +75,40 @@ def ones(entries: Sequence[Mapping[str, Any]], device: torch.device, /, **sizes:
 
 
 def warm_up(
-    device: Device, calls: Sequence[Callable[[], object]], reads_back: bool, data_dims: Collection[str]
+    device: Device, call: Callable[[Sizes], object], ranges: Ranges, reads_back: bool, data_dims: Collection[str]
 ) -> None:
-    # With nothing to read back, every plan is known before any runs, and all their kernels compile together.
-    with device.watched(dry=not reads_back) as played:
-        for call in calls:
-            call()
-    buckets = dict.fromkeys([*device.plans.warmed, *(plan.bucket for plan in played)])
-    played.clear()  # They may point into arenas that have been outgrown.
-    plans = {bucket: device.record(bucket) for bucket in buckets}
+    needed: list[Sizes] = []
+    for points in (sample_sizes(ranges), probe_sizes(ranges)):
+        buckets = dict.fromkeys(device.plans.warmed)
+        for sizes in points:
+            # With nothing to read back, every plan is known before any runs, and all their kernels compile together.
+            with device.watched(dry=not reads_back) as played:
+                call(sizes)
+            if any(plan.bucket not in buckets for plan in played):
+                needed.append(sizes)
+                buckets.update((plan.bucket, None) for plan in played)
+        if len(buckets) > len(device.plans.warmed):
+            _keep(device, buckets, data_dims)
+    for sizes in needed:
+        call(sizes)  # This captures its graphs.
+
+
+def _keep(device: Device, buckets: Collection[Bucket], data_dims: Collection[str]) -> None:
+    """An earlier warm-up's graphs stay. The rest are recorded anew, to share the arena as it now is."""
+    captured = {bucket: plan for bucket, plan in device.plans.warmed.items() if plan.graph}
+    plans = {bucket: captured.get(bucket) or device.record(bucket) for bucket in buckets}
     spares: list[Plan] = []
     floors = []
     for group in _by_stage(buckets):
         parameters = list(inspect.signature(group[0].forward).parameters)[2:]
         from_data = [name in data_dims for name in parameters[: len(group[0].capacities)]]
-        columns = list(zip(zip(*(bucket.capacities for bucket in group), strict=True), from_data, strict=True))
-        floors.append(Bucket(group[0].forward, False, tuple(0 if free else min(seen) for seen, free in columns)))
-        spares += _spares(device, group[0]._replace(capacities=tuple(max(seen) for seen, _ in columns)), from_data)
+        seen = list(zip(*(bucket.capacities for bucket in group), strict=True))
+        floors.append(_changed(Bucket(group[0].forward, False, tuple(map(min, seen))), from_data, lambda _: 0))
+        spares += _larger(device, group[0]._replace(capacities=tuple(map(max, seen))), from_data)
+        spares += [device.outline(_changed(each, from_data, lambda _: 0))[0] for each in group if any(from_data)]
     device.compile([*plans.values(), *spares])
     device.wait()
     device.plans.keep(plans, [spare.bucket for spare in spares], floors)
-    for call in calls:
-        call()  # This captures its graphs.
 
 
 def _by_stage(buckets: Iterable[Bucket]) -> Iterable[list[Bucket]]:
@@ -93,15 +118,19 @@ def _by_stage(buckets: Iterable[Bucket]) -> Iterable[list[Bucket]]:
     return groups.values()
 
 
-def _spares(device: Device, largest: Bucket, from_data: Sequence[bool]) -> Iterator[Plan]:
+def _changed(bucket: Bucket, from_data: Sequence[bool], change: Callable[[int], int]) -> Bucket:
+    pairs = zip(bucket.capacities, from_data, strict=True)
+    return bucket._replace(capacities=tuple(change(capacity) if free else capacity for capacity, free in pairs))
+
+
+def _larger(device: Device, largest: Bucket, from_data: Sequence[bool]) -> Iterator[Plan]:
     """Plans to compile and not to keep: for the largest of each dim together, and for more data than was seen."""
     plan, _ = device.outline(largest)
     while True:
         yield plan
-        pairs = list(zip(plan.bucket.capacities, from_data, strict=True))
-        grown = tuple(GROWTH * max(capacity, 1) if free else capacity for capacity, free in pairs)
-        if not any(from_data) or max(grown) >= NARROW_LIMIT:
+        grown = _changed(plan.bucket, from_data, lambda capacity: GROWTH * max(capacity, 1))
+        if not any(from_data) or max(grown.capacities) >= NARROW_LIMIT:
             return
-        plan, needed = device.outline(largest._replace(capacities=grown))
+        plan, needed = device.outline(grown)
         if needed > LARGEST_SPARE_BYTES:
             return

@@ -118,3 +118,6 @@ def test_calls_inside_and_outside_inference_mode(build):
         model.check(normal(9, 3))
     for rows in (9, 2):
         model.check(normal(rows, 3))
+    with torch.inference_mode():
+        loaded = build("(float[3] x) => (y) { y = Neg(x) }")
+    loaded.check(normal(3))

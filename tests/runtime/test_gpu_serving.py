@@ -129,6 +129,21 @@ def test_an_interrupted_call_leaves_the_model_usable(build, monkeypatch):
     check(model(indices(11)), indices(11))
 
 
+def test_a_model_that_is_collected_during_a_capture_does_not_spoil_it(build):
+    package, given = build(LOOKUP).package, indices(9)
+    model, doomed = package.load(), [package.load()]
+    for _ in range(2):
+        doomed[0](given)
+    with torch.inference_mode():
+        model(given)
+        compiler = model._device._compiler
+        launch = compiler.launch
+        compiler.launch = lambda launches: (doomed.clear(), gc.collect(), launch(launches))
+        check(model(given), given)
+    for _ in range(2):
+        check(model(indices(30)), indices(30))
+
+
 def test_a_tensor_on_the_host_gives_the_same_answer(build):
     model, given = build(LOOKUP).model, indices(9)
     assert torch.equal(model(given.cpu()), model(given))

@@ -47,7 +47,7 @@ def watch_compiles(model):
 
 
 def test_samples_are_the_top_of_each_power_of_two():
-    samples = sample_sizes({"a": range(3, 21), "b": 7})
+    samples = sample_sizes({"a": range(3, 21), "b": [7]})
     assert [(each["a"], each["b"]) for each in samples] == [(20, 7), (16, 7), (8, 7), (4, 7), (3, 7)]
     assert [each["side"] for each in sample_sizes({"side": range(96, 400, 96)})] == [384, 192, 96]
     assert sample_sizes({}) == [{}]
@@ -89,6 +89,27 @@ def test_a_size_that_is_read_back_needs_no_new_kernel(build_for_gpu):
     compiled = set(ahead)
     for n, times in [(1, 1), (7, 3), (3, 0), (8, 100), (5, 3000)]:
         assert of_call(normal(n), np.array([times]))[0] <= compiled
+
+
+def test_a_count_of_zero_needs_no_new_kernel(build_for_gpu):
+    model = build_for_gpu("(float[n] x) => (y) { at = NonZero(x)  real = Cast<to=1>(at)  y = ReduceSumSquare(real) }")
+    ahead, of_call = watch_compiles(model)
+    model.model.warmup(n=64)
+    compiled = set(ahead)
+    assert of_call(np.zeros(64, np.float32))[0] <= compiled
+
+
+def test_sizes_that_do_not_grow_with_the_dims_are_warmed_too(build_for_gpu):
+    graph = """(float[a] x, float[b] other) => (y, z) {
+        own = Shape(x)  theirs = Shape(other)  rest = Mod(own, eight)
+        head = Slice(x, zero, rest)  y = Softmax(head)  tail = Slice(x, theirs, own)  z = Softmax(tail)
+    }"""
+    model = build_for_gpu(parse(graph, eight=[8], zero=[0]))
+    ahead, of_call = watch_compiles(model)
+    model.model.warmup(a=range(40, 65), b=range(40, 65))
+    compiled = set(ahead)
+    for a, b in [(41, 40), (47, 64), (60, 40), (63, 50)]:
+        assert of_call(normal(a), normal(b))[0] <= compiled
 
 
 @pytest.mark.parametrize(
