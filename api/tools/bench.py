@@ -12,13 +12,14 @@ import numpy as np
 
 from ..codegen.errors import CompileError
 from ..codegen.package import digest
+from ..codegen.write import TIMES
 from .ceilings import PLAIN, Ceilings, measure_ceilings
 from .folder import Feed, Folder
-from .samples import Given, Shapes, sample_feed, shapes_of
-from .timing import advising, calls_per_second, latencies, on_device, open_gpu
+from .samples import Given, Shapes, advising, sample_feed, shapes_of
+from .timing import calls_per_second, latencies, on_device, open_gpu
 from .tracing import Step, Trace
 
-TIMES, FORMAT_VERSION = "bench.json", 1
+FORMAT_VERSION = 1
 PERCENTILES = {"min": 0, "p50": 50, "p90": 90, "p99": 99, "max": 100}
 
 

@@ -88,7 +88,7 @@ class Folder:
             return self.module().load(device)
 
 
-def described(error: BaseException) -> str:
+def cause_of(error: BaseException) -> str:
     """The cause of an error in code that is not ours, which may be a user's edit."""
     notes = getattr(error, "__notes__", [])
     while error.__cause__:
@@ -105,4 +105,4 @@ def refusing(context: str) -> Iterator[None]:
     except CompileError:
         raise
     except Exception as error:
-        raise CompileError(f"{context}: {described(error)}") from error
+        raise CompileError(f"{context}: {cause_of(error)}") from error

@@ -4,6 +4,7 @@ import math
 import re
 import zipfile
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,7 +14,7 @@ import numpy as np
 from ..codegen.errors import CompileError
 from ..codegen.ir.dtypes import Array, DType
 from ..codegen.report import InputEntry
-from .folder import Entry, Feed, Folder
+from .folder import Entry, Feed, Folder, cause_of
 
 MOST_GUESSED_ELEMENTS = 2**22
 ADVICE = "Give shapes with --shape NAME=AxB, a small input with --value NAME=JSON, or real ones with --inputs FILE.npz."
@@ -69,6 +70,20 @@ def spelled_shapes(shapes: Shapes) -> str:
         shape: names if len(names) <= 3 else [names[0], f"{len(names) - 1} more"] for shape, names in alike.items()
     }
     return "; ".join(f"{', '.join(names)}: {shape}" for shape, names in listed.items()) or "no inputs"
+
+
+@contextmanager
+def advising(feed: Feed) -> Iterator[None]:
+    """A call that fails becomes a refusal, with advice if the inputs may be to blame."""
+    try:
+        yield
+    except CompileError:
+        raise
+    except Exception as error:
+        advice = f"\n{ADVICE}" * isinstance(error, ValueError | TypeError | IndexError)
+        raise CompileError(
+            f"the call failed at {spelled_shapes(shapes_of(feed))}\n{cause_of(error)}{advice}"
+        ) from error
 
 
 class _Sampler:

@@ -1,13 +1,11 @@
 """Wall times of calls on the GPU. None may be taken once torch's profiler has run in the process."""
 
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any
 
 from ..codegen.errors import CompileError
-from .folder import Feed, Folder, described
-from .samples import ADVICE, shapes_of, spelled_shapes
+from .folder import Feed, Folder
 
 Call = Callable[[], object]
 
@@ -25,20 +23,6 @@ def open_gpu(folder: Folder, command: str) -> Any:
 def on_device(folder: Folder, model: Any, feed: Feed) -> dict[str, Any]:
     entries, prepared = {entry["name"]: entry for entry in folder.inputs}, folder.module("runtime.signature").Input
     return {name: prepared(entries[name], model.device).prepare(array) for name, array in feed.items()}
-
-
-@contextmanager
-def advising(feed: Feed) -> Iterator[None]:
-    """A call that fails becomes a refusal, with advice if the inputs may be to blame."""
-    try:
-        yield
-    except CompileError:
-        raise
-    except Exception as error:
-        advice = f"\n{ADVICE}" * isinstance(error, ValueError | TypeError | IndexError)
-        raise CompileError(
-            f"the call failed at {spelled_shapes(shapes_of(feed))}\n{described(error)}{advice}"
-        ) from error
 
 
 def latencies(call: Call, seconds: float) -> list[float]:

@@ -10,8 +10,8 @@ from itertools import count
 from pathlib import Path
 
 from .folder import Feed, Folder, refusing
-from .samples import Given, sample_feed
-from .timing import advising, latencies, on_device, open_gpu
+from .samples import Given, advising, sample_feed
+from .timing import latencies, on_device, open_gpu
 
 LEAST_GAIN = 0.02
 """A tile must save this share of its launch's time, or the rule's is kept."""

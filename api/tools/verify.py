@@ -11,7 +11,7 @@ import numpy as np
 from ..codegen.errors import CompileError
 from .culprit import Culprit, find_culprit
 from .difference import Tolerance, difference, is_float
-from .folder import Feed, Folder, described
+from .folder import Feed, Folder, cause_of
 from .reference import Expected, Reference, RejectedError
 from .samples import ADVICE, Given, Guess, Shapes, guessed_feeds, shapes_of, spelled_shapes
 
@@ -148,14 +148,14 @@ class _Comparison:
         try:
             self.model.run(None, feed)
         except Exception as error:
-            cause = described(error)
+            cause = cause_of(error)
         return CompileError(f"the model does not run at {spelled_shapes(shapes_of(feed))}\n{cause}\n{ADVICE}")
 
     def _case(self, feed: Feed, expected: Mapping[str, Expected], doubts: Mapping[str, str | None]) -> Case:
         try:
             actual = dict(zip(expected, self.model.run(list(expected), feed), strict=True))
         except Exception as error:
-            return Case(shapes_of(feed), [], described(error))
+            return Case(shapes_of(feed), [], cause_of(error))
         outputs = []
         for name, (wanted, noise) in expected.items():
             found, limit = difference(actual[name], wanted), self.tolerance.limit(wanted, noise)

@@ -3,8 +3,9 @@
 from collections.abc import Iterator, Sequence
 
 from ..codegen.report import BufferEntry, NodeEntry, ReadBackEntry
-from ..tools.inspection import Inspection, source_of
+from ..tools.inspection import Inspection
 from ..tools.samples import spelled_shapes
+from ..tools.signature import source_of
 
 
 def visible(text: str) -> str:
