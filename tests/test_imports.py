@@ -1,0 +1,57 @@
+"""Imports run one way, between folders and inside each."""
+
+import ast
+from collections import defaultdict
+from graphlib import TopologicalSorter
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+LAYERS = ["kernels", "runtime", "codegen", "api"]
+STAGES = ["ir", "read", "lower", "rewrite", "fuse", "plan", "emit", "write", "pipeline"]
+
+
+def imported_by(path):
+    """Each module or name, by its path in the repository if it is ours."""
+    for node in ast.walk(ast.parse((ROOT / path).read_text())):
+        if isinstance(node, ast.Import):
+            yield from (tuple(alias.name.split(".")) for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            package = path.parts[: -node.level] if node.level else ()
+            for alias in node.names:
+                parts = (*package, *filter(None, (node.module or "").split(".")), alias.name)
+                yield parts[1:] if parts[0] == "api" and parts[1] in LAYERS else parts
+
+
+@pytest.fixture(scope="module")
+def imports():
+    paths = [path.relative_to(ROOT) for layer in LAYERS for path in (ROOT / layer).rglob("*.py")]
+    return [(path.with_suffix("").parts, target) for path in paths for target in imported_by(path)]
+
+
+def test_no_two_modules_or_folders_import_each_other(imports):
+    graph = defaultdict(set)
+    for source, target in imports:
+        depth = next(depth for depth in range(1, 9) if source[:depth] != target[:depth])
+        graph[source[:depth]].add(target[:depth])
+    order = [*TopologicalSorter(graph).static_order()]
+    assert order.index(("kernels",)) < order.index(("runtime",)) < order.index(("api",))
+
+
+def test_no_stage_imports_a_later_one(imports):
+    stages = [(source, target) for source, target in imports if source[0] == target[0] == "codegen"]
+    pairs = {(source[1], target[1]) for source, target in stages if source[1] in STAGES and target[1] in STAGES}
+    assert pairs and not [pair for pair in pairs if STAGES.index(pair[0]) < STAGES.index(pair[1])]
+
+
+@pytest.mark.parametrize(
+    ("layer", "barred"),
+    [
+        ("kernels", {"runtime", "codegen", "api", "onnx", "onnx2triton"}),
+        ("runtime", {"codegen", "api", "onnx", "onnx2triton"}),
+        ("codegen", {"api", "runtime", "kernels", "torch", "triton"}),
+    ],
+)
+def test_a_package_needs_no_compiler_and_the_compiler_no_torch(imports, layer, barred):
+    assert not [(source, target) for source, target in imports if source[0] == layer and target[0] in barred]
