@@ -40,8 +40,8 @@ fuzz: .venv/test.installed
 
 # It needs a GPU, and compute-sanitizer from NVIDIA's toolkit.
 sanitize: .venv/test.installed
-	PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --error-exitcode 1 --target-processes all \
-		.venv/bin/pytest -q -n $(JOBS) --separate-buffers tests/kernels tests/models/test_exported.py \
+	PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --error-exitcode 1 --target-processes application-only \
+		.venv/bin/python -m pytest -q --separate-buffers tests/kernels tests/models/test_exported.py \
 		-k "not (gpu_tiles or test_chips or torchscript)"
 
 # mypy cannot follow the mapping from folders to packages, so it checks a copy that is laid out as installed.

@@ -4,6 +4,7 @@ import multiprocessing
 import os
 import signal
 from concurrent.futures import ProcessPoolExecutor, wait
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +20,8 @@ RACES |= {
     "decoding": changing.prepare_decoding,
     "random_shapes": changing.prepare_random,
     "dynamic_dims": changing.prepare_dynamic,
-    "detector": published_files.prepare_detector,
+    "detector": partial(published_files.prepare_detector, "fp16"),
+    "detector_fp32": partial(published_files.prepare_detector, "fp32"),
     "voice": published_files.prepare_voice,
     "start": footprint.prepare_start,
     "memory": footprint.prepare_memory,

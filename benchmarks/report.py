@@ -22,7 +22,7 @@ torch {torch} and Triton {triton}, the default tile rules and no tuning file. `m
 
 ![Speed against torch.compile]({chart})
 
-The geometric mean is **{mean:.2f}**, and {losses} of the {count} are slower than the peer.
+The geometric mean is **{mean:.2f}**, and the least of the {count} ratios is {least:.2f}.
 
 {fp16}
 
@@ -41,6 +41,33 @@ The geometric mean is **{mean:.2f}**, and {losses} of the {count} are slower tha
 The default precision, beside `torch.compile` with TF32 off.
 
 {fp32}
+
+## Changing shapes
+
+In float16, from files with dynamic dims, after a [warm-up](serving.md#warming-up). Every call ends in a synchronize. The
+peer has frozen weights and has seen every shape, but cannot use a CUDA graph. MiniLM's batch is drawn from 1 to 32 and
+its length from 4 to 256.
+
+{changing}
+
+The published files take and return NumPy arrays. The detector's pictures have sides from 96 to 960. Piper has its
+noise off, and 8 to 128 symbols. Errors are against onnxruntime. The detector ends in a steep sigmoid, so in 16 bits a few
+pixels on the edges of its boxes move by more than 1e-2.
+
+{published}
+
+## Starting
+
+From `import` of the package to its first answer, in a new process that has imported torch and started CUDA.
+
+{start}
+
+## Memory
+
+What torch's allocator has reserved, and the process's resident set. A peak is what it has allocated over loading a model
+and three calls.
+
+{memory}
 
 ## Bandwidth
 
@@ -77,6 +104,17 @@ def _table(rows: Sequence[Row], **more: Callable[[Row], str]) -> str:
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
+def _figures(rows: Sequence[Row]) -> str:
+    def spelled(value: float, unit: str) -> str:
+        return f"{value:,.0f} {unit}" if isinstance(value, int) or value >= 100 else f"{value:#.3g} {unit}"
+
+    lines = [["", "ours", "beside"], ["---", "---:", "---"]]
+    for row in rows:
+        beside = "" if row["baseline"] is None else f"{spelled(row['baseline'], row['unit'])}: {row['of']}"
+        lines.append([row["title"], spelled(row["ours"], row["unit"]), beside])
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
 def _mean(rows: Sequence[Row]) -> float:
     return statistics.geometric_mean(row["ratio"] for row in rows)
 
@@ -97,7 +135,7 @@ def page(run: Row) -> str:
         **run,
         chart=CHART.name,
         mean=_mean(models),
-        losses=sum(row["ratio"] < 1 for row in models),
+        least=min(row["ratio"] for row in models),
         count=len(models),
         teraflops=run["operations_per_ms"] / 1e9,
         terabytes=run["bytes_per_ms"] / 1e9,
@@ -106,6 +144,7 @@ def page(run: Row) -> str:
         bandwidth=_table(_group(run, "bandwidth")),
         operators=_table(_group(run, "topk", "axes")),
         matmul=_table(_group(run, "matmul")),
+        **{group: _figures(_group(run, group)) for group in ("changing", "published", "start", "memory")},
         matmul_mean=_mean(_group(run, "matmul")),
     )
 
