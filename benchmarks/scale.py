@@ -11,6 +11,7 @@ import multiprocessing
 import os
 import platform
 import re
+import statistics
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
@@ -26,6 +27,7 @@ import onnx2triton
 from .scale_models import GRAPHS, GREEDY, HEAVY, save_graph, save_heavy
 
 RESULTS = Path(__file__).with_name("scale.json")
+SHORT, LONG, REPEATS = 5_000, 50_000, 4
 Row = dict[str, Any]
 
 
@@ -89,9 +91,17 @@ def _load(folder: Path) -> Row:
 
 
 def nodes(kind: str, folder: Path) -> Iterator[Row]:
-    for count in (5_000, 50_000):
-        save_graph(folder / "model.onnx", kind, count)
-        yield {"nodes": count} | _alone(_compile, folder) | _alone(_first_call, folder)
+    """A shared machine's speed drifts, so the short compile's time is a mean of runs before and after the long one."""
+    short, long = folder / "short", folder / "long"
+    for each, count in ((short, SHORT), (long, LONG)):
+        each.mkdir()
+        save_graph(each / "model.onnx", kind, count)
+    runs = [_alone(_compile, each) for each in [short] * REPEATS + [long] + [short] * REPEATS]
+    long_run = runs.pop(REPEATS)
+    times = [run["seconds"] for run in runs]
+    mean = {"seconds": round(statistics.mean(times), 2), "each_seconds": times}
+    yield {"nodes": SHORT} | runs[0] | mean | _alone(_first_call, short)
+    yield {"nodes": LONG} | long_run | _alone(_first_call, long)
 
 
 def weights(kind: str, folder: Path) -> Iterator[Row]:
