@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from .collector import full_collections_postponed
 from .emit import emit
 from .fuse import fuse
 from .lower.graph import lower
@@ -46,6 +47,7 @@ def _quietly(stage: str) -> None:
     pass
 
 
+@full_collections_postponed()
 def build(model: Model, options: Options, on_stage: OnStage = _quietly) -> Package:
     kept = options.kept([node.origin for node in model.graph.all_nodes()])
     on_stage("lower")
