@@ -114,7 +114,7 @@ def _device_id(providers: Providers, provider_options: Sequence[Mapping[str, Any
 def _chosen_device(name: "str | torch.device | None", device_id: int | None) -> "torch.device":
     import torch
 
-    from .runtime.model import find_device
+    from .runtime.opening import find_device
 
     # Like onnxruntime, it warns and goes on if a CUDA provider is listed on a machine with no GPU.
     if device_id is not None and (str(name) == "cuda" or (name is None and torch.cuda.is_available())):

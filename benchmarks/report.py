@@ -44,15 +44,15 @@ The default precision, beside `torch.compile` with TF32 off.
 
 ## Changing shapes
 
-In float16, from files with dynamic dims, after a [warm-up](serving.md#warming-up). Every call ends in a synchronize. The
-peer has frozen weights and has seen every shape, but cannot use a CUDA graph. MiniLM's batch is drawn from 1 to 32 and
-its length from 4 to 256.
+In float16, from files with dynamic dims, after a [warm-up](serving.md#warming-up). Every call ends in a synchronize.
+The peer has frozen weights and has seen every shape, but cannot use a CUDA graph. MiniLM's batch is drawn from 1 to 32,
+and its length from 4 to 256.
 
 {changing}
 
 The published files take and return NumPy arrays. The detector's pictures have sides from 96 to 960. Piper has its
-noise off, and 8 to 128 symbols. Errors are against onnxruntime. The detector ends in a steep sigmoid, so in 16 bits a few
-pixels on the edges of its boxes move by more than 1e-2.
+noise off, and 8 to 128 symbols. Errors are against onnxruntime. The detector ends in a steep sigmoid, so in 16 bits a
+few pixels on the edges of its boxes move by more than 1e-2.
 
 {published}
 
@@ -64,8 +64,8 @@ From `import` of the package to its first answer, in a new process that has impo
 
 ## Memory
 
-What torch's allocator has reserved, and the process's resident set. A peak is what it has allocated over loading a model
-and three calls.
+What torch's allocator has reserved, and the process's resident set. A peak is what it has allocated over loading a
+model and three calls.
 
 {memory}
 

@@ -155,10 +155,17 @@ def matmul(
     if all(suited[:2]) and not (isinstance(out, Hook) or epilogue.streams) and is_worth_staggering(m, n, k):
         staggered_matmul(stage, a, b, out, (m, n, k), epilogue)
         return
-    operands = max(how.bytes, load_a.widest), max(how.bytes, load_b.element_bytes), sum(suited[:2])
-    ends = store.widest, epilogue.streams
-    left = isinstance(a, Hook), isinstance(a, Hook) and isinstance(k, int) and k % 32 > 0
-    problem = Problem(capacity(batch), capacity(m), capacity(n), capacity(k), how, *operands, *ends, *left)
+    problem = Problem(
+        *(capacity(batch), capacity(m), capacity(n), capacity(k)),
+        dot=how,
+        a_bytes=max(how.bytes, load_a.widest),
+        b_bytes=max(how.bytes, load_b.element_bytes),
+        tma_operands=sum(suited[:2]),
+        out_bytes=store.widest,
+        streams=epilogue.streams,
+        is_hooked=isinstance(a, Hook),
+        is_gathered=isinstance(a, Hook) and isinstance(k, int) and k % 32 > 0,
+    )
     tile = stage.choose(("matmul", *problem[:4], dot, *hooks), candidates(stage.target, problem))
     tiles, options = tiles_of(problem, tile), {"num_warps": tile.warps, "num_stages": tile.stages}
     body = tile.n - tile.wing

@@ -60,36 +60,36 @@ class Costs(NamedTuple):
 
     multiply: float = 0.00022
     """For each product of two 16-bit elements."""
-    thin_multiply: float = 79
+    thin_multiply: float = 81
     """Over a tile's width, the share that is added because each instruction reads its left operand anew."""
-    wing: float = 0.71
+    wing: float = 0.7
     """How much of that a wing adds again."""
-    load: float = 0.0043
+    load: float = 0.0052
     """For each byte, when it has L2 to itself."""
-    crowded_load: float = 0.0056
+    crowded_load: float = 0.005
     """What that grows by when all are loading."""
-    tma_load: float = 0.6
+    tma_load: float = 0.59
     """The factor for bytes that TMA loads."""
-    step: float = 150
-    latency: float = 610
-    start: float = 760
-    tma_start: float = 260
+    step: float = 160
+    latency: float = 600
+    start: float = 770
+    tma_start: float = 240
     footprint: float = 0.0015
     """For each byte of shared memory, which keeps the next kernel from starting early."""
-    hooked: float = 0.34
+    hooked: float = 0.39
     """The share that a step takes longer when the left operand works out its addresses."""
-    store: float = 0.043
+    store: float = 0.052
     """For each element of the result."""
-    stream: float = 0.028
+    stream: float = 0.03
     """For each element that the epilogue loads."""
-    ragged: float = 0.014
+    ragged: float = 0.01
     """For each element of a result whose rows are not aligned."""
-    overlapped: float = 0.53
+    overlapped: float = 0.55
     """The share of a tile's start and store that remains when another tile's loop runs meanwhile."""
-    first_load: float = 0.0056
+    first_load: float = 0.0045
     """For each byte of the first step, which nothing overlaps."""
-    split: float = 2600
-    split_element: float = 0.097
+    split: float = 1900
+    split_element: float = 0.17
 
 
 _SHAPES_16_BIT = (

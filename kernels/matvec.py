@@ -13,6 +13,7 @@ from .prefetch import prefetch, worth_prefetching
 from .table import fetch_all, wait_for_inputs
 
 LONGEST_ROW = 2**14
+"""The compiler relies on this being no less than its own, in `codegen/rewrite/rows.py`."""
 
 
 @triton.jit

@@ -34,22 +34,24 @@ def sort_key(x, DTYPE: tl.constexpr, KEY: tl.constexpr, LARGEST: tl.constexpr):
 def _candidates(slot, source, LOAD: tl.constexpr, DTYPE: tl.constexpr, KEY: tl.constexpr, LARGEST: tl.constexpr):
     """Their places in the row and their keys. One that is not there is past the end, and has the least key.
 
-    They are the whole row, unless a list of `count` places is `given`.
+    They are the whole row, unless lists of `count` places and keys are `given`.
     """
     given, row, count, length, x_args = source
-    place = slot
     if len(given) > 0:
-        place = tl.where(slot < count, tl.load(given[0] + row * count + slot, slot < count, 0), length).to(slot.dtype)
-    return place, tl.where(place < length, sort_key(LOAD(0, row, place, x_args), DTYPE, KEY, LARGEST), 0).to(KEY)
+        place = tl.load(given[0] + row * count + slot, slot < count, 0).to(slot.dtype)
+        key = tl.load(given[1] + row * count + slot, slot < count, 0).to(KEY, bitcast=True)
+        return tl.where(slot < count, place, length).to(slot.dtype), key
+    else:
+        return slot, tl.where(slot < length, sort_key(LOAD(0, row, slot, x_args), DTYPE, KEY, LARGEST), 0).to(KEY)
 
 
 @triton.jit
 def select_kernel(
-    extents, x_args, given, kept_ptr,
+    extents, x_args, given, places_ptr, keys_ptr,
     LOAD: tl.constexpr, DTYPE: tl.constexpr, KEY: tl.constexpr, LARGEST: tl.constexpr,
     PARTS: tl.constexpr, ROOM: tl.constexpr, BLOCKS: tl.constexpr, BLOCK: tl.constexpr, INDEX: tl.constexpr,
 ):  # fmt: skip
-    """Each program fills `ROOM` slots with the places of the k best in one part of a row's candidates."""
+    """Each program fills `ROOM` slots with the places and keys of the k best in one part of a row's candidates."""
     rows, length, k, count = fetch_all(extents)
     program = tl.program_id(0).to(INDEX)
     source = given, program // PARTS, count, length, fetch_all(x_args)
@@ -58,7 +60,7 @@ def select_kernel(
     if program // PARTS >= rows:
         return
     place, key = _candidates(slot, source, LOAD, DTYPE, KEY, LARGEST)
-    # Find the k-th best key a bit at a time, and how many are better.
+    # Find the k-th best key a bit at a time, and how many are better. Once exactly k reach it, the rest are moot.
     threshold, better = tl.zeros((), KEY), 0
     bit = tl.full((), 1, KEY) << (KEY.primitive_bitwidth - 1)
     while bit != 0:
@@ -67,19 +69,28 @@ def select_kernel(
             _, other = _candidates(slot + block * BLOCK, source, LOAD, DTYPE, KEY, LARGEST)
             reached += tl.sum((other >= threshold | bit).to(tl.int32))
         threshold, better = tl.where(reached >= k, threshold | bit, threshold), tl.where(reached >= k, better, reached)
-        bit >>= 1
+        bit = tl.where(reached == k, 0, bit >> 1).to(KEY)
     kept, ties_wanted = 0, (k - better).to(tl.int32)
     for block in range(BLOCKS):
         if BLOCKS > 1:
             place, key = _candidates(slot + block * BLOCK, source, LOAD, DTYPE, KEY, LARGEST)
-        ties = ((place < length) & (key == threshold)).to(tl.int32)
-        keep = ((key > threshold) | ((ties != 0) & (tl.cumsum(ties, 0) <= ties_wanted))).to(tl.int32)
-        tl.store(kept_ptr + program * ROOM + kept + tl.cumsum(keep, 0) - 1, place, keep != 0)
-        ties_wanted -= tl.sum(ties)
-        kept += tl.sum(keep)
+        # One scan counts both: the better in the low half of a word, and the ties in the high half.
+        WORD: tl.constexpr = tl.int32 if BLOCK < 2**15 else tl.int64
+        HALF: tl.constexpr = WORD.primitive_bitwidth // 2
+        is_tie = (place < length) & (key == threshold)
+        marks = (key > threshold).to(WORD) + (is_tie.to(WORD) << HALF)
+        counts = tl.cumsum(marks, 0)
+        keep = (key > threshold) | (is_tie & (counts >> HALF <= ties_wanted))
+        at = program * ROOM + kept + counts % 2**HALF + tl.minimum(counts >> HALF, ties_wanted) - 1
+        tl.store(places_ptr + at, place, keep)
+        tl.store(keys_ptr + at, key.to(keys_ptr.dtype.element_ty, bitcast=True), keep)
+        total = tl.sum(marks)
+        ties = tl.minimum(total >> HALF, ties_wanted).to(tl.int32)
+        kept, ties_wanted = kept + (total % 2**HALF).to(tl.int32) + ties, ties_wanted - ties
     for start in range(kept, ROOM, BLOCK):
         spare = start + tl.arange(0, BLOCK)
-        tl.store(kept_ptr + program * ROOM + spare, length, spare < ROOM)
+        tl.store(places_ptr + program * ROOM + spare, length, spare < ROOM)
+        tl.store(keys_ptr + program * ROOM + spare, 0, spare < ROOM)
 
 
 @triton.jit
@@ -126,20 +137,23 @@ def topk(
         return
     load, huge = loader(x, rows, length), stage.target.interpreted
     order = load.function, triton_type(dtype), tl.uint64 if dtype.itemsize == 8 else tl.uint32, largest
+    place_type, key_type = (
+        torch.int64 if is_wide else torch.int32 for is_wide in (capacity(length) >= 2**31, dtype.itemsize == 8)
+    )
     given: tuple[Memory, ...] = ()
     count, room = length, capacity(k)
     while capacity(count) > max(SHORT_ROW, room):
         span = block_for(count, max(2**18 if huge else PART, block_for(4 * room, 8 * room)))
         parts, block = blocks(count, span), min(span, 2**18 if huge else 2 * PART)
-        kept = stage.buffer(capacity(rows) * parts * room, torch.int64)
+        kept = tuple(stage.buffer(capacity(rows) * parts * room, each) for each in (place_type, key_type))
         stage.launch(
             select_kernel,
             capacity(rows) * parts,
-            *((rows, length, k, count), load.args, given, kept, *order),
+            *((rows, length, k, count), load.args, given, *kept, *order),
             *(parts, room, span // block, block),
             num_warps=block_for(block // 512, 16),
         )
-        given, count = (kept,), parts * room
+        given, count = kept, parts * room
     block, rivals = block_for(count, 512 if huge else 32), block_for(count, 1024 if huge else 256)
     arguments = (rows, length, k, count), load.args, given, values, indices
     stage.launch(rank_kernel, capacity(rows) * blocks(count, block), *arguments, *order, block, rivals)

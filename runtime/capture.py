@@ -6,8 +6,9 @@ from contextlib import contextmanager
 import torch
 
 from .compiling import Compiler
-from .device import TRITON_LOCK, Device
+from .device import Device
 from .driver import private_stream, relaxed_capture
+from .lock import TRITON_LOCK
 from .plans import Bucket, Plan
 
 
@@ -28,12 +29,11 @@ class CapturedCall(Device):
 
     @torch.inference_mode(False)
     def _new_plan(self, bucket: Bucket, tensors: Iterable[torch.Tensor]) -> Plan:
-        dtypes, bucket = [tensor.dtype for tensor in tensors], self._serving(bucket)
+        bucket = self._serving(bucket)
         with self._beside_capture():
-            table = self.table_type(len(bucket.capacities) + len(dtypes), self.location)
-            self._stages[bucket.forward] = table, dtypes
+            self._give_table(bucket, tensors)
             stage, needed = self._recording(bucket)
-        self._kept.append((table, self._counters))
+        self._kept.append((self._stages[bucket.forward], self._counters))
         return self._bound(bucket, stage, self.empty((needed,), torch.uint8))
 
     def submit(self, plan: Plan, entries: Sequence[int], tensors: Iterable[torch.Tensor]) -> None:

@@ -12,7 +12,7 @@ import triton
 from triton.runtime.cache import triton_key
 from triton.tools.tensor_descriptor import TensorDescriptor
 
-from .device import TRITON_LOCK
+from .lock import TRITON_LOCK
 from .progress import with_progress
 from .ptx import mended_ptx
 from .requirements import explaining_setup

@@ -1,13 +1,11 @@
 """What the GPU and the interpreter have in common: the `device` that a model's `run` function is given."""
 
 import math
-import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import chain
 
 import torch
-import triton
 
 from ..kernels.launch import Size, Target
 from ..kernels.table import SLOT_WORDS
@@ -16,9 +14,6 @@ from .faults import Faults
 from .plans import Bucket, Forward, Plan, Plans, round_up
 from .stage import NARROW_LIMIT, Address, Recording
 from .table import Table
-
-TRITON_LOCK = vars(triton).setdefault("_onnx2triton_lock", threading.RLock())
-"""Held to interpret or compile. The interpreter patches Triton itself, and each package has its own runtime."""
 
 
 class Device:
@@ -89,14 +84,16 @@ class Device:
     @torch.inference_mode(False)
     def _new_plan(self, bucket: Bucket, tensors: Iterable[torch.Tensor]) -> Plan:
         if bucket.forward not in self._stages:
-            dtypes = [tensor.dtype for tensor in tensors]
-            table = self.table_type(len(bucket.capacities) + len(dtypes), self.location)
-            self._stages[bucket.forward] = table, dtypes
+            self._give_table(bucket, tensors)
         serving = self.plans.serving(bucket)
         if (plan := self.plans.find(serving)) is None:
             self.plans.add(serving, plan := self.record(serving))
         self.plans.add(bucket, plan)
         return plan
+
+    def _give_table(self, bucket: Bucket, tensors: Iterable[torch.Tensor]) -> None:
+        dtypes = [tensor.dtype for tensor in tensors]
+        self._stages[bucket.forward] = self.table_type(len(bucket.capacities) + len(dtypes), self.location), dtypes
 
     @torch.inference_mode(False)
     def record(self, bucket: Bucket) -> Plan:
@@ -145,10 +142,7 @@ class Device:
         return tensor.cpu().reshape(-1).tolist()
 
     def submit(self, plan: Plan, entries: Sequence[int], tensors: Iterable[torch.Tensor]) -> None:
-        plan.table.write(*entries)
-        self.execute(plan, [*tensors])
-
-    def execute(self, plan: Plan, tensors: Sequence[torch.Tensor]) -> None:
+        """Fill the plan's table with `entries`, and run its launches. They touch `tensors` besides their own."""
         raise NotImplementedError
 
     def compile(self, plans: Sequence[Plan]) -> None:

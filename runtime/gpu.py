@@ -12,8 +12,9 @@ from ..kernels.launch import Target, block_for
 from ..kernels.table import report_kernel, upload_kernel
 from .capture import CapturedCall
 from .compiling import Compiler
-from .device import TRITON_LOCK, Device
+from .device import Device
 from .driver import private_stream, relaxed_capture
+from .lock import TRITON_LOCK
 from .plans import Plan
 from .requirements import require_card
 from .stage import Launch
@@ -98,7 +99,7 @@ class Gpu(Device):
                 self._compiler.launch(sequence)
             else:
                 plan.graph.replay()
-            if len(sequence) > len(plan.launches) + 1:
+            if plan.reports:
                 self._unchecked = table
             self._finished, self._previous = self._previous, self._finished
             self._finished.record(self._stream)

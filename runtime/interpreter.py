@@ -1,12 +1,13 @@
 """Running the same kernels with no GPU, in Triton's interpreter, with every access checked."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import torch
 
 from ..kernels.launch import Target
-from .device import TRITON_LOCK, Device
+from .device import Device
 from .emulation import emulating, interpret
+from .lock import TRITON_LOCK
 from .plans import Plan
 from .stage import leaves
 
@@ -16,6 +17,10 @@ HUGE_TILES = Target(capability=0, processors=1, shared_bytes=2**40)
 class Interpreter(Device):
     def __init__(self, target: Target = HUGE_TILES) -> None:
         super().__init__(torch.device("cpu"), target, "interpreter")
+
+    def submit(self, plan: Plan, entries: Sequence[int], tensors: Iterable[torch.Tensor]) -> None:
+        plan.table.write(*entries)
+        self.execute(plan, [*tensors])
 
     def execute(self, plan: Plan, tensors: Sequence[torch.Tensor]) -> None:
         # These bytes are NaNs, so a kernel that uses what nothing wrote spoils its result.

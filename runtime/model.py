@@ -5,7 +5,6 @@ import importlib
 import json
 import operator
 import threading
-import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -15,8 +14,7 @@ import torch
 
 from . import tuning, warmup
 from .device import Device
-from .gpu import Gpu
-from .interpreter import Interpreter
+from .opening import open_device
 from .signature import ModelMetadata, NodeArg, Signature, holds_torch, is_foreign, numpy_type, to_numpy
 from .staging import Staging
 from .weights import read_weights
@@ -30,8 +28,9 @@ class Model:
     ) -> None:
         self._manifest = json.loads((folder / "manifest.json").read_bytes())
         self._run, self._lock = run, threading.RLock()
+        self._package = run.__module__.rpartition(".")[0]
         self._asked_for = device.location if isinstance(device, Device) else device
-        self._device = device if isinstance(device, Device) else _open(find_device(device, stacklevel=4))
+        self._device = device if isinstance(device, Device) else open_device(device, stacklevel=4)
         self._device.hold(read_weights(folder / "weights.safetensors", self._manifest["weights_id"]))
         self._device.use_tiles(tuning.stored(folder).get(self._device.name, {}))
         self._signature = Signature(self._manifest["inputs"], self._device.weights, self.device)
@@ -40,6 +39,9 @@ class Model:
     @property
     def device(self) -> torch.device:
         return self._device.location
+
+    def __repr__(self) -> str:
+        return f"<{self._package}.Model on {self.device}{', closed' * self._is_closed}>"
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         """The model's one output, or a tuple of them in the graph's order."""
@@ -50,6 +52,8 @@ class Model:
         self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any], run_options: object = None
     ) -> list[Any]:
         """As onnxruntime's: the named outputs, or all of them. `run_options` is ignored."""
+        if isinstance(output_names, str):
+            raise TypeError(f"the outputs' names must be a list, such as [{output_names!r}], or None for all")
         known = [entry["name"] for entry in self._manifest["outputs"]]
         if unknown := [name for name in output_names or () if name not in known]:
             raise ValueError(f"the model has no output {unknown[0]!r}; it has {', '.join(map(repr, known))}")
@@ -108,7 +112,7 @@ class Model:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickle names the package and the device, and unpickling loads the model anew."""
-        return operator.methodcaller("load", self._asked_for), (_Imported(self._run.__module__.rpartition(".")[0]),)
+        return operator.methodcaller("load", self._asked_for), (_Imported(self._package),)
 
     def _require_open(self) -> None:
         if self._is_closed:
@@ -183,30 +187,3 @@ class _Imported:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return importlib.import_module, (self._name,)
-
-
-def find_device(name: str | torch.device | None, *, stacklevel: int) -> torch.device:
-    """The CPU or a numbered GPU. `stacklevel` is the user's frame, for a warning."""
-    if name is None and not torch.cuda.is_available():
-        warnings.warn(
-            "there is no GPU, so the model runs in Triton's interpreter, which is slow", stacklevel=stacklevel
-        )
-        return torch.device("cpu")
-    try:
-        device = torch.device("cuda" if name is None else name)
-    except RuntimeError:
-        device = torch.device("meta")
-    if device.type == "cpu":
-        return device
-    if device.type != "cuda":
-        raise ValueError(f"the device must be 'cpu', 'cuda' or 'cuda:N', not {name!r}")
-    if (device.index or 0) >= torch.cuda.device_count():
-        count = torch.cuda.device_count()
-        cause = f"torch finds {count} GPUs" if torch.version.cuda else "this torch was built without CUDA"
-        advice = "choose another" if count else "install NVIDIA's driver and a CUDA build of torch, or load on 'cpu'"
-        raise ValueError(f"there is no device {str(device)!r}: {cause}; {advice}")
-    return torch.device("cuda", torch.cuda.current_device() if device.index is None else device.index)
-
-
-def _open(device: torch.device) -> Device:
-    return Interpreter() if device.type == "cpu" else Gpu(device.index)

@@ -42,6 +42,11 @@ class Plan:
     """Once it is compiled for a GPU: the launches, with the runtime's own among them."""
     graph: Any = None
 
+    @property
+    def reports(self) -> bool:
+        """Whether its sequence has a report, besides the upload."""
+        return len(self.sequence or ()) > len(self.launches) + 1
+
 
 class Plans:
     """Those that a warm-up made stay. Of the rest, the least recently used go."""

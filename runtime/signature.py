@@ -220,6 +220,8 @@ class Signature:
 
     def bind(self, args: Sequence[Any], named: Mapping[str, Any]) -> Sequence[Any]:
         """A value for each input. Any can be given by name, and those that no weight stands in for by position."""
+        if args and type(args[0]) is dict:
+            raise TypeError("pass a dictionary of inputs as `model(**inputs)`, or as `model.run(None, inputs)`")
         if not named and len(args) == len(self._positional) == len(self.inputs):
             return args
         if len(args) > len(self._positional):

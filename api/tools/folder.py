@@ -76,12 +76,7 @@ class Folder:
         import torch
 
         with refusing("cannot open the device"):
-            found = self.module("runtime.model").find_device(
-                name or ("cuda" if torch.cuda.is_available() else "cpu"), stacklevel=1
-            )
-            if found.type == "cpu":
-                return self.module("runtime.interpreter").Interpreter()
-            return self.module("runtime.gpu").Gpu(found.index)
+            return self.module("runtime.opening").open_device(name or ("cuda" if torch.cuda.is_available() else "cpu"))
 
     def load(self, device: Any) -> Any:
         with refusing(f"cannot load {self.path}"):

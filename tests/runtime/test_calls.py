@@ -21,6 +21,8 @@ def test_by_position_by_name_and_as_onnxruntime(build):
         assert_close(y, Y)
         assert_close(z, X)
     assert_close(model.run(["z"], {"k": K, "x": X})[0], X)
+    with pytest.raises(TypeError, match=r"such as \['z'\]"):
+        model.run("z", {"k": K, "x": X})
 
 
 def test_tensors_in_give_tensors_out_on_the_models_device(build):
@@ -51,6 +53,7 @@ def test_awkward_arrays_give_the_same_answer(build):
     ("args", "kwargs", "error", "message"),
     [
         ((X,), {}, ValueError, "missing input 'k'"),
+        (({"x": X, "k": K},), {}, TypeError, r"model\(\*\*inputs\)"),
         ((X, K, K), {}, TypeError, "3 inputs were given"),
         ((X,), {"kay": K}, ValueError, "no input 'kay'; it takes 'x', 'k'"),
         ((X, K), {"x": X}, TypeError, "'x' was given twice"),
