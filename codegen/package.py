@@ -10,7 +10,7 @@ import numpy as np
 
 from . import library
 from .emit import Emitted
-from .emit.text import filled
+from .emit.layout import filled
 from .ir.dtypes import DType
 from .ir.program import Port, Program
 from .names import Namer, printable

@@ -20,7 +20,7 @@ from .ir.tensors import Input, Load, Lookup, Origin, Tensor, Weight, tensors_in
 from .ir.terms import substitute, walk
 from .options import label
 from .plan import Plan
-from .plan.launches import Generated, Launch
+from .plan.launches import Launch
 from .read import Graph, Model
 
 REPORT, REPORT_VERSION = "report.json", 1
@@ -122,7 +122,7 @@ def _launch(launch: Launch, plan: Plan, emitted: Emitted, values: Mapping[Tensor
         for tensor in kernel.writes
     ]
     return {
-        "launcher": launch.schedule.value if isinstance(launch, Generated) else launch.launcher,
+        "launcher": launch.launcher,
         "nodes": [*map(_node, kernel.origins)],
         "reads": [emitted.names[tensor] for tensor in kernel.reads if not isinstance(tensor.definition, Weight)],
         "writes": writes,

@@ -9,7 +9,8 @@ from ..ir.sizes import Dim, dims_in
 from ..ir.terms import postorder
 from ..names import printable
 from .host import negation, python
-from .text import INDENT, WIDTH, filled, indented
+from .layout import WIDTH, filled
+from .text import INDENT, indented
 
 
 class HostSteps:
@@ -49,7 +50,7 @@ class HostSteps:
         message = _plain(f"{check.origin} needs {check.purpose}{condition}, but ") + " and ".join(given)
         if len(line := f'raise ValueError(f"{message}")') <= WIDTH - 2 * len(INDENT):
             return [line]
-        *leading, last = filled(message, depth=4)
+        *leading, last = filled(message, "", WIDTH - 4 * len(INDENT))
         pieces = [*(f"{piece} " for piece in leading), last]
         return ["raise ValueError(", *indented(f'{"f" * ("{" in piece)}"{piece}"' for piece in pieces), ")"]
 

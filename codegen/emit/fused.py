@@ -1,7 +1,6 @@
 """A package's `fused.py`: every generated function, once however many layers use it."""
 
 import re
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 from .. import library
@@ -10,8 +9,9 @@ from ..plan.launches import Callback, Called, Generated
 from ..plan.memory import Memory
 from .body import Argument
 from .functions import Function, hook_function, kernel_function
+from .layout import module
 from .naming import kernel_name, op_list
-from .text import filled, folded, indented, listed, names_used
+from .text import call, indented, names_used
 
 _HEADER = '''"""The model's generated kernels, and the hooks that it hands to those in `kernels/`.
 
@@ -32,9 +32,8 @@ class _Definition:
     def lines(self) -> list[str]:
         parameters = self.function.parameters
         fetches = [f"{parameters[place]} = fetch({parameters[place]})" for place in sorted(self.fetched)]
-        statements = [piece for line in indented(fetches + self.function.lines) for piece in folded(line)]
-        signature = listed(f"def {self.name}(", parameters, "):", depth=0)
-        return ["@triton.jit", *signature, *indented(filled(f'"""{self.summary}"""')), *statements]
+        body = [f'"""{self.summary}"""', *fetches, *self.function.lines]
+        return ["@triton.jit", f"def {call(self.name, *parameters)}:", *indented(body)]
 
 
 class FusedModule:
@@ -77,12 +76,7 @@ class FusedModule:
         used = {name for definition in definitions for name in names_used(definition)}
         libraries = ["import triton", "import triton.language as tl"] * bool(self._definitions)
         libraries += ["from triton.language.extra import libdevice"] * ("libdevice" in used)
-        imports = "".join(f"\n{_joined(group)}" for group in (libraries, library.imports(used)) if group)
-        return _HEADER + imports + "".join(f"\n\n{_joined(definition)}" for definition in definitions)
-
-
-def _joined(lines: Sequence[str]) -> str:
-    return "".join(f"{line}\n" for line in lines)
+        return module(_HEADER, (libraries, library.imports(used)), definitions)
 
 
 def _without_names(function: Function) -> str:

@@ -1,7 +1,7 @@
 """A package's `model.py`: the checks and dims, the launches, and the function that joins them."""
 
 from collections import defaultdict, deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from itertools import chain, count
 
 from .. import library
@@ -13,9 +13,10 @@ from ..plan import Plan
 from .checks import HostSteps
 from .fused import FusedModule
 from .host import python
+from .layout import module
 from .stages import Stages
 from .statements import Statements, name_variables
-from .text import filled, fits, indented, listed, names_defined, names_used, returning, tuple_of, unpacking
+from .text import call, indented, names_defined, names_used, returning, tuple_of, unpacking
 from .weights import WeightFile
 
 MANY_ALIKE = 4
@@ -72,8 +73,7 @@ class ModelModule:
         libraries = ["import numpy as np"] * ("np" in used) + ["import torch"] * ("torch" in used)
         ours = ["from . import fused"] * ("fused" in used) + library.imports(used)
         ours += ["from .runtime import host"] * ("host" in used)
-        imports = "".join("\n" + "\n".join(group) + "\n" for group in (standard, libraries, ours) if group)
-        return _HEADER + imports + "".join("\n\n" + "\n".join(function) + "\n" for function in functions)
+        return module(_HEADER, (standard, libraries, ours), functions)
 
     def _run(self) -> list[str]:
         results = [
@@ -81,11 +81,11 @@ class ModelModule:
             for _, value in self.program.outputs
         ]
         inputs = [self.names[argument.value] for argument in self.program.arguments]
-        body = self._block(self.program.main, returning(results), 1)
-        return [*listed("def run(", ["device", *inputs], "):", depth=0), *indented(body)]
+        body = self._block(self.program.main, [returning(results)])
+        return [f"def {call('run', 'device', *inputs)}:", *indented(body)]
 
-    def _block(self, block: Block, ending: list[str], depth: int) -> list[str]:
-        """The block's lines, down to `ending`, for an indentation of `depth`."""
+    def _block(self, block: Block, ending: list[str]) -> list[str]:
+        """The block's lines, down to `ending`."""
         lines: deque[str] = deque()
         steps: dict[int, list[Step]] = defaultdict(list)
         for step in block.steps:
@@ -97,13 +97,13 @@ class ModelModule:
 
         prepend(ending)
         for stage in reversed(block.stages):
-            prepend(self._forward(stage, depth))
-            prepend(self._sizes(stage, depth))
+            prepend(self._forward(stage))
+            prepend(self._sizes(stage))
             for step in reversed(steps[stage]):
-                prepend(self._statements.lines(step, depth))
+                prepend(self._statements.lines(step))
         return list(lines)
 
-    def _sizes(self, stage: int, depth: int) -> list[str]:
+    def _sizes(self, stage: int) -> list[str]:
         """Define the stage's `sizes`, and return its call."""
         hoisted = self.stages.by_number[stage].hoisted
         lines = self._host.lines(stage) + [f"{name} = {python(size)}" for size, name in hoisted.items()]
@@ -124,12 +124,10 @@ class ModelModule:
         given = shapes | {name: name for name in self._dims.among(used - defined)}
         results = self._dims.among(defined & self._used_later)
         name = f"sizes{self._suffixes[stage]}"
-        signature = listed(f"def {name}(", list(given), "):", depth=0)
-        self._functions.append(signature + indented(lines + returning(results)))
-        *leading, last = _targets(results, f" = {name}(", depth) if results else [f"{name}("]
-        return leading + listed(last, list(given.values()), ")", depth)
+        self._functions.append([f"def {call(name, *given)}:", *indented([*lines, returning(results)])])
+        return [f"{unpacking(results)} = " * bool(results) + call(name, *given.values()).text]
 
-    def _forward(self, number: int, depth: int) -> list[str]:
+    def _forward(self, number: int) -> list[str]:
         """Define the stage's `forward`, and return the statements that play it."""
         stage, memory = self.stages.by_number[number], self.plan.memory
         if not stage.launches:
@@ -144,35 +142,20 @@ class ModelModule:
         before: list[str] = []
         for form, targets in alike.items():
             if len(targets) < MANY_ALIKE:
-                before += [line for each in targets for line in listed(f"{each} = device.empty(", form, ")", depth)]
+                before += [f"{each} = {call('device.empty', *form)}" for each in targets]
             else:
                 stacks[stack := self._namer.fresh("stacked")] = targets
-                before += listed(f"{stack} = device.stack(", [str(len(targets)), *form], ")", depth)
+                before.append(f"{stack} = {call('device.stack', len(targets), *form)}")
         stacked = dict.fromkeys(chain(*stacks.values()))
         tensors = self._outside.among(used.difference(stacked))
-        signature = listed(f"def {name}(", ["stage", "weights", *dims, *tensors, *stacked], "):", depth=0)
-        self._functions.append(signature + indented(stage.launches[1:]))
+        signature = call(name, "stage", "weights", *dims, *tensors, *stacked)
+        self._functions.append([f"def {signature}:", *indented(stage.launches[1:])])
         # Stacks are taken apart once the device is busy.
-        after = [line for stack, targets in stacks.items() for line in _targets(targets, f" = {stack}.unbind()", depth)]
-        return before + _play(name, dims, tensors, list(stacks), depth) + after
+        after = [f"{unpacking(targets)} = {stack}.unbind()" for stack, targets in stacks.items()]
+        return [*before, call("device.play", name, tuple_of(dims), tuple_of(tensors), *stacks).text, *after]
 
 
 def _suffixes(dims: set[str]) -> Iterator[str]:
     """For the functions of each stage in turn. Dims have their names already, and must not hide one."""
     suffixes = chain([""], (f"_{number}" for number in count(2)))
     return (suffix for suffix in suffixes if dims.isdisjoint(name + suffix for name in _STAGE_FUNCTIONS))
-
-
-def _targets(names: Sequence[str], rest: str, depth: int) -> list[str]:
-    """The start of an assignment that unpacks into `names`."""
-    line = unpacking(names) + rest
-    return (
-        [line] if fits(line, depth) else ["(", *indented(filled(f"{', '.join(names)},", depth=depth + 1)), f"){rest}"]
-    )
-
-
-def _play(forward: str, dims: Sequence[str], tensors: Sequence[str], stacks: Sequence[str], depth: int) -> list[str]:
-    if all(fits(f"{tuple_of(names)},", depth + 1) for names in (dims, tensors)):
-        return listed("device.play(", [forward, tuple_of(dims), tuple_of(tensors), *stacks], ")", depth)
-    tuples = (listed("(", names, ",)," if len(names) == 1 else "),", depth + 1) for names in (dims, tensors))
-    return ["device.play(", *indented([f"{forward},", *chain(*tuples), *(f"{stack}," for stack in stacks)]), ")"]

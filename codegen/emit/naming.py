@@ -74,6 +74,10 @@ def node_list(origins: Sequence[Origin]) -> str:
     return ", ".join(spelled)
 
 
+def comment_on(origins: Sequence[Origin]) -> list[str]:
+    return [f"# {node_list(origins)}"] if origins else []
+
+
 def buffer_name(tensor: Tensor, origins: Sequence[Origin]) -> str:
     """The innermost module that exporters record in a name, or the value's own name, or its operator's."""
     if "/" not in tensor.name and re.match(r"(?!val_|onnx::)[A-Za-z]", tensor.name):

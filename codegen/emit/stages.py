@@ -13,8 +13,8 @@ from ..names import Namer, printable
 from ..plan import Plan
 from ..plan.launches import Callback, Called, Generated, Launch, Setting
 from .fused import FusedModule
-from .naming import buffer_name, node_list
-from .text import filled, listed, quoted, tuple_of
+from .naming import buffer_name, comment_on
+from .text import call, quoted, tuple_of
 from .weights import WeightFile
 
 
@@ -43,14 +43,14 @@ class Stages:
 
     def _add_launch(self, launch: Launch, stage: Stage) -> None:
         kernel = launch.kernel
-        stage.launches += ["", *filled(node_list(kernel.origins), "# ")]
+        stage.launches += ["", *comment_on(kernel.origins)]
         for tensor in kernel.writes:
             self._allocate(tensor, kernel.origins, stage)
         if isinstance(launch, Generated):
-            launcher, arguments = launch.schedule.value, self._generated_arguments(launch, stage)
+            arguments = self._generated_arguments(launch, stage)
         else:
-            launcher, arguments = launch.launcher, self._called_arguments(launch, stage)
-        stage.launches += listed(f"{launcher}(", ["stage", *arguments], ")")
+            arguments = self._called_arguments(launch, stage)
+        stage.launches.append(call(launch.launcher, "stage", *arguments).text)
 
     def _allocate(self, tensor: Tensor, origins: Sequence[Origin], stage: Stage) -> None:
         if tensor not in self.names:
@@ -74,7 +74,7 @@ class Stages:
             if isinstance(setting, Callback):
                 name, arguments = self.fused.hook(launch, role, setting)
                 hooks.append(name)
-                value = f"Hook({', '.join([f'fused.{name}', *(self._value(each, stage) for each in arguments)])})"
+                value = call("Hook", f"fused.{name}", *(self._value(each, stage) for each in arguments)).text
             else:
                 value = self._value(setting, stage)
             keywords.append(f"{role}={value}")

@@ -10,8 +10,8 @@ from ..ir.sizes import Dim
 from ..ir.tensors import Origin, Tensor
 from ..names import Namer, printable
 from .host import negation, python
-from .naming import node_list
-from .text import filled, indented, listed, names_used, quoted, tuple_of, unpacking
+from .naming import comment_on
+from .text import call, indented, names_used, quoted, tuple_of, unpacking
 
 
 def name_variables(program: Program, names: dict[Variable, str], namer: Namer) -> None:
@@ -39,12 +39,12 @@ class Statements:
         self,
         names: Mapping[Variable, str],
         used_later: Container[str],
-        block: Callable[[Block, list[str], int], list[str]],
+        block: Callable[[Block, list[str]], list[str]],
     ) -> None:
-        """`block` writes a block's lines, given those that end it and their depth."""
+        """`block` writes a block's lines, given those that end it."""
         self._names, self._used_later, self._block = names, used_later, block
 
-    def lines(self, step: Step, depth: int) -> list[str]:
+    def lines(self, step: Step) -> list[str]:
         """There are none for a step that `sizes` takes."""
         match step:
             case ReadBack():
@@ -55,11 +55,11 @@ class Statements:
             case Assign(target=target, function=function):
                 name = target.name if isinstance(target, Dim) else self._names[target]
                 arguments = ["device"] * (function == "stack") + [self.operand(each) for each in step.arguments]
-                return listed(f"{name} = host.{function}(", arguments, ")", depth)
+                return [f"{name} = {call(f'host.{function}', *arguments)}"]
             case Branch():
-                return filled(node_list([step.origin]), "# ", depth) + self._branch(step, depth)
+                return comment_on([step.origin]) + self._branch(step)
             case Loop():
-                return filled(node_list([step.origin]), "# ", depth) + self._loop(step, depth)
+                return comment_on([step.origin]) + self._loop(step)
         return []
 
     def operand(self, operand: HostOperand) -> str:
@@ -86,13 +86,13 @@ class Statements:
             return [f"{', '.join(lefts)} = {', '.join(rights)}"]
         return [f"{left} = {right}" for left, right in zip(lefts, rights, strict=True)]
 
-    def _branch(self, branch: Branch, depth: int) -> list[str]:
+    def _branch(self, branch: Branch) -> list[str]:
         otherwise, then = (
-            self._block(arm, self._assigned(branch.targets, arm.results), depth + 1) for arm in reversed(branch.blocks)
+            self._block(arm, self._assigned(branch.targets, arm.results)) for arm in reversed(branch.blocks)
         )
         return [f"if {python(branch.condition)}:", *indented(then), "else:", *indented(otherwise)]
 
-    def _loop(self, loop: Loop, depth: int) -> list[str]:
+    def _loop(self, loop: Loop) -> list[str]:
         variables, results = [each.current for each in loop.carried], loop.body.results
         lists = [self._names[each] for each in loop.collected]
         items = map(self.operand, results[len(variables) :])
@@ -100,7 +100,7 @@ class Statements:
         ending += self._assigned(variables, results[: len(variables)])
         if loop.goes_on is not TRUE:
             ending += [f"if {negation(loop.goes_on)}:", *indented(["break"])]
-        body = self._block(loop.body, ending, depth + 1 + (loop.starts is not TRUE)) or ["pass"]
+        body = self._block(loop.body, ending) or ["pass"]
         counter = loop.counter.name if loop.counter.name in self._used_later else "_"
         counts = "itertools.count()" if loop.trips is None else f"range({python(loop.trips)})"
         lines = [f"for {counter} in {counts}:", *indented(body)]

@@ -1,17 +1,15 @@
-"""Python source as text: operator precedence, and lines that fit the page."""
+"""Python source as text, with brackets only where precedence needs them."""
 
 import ast
-import textwrap
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from ..ir.poly import Atom, Monomial, Poly
 
-WIDTH = 120
 INDENT = "    "
 
-_LEVELS = ["if", "or", "and", "not", "< > <= >= == !=", "|", "^", "&", "<< >>", "+ -", "* / // %", "unary", "atom"]
-PRECEDENCE = {symbol: level for level, symbols in enumerate(_LEVELS) for symbol in symbols.split()}
+LEVELS = ["if", "or", "and", "not", "< > <= >= == !=", "|", "^", "&", "<< >>", "+ -", "* / // %", "unary", "atom"]
+PRECEDENCE = {symbol: level for level, symbols in enumerate(LEVELS) for symbol in symbols.split()}
 
 
 class Code(NamedTuple):
@@ -87,49 +85,8 @@ def indented(lines: Iterable[str]) -> list[str]:
     return [INDENT + line if line else line for line in lines]
 
 
-def fits(line: str, depth: int) -> bool:
-    return len(INDENT * depth + line) <= WIDTH
-
-
-def listed(opening: str, items: Sequence[str], closing: str, depth: int = 1) -> list[str]:
-    """A bracketed list at an indentation of `depth`, on one line if it fits and filled between its brackets if not."""
-    if fits(line := opening + ", ".join(items) + closing, depth):
-        return [line]
-    rows = [""]
-    for item in items:
-        if rows[-1] and not fits(f"{rows[-1]} {item},", depth + 1):
-            rows.append("")
-        rows[-1] += f" {item}," if rows[-1] else f"{item},"
-    return [opening, *indented(rows), closing]
-
-
-def filled(text: str, lead: str = "", depth: int = 1) -> list[str]:
-    width = WIDTH - len(INDENT) * depth
-    return textwrap.wrap(
-        text, width, initial_indent=lead, subsequent_indent=lead, break_long_words=False, break_on_hyphens=False
-    )
-
-
-def folded(line: str) -> list[str]:
-    """A statement of a kernel, broken inside brackets if it is too long."""
-    if len(line) <= WIDTH:
-        return [line]
-    statement = line.lstrip()
-    margin = line.removesuffix(statement)
-    if statement.startswith("tl.store("):
-        head, rest = "tl.store", statement.removeprefix("tl.store(")[:-1]
-    elif statement.startswith("return "):
-        head, rest = "return ", statement.removeprefix("return ")
-    elif statement.endswith(" = args"):
-        return [f"{margin}(", *filled(statement.removesuffix(" = args"), margin + INDENT, 0), f"{margin}) = args"]
-    else:
-        target, equals, rest = statement.partition("= ")
-        head = target + equals
-    return [f"{margin}{head}(", *filled(rest, margin + INDENT, 0), f"{margin})"]
-
-
-def returning(names: Sequence[str]) -> list[str]:
-    return [line] if len(line := f"return {unpacking(names) or '()'}") < WIDTH - 4 else listed("return (", names, ")")
+def returning(names: Sequence[str]) -> str:
+    return f"return {unpacking(names) or '()'}"
 
 
 def _names(lines: Sequence[str], context: type[ast.expr_context]) -> set[str]:

@@ -40,6 +40,10 @@ class Generated:
     strided: bool = False
     """Whether neighbours in memory lie in different rows."""
 
+    @property
+    def launcher(self) -> str:
+        return self.schedule.value
+
 
 @dataclass(frozen=True, eq=False)
 class Callback:
