@@ -25,7 +25,7 @@ from .codegen.errors import CompileError
 from .codegen.options import Options
 from .codegen.package import GENERATOR, digest
 from .codegen.pipeline import Package, build
-from .codegen.read import Model as Source
+from .codegen.read import OnnxModel
 from .codegen.write import write
 from .loading import import_package, load_temporary
 
@@ -37,7 +37,7 @@ if TYPE_CHECKING:
 FOLDER_VARIABLE = "ONNX2TRITON_CACHE_DIR"
 
 
-def load_cached(source: Source, options: Options, device: "torch.device") -> "Model":
+def load_cached(source: OnnxModel, options: Options, device: "torch.device") -> "Model":
     """The model, compiled only if the cache does not hold it."""
     entry = _folder() / "packages" / _key(source, options)
     if (module := _imported(entry)) is None:
@@ -78,7 +78,7 @@ def _files_digest(folder: Path, pattern: str) -> str:
 _COMPILER = _files_digest(Path(str(resources.files("onnx2triton.codegen"))), "*.py")
 
 
-def _key(source: Source, options: Options) -> str:
+def _key(source: OnnxModel, options: Options) -> str:
     """Everything that the package's bytes depend on."""
     consts = [(name, np.asarray(value)) for name, value in sorted(options.consts.items())]
     versions = metadata.version(GENERATOR), onnx.__version__, np.__version__

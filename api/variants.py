@@ -11,7 +11,7 @@ from .codegen.ir.dtypes import Array
 from .codegen.ir.program import Port
 from .codegen.options import Options
 from .codegen.package import described
-from .codegen.read import Model as Source
+from .codegen.read import OnnxModel
 
 if TYPE_CHECKING:
     from .runtime.model import Model
@@ -23,7 +23,7 @@ MOST_VARIANTS = 16
 class Variants:
     """An input that fixes a rank or an axis is bound at compile time, once for each value that it is given."""
 
-    def __init__(self, source: Source, options: Options, load: Callable[[Source, Options], "Model"]) -> None:
+    def __init__(self, source: OnnxModel, options: Options, load: Callable[[OnnxModel, Options], "Model"]) -> None:
         graph = source.graph
         self.required = [port for port in graph.inputs if port.name not in graph.initializers]
         self.overridable = [port for port in graph.inputs if port.name in graph.initializers]

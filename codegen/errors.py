@@ -1,12 +1,16 @@
 """How the compiler refuses."""
 
+from collections.abc import Sequence
+
+from .names import visible
+
 
 class CompileError(Exception):
     """The model or the options cannot be compiled. The message names the cause."""
 
     def __str__(self) -> str:
         """It quotes the model's own text, which must not drive a terminal."""
-        return "".join(char if char.isprintable() or char == "\n" else ascii(char)[1:-1] for char in super().__str__())
+        return "\n".join(map(visible, super().__str__().split("\n")))
 
 
 class UnmetNeedError(CompileError):
@@ -19,3 +23,9 @@ class NeedsConstantError(CompileError):
     def __init__(self, message: str, inputs: tuple[str, ...]) -> None:
         super().__init__(message)
         self.inputs = inputs
+
+
+def refuse_unknown(kind: str, given: Sequence[str], known: Sequence[str]) -> None:
+    if unknown := [name for name in given if name not in known]:
+        choices = ", ".join(map(repr, dict.fromkeys(known))) or "none"
+        raise CompileError(f"the model has no {kind} {unknown[0]!r}; it has {choices}")

@@ -1,4 +1,4 @@
-"""Python identifiers from a model's own names, which may be any text."""
+"""A model's own names, which may be any text, as Python identifiers and as text that is safe to show."""
 
 import builtins
 import keyword
@@ -22,8 +22,13 @@ def snake_case(text: str) -> str:
 
 
 def printable(text: str) -> str:
-    """`text` made safe for a comment, a docstring or a terminal."""
+    """`text` made safe for a comment, a docstring or a string in generated code."""
     return "".join(char if " " <= char <= "~" and char not in '\\"' else "?" for char in text)
+
+
+def visible(text: str) -> str:
+    """A model's names can hold anything. Control characters are spelled out, so that nothing acts on them."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
 class Namer:

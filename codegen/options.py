@@ -34,15 +34,10 @@ class Options:
         """The nodes that `keep_fp32` names. A pattern that names none is a mistake."""
         found: set[Origin] = set()
         for pattern in self.keep_fp32:
-            named = [node for node in nodes if fnmatchcase(label(node), pattern) or node.op_type == pattern]
+            named = [node for node in nodes if fnmatchcase(node.label, pattern) or node.op_type == pattern]
             if not named:
                 raise CompileError(
                     f"--keep-fp32 {pattern!r} matches no node; give an operator, or a whole name with * for any text"
                 )
             found.update(named)
         return found
-
-
-def label(node: Origin) -> str:
-    """What users call the node: its name, or its operator and place if it has none."""
-    return node.name or f"{node.op_type}#{node.position}"

@@ -15,7 +15,7 @@ from .ir.dtypes import DType
 from .ir.program import Port, Program
 from .names import Namer, printable
 from .options import Options
-from .read import Model
+from .read import OnnxModel
 from .report import REPORT, Report
 
 GENERATOR = "onnx2triton"
@@ -59,7 +59,9 @@ def load(device: str | torch.device | None = None) -> Model:
 '''
 
 
-def package_files(model: Model, options: Options, program: Program, emitted: Emitted, report: Report) -> dict[str, str]:
+def package_files(
+    model: OnnxModel, options: Options, program: Program, emitted: Emitted, report: Report
+) -> dict[str, str]:
     """The text of each file, by its path inside the package."""
     files = {"__init__.py": _init(program, emitted), "model.py": emitted.model, "fused.py": emitted.fused}
     files |= {"py.typed": "", REPORT: json.dumps(report, indent=1) + "\n"}

@@ -11,7 +11,7 @@ from .lower.graph import lower
 from .options import Options
 from .package import example_call, package_files
 from .plan import plan
-from .read import Model, Source, read
+from .read import OnnxModel, Source, read
 from .report import report
 from .rewrite import rewrite
 from .weight_file import StoredWeight
@@ -48,7 +48,7 @@ def _quietly(stage: str) -> None:
 
 
 @full_collections_postponed()
-def build(model: Model, options: Options, on_stage: OnStage = _quietly) -> Package:
+def build(model: OnnxModel, options: Options, on_stage: OnStage = _quietly) -> Package:
     kept = options.kept([node.origin for node in model.graph.all_nodes()])
     on_stage("lower")
     program = lower(model, options)

@@ -71,7 +71,7 @@ class Graph:
 
 
 @dataclass(frozen=True)
-class Model:
+class OnnxModel:
     title: str
     graph: Graph
     sha256: str
@@ -81,7 +81,7 @@ class Model:
     """The side files that its large tensors are views of."""
 
 
-def read(source: Source) -> Model:
+def read(source: Source) -> OnnxModel:
     title, path = "the model", Path()
     if isinstance(source, onnx.ModelProto):
         content = source.SerializeToString(deterministic=True)
@@ -99,7 +99,7 @@ def read(source: Source) -> Model:
     graph = _Reader(proto, side_files, digest.update, Expansion(len(content))).graph(proto.graph)
     for name, reader in graph.captured.items():
         raise CompileError(f"{reader} reads {name!r}, which nothing defines")
-    return Model(title, graph, digest.hexdigest(), _metadata(proto), list(side_files.mapped.values()))
+    return OnnxModel(title, graph, digest.hexdigest(), _metadata(proto), list(side_files.mapped.values()))
 
 
 def _metadata(model: onnx.ModelProto) -> dict[str, Any]:

@@ -18,10 +18,9 @@ from .ir.program import Derive, Program, ReadBack
 from .ir.scalars import TRUE, Cast, Expr
 from .ir.tensors import Input, Load, Lookup, Origin, Tensor, Weight, tensors_in
 from .ir.terms import substitute, walk
-from .options import label
 from .plan import Plan
 from .plan.launches import Launch
-from .read import Graph, Model
+from .read import Graph, OnnxModel
 
 REPORT, REPORT_VERSION = "report.json", 1
 
@@ -85,7 +84,7 @@ class Report(TypedDict):
     launches: list[LaunchEntry]
 
 
-def report(model: Model, plan: Plan, emitted: Emitted) -> Report:
+def report(model: OnnxModel, plan: Plan, emitted: Emitted) -> Report:
     program, values = plan.program, _values(model, plan)
     in_text_order = sorted(plan.launches, key=lambda launch: launch.kernel.result.stage or 0)
     return {
@@ -106,7 +105,7 @@ def _spelled(sizes: Sequence[Size]) -> list[str]:
 
 
 def _node(origin: Origin) -> NodeEntry:
-    return {"name": label(origin), "op_type": origin.op_type}
+    return {"name": origin.label, "op_type": origin.op_type}
 
 
 def _launch(launch: Launch, plan: Plan, emitted: Emitted, values: Mapping[Tensor, list[ValueEntry]]) -> LaunchEntry:
@@ -172,7 +171,7 @@ def _indexed_by(kernel: Kernel) -> Iterator[tuple[Tensor, int]]:
                 yield index.tensor, term.extent
 
 
-def _values(model: Model, plan: Plan) -> dict[Tensor, list[ValueEntry]]:
+def _values(model: OnnxModel, plan: Plan) -> dict[Tensor, list[ValueEntry]]:
     """For each stored tensor, the value of the graph that it is; or, if it is none, the nearest views that are."""
     makers: dict[str, list[Origin]] = defaultdict(list)
     for name, origin in _produced(model.graph):

@@ -1,7 +1,6 @@
 """What a package is made of. A model's file is first compiled to one."""
 
 import tempfile
-from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -10,11 +9,11 @@ from typing import Any
 
 from ..codegen.errors import CompileError
 from ..codegen.ir.program import Port
-from ..codegen.lower.registry import OPERATORS
-from ..codegen.options import Options, label
+from ..codegen.lower.validate import unsupported_nodes
+from ..codegen.options import Options
 from ..codegen.package import described, spelled_type
 from ..codegen.pipeline import OnStage, build
-from ..codegen.read import Model
+from ..codegen.read import OnnxModel
 from ..codegen.report import LaunchEntry, ReadBackEntry
 from ..codegen.write import write
 from .bench import Benchmark, stored
@@ -60,24 +59,24 @@ class Outline:
     error: str
 
 
-def outline(model: Model, refusal: CompileError) -> Outline:
+def outline(model: OnnxModel, refusal: CompileError) -> Outline:
     def typed(port: Port) -> Typed:
         try:
             return Typed(port.name, spelled_type(described(port)))
         except ValueError:
             return Typed(port.name, "undeclared or unsupported type")
 
-    graph, missing = model.graph, defaultdict(list)
-    for node in graph.all_nodes():
-        if (node.domain, node.origin.op_type) not in OPERATORS:
-            missing[node.origin.op_type, node.domain or "ai.onnx"].append(label(node.origin))
-    unsupported = [Unsupported(*operator, nodes) for operator, nodes in missing.items()]
+    graph = model.graph
+    unsupported = [
+        Unsupported(op_type, domain or "ai.onnx", [node.origin.label for node in nodes])
+        for (domain, op_type), nodes in unsupported_nodes(model).items()
+    ]
     inputs, outputs = [*map(typed, graph.inputs)], [*map(typed, graph.outputs)]
     return Outline(inputs, outputs, len(list(graph.all_nodes())), unsupported, str(refusal))
 
 
 @contextmanager
-def compiled(model: Model, options: Options, on_stage: OnStage) -> Iterator[Folder]:
+def compiled(model: OnnxModel, options: Options, on_stage: OnStage) -> Iterator[Folder]:
     package = build(model, options, on_stage)
     with tempfile.TemporaryDirectory(prefix="onnx2triton-") as scratch:
         write(Path(scratch, "package"), package.files, package.weights)

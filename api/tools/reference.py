@@ -12,7 +12,6 @@ import onnx
 from ..codegen.errors import CompileError
 from ..codegen.files import content_of, parsed
 from ..codegen.ir.dtypes import Array, DType
-from ..codegen.options import label
 from ..codegen.read import read
 from .difference import difference
 from .folder import Feed, Folder
@@ -35,7 +34,7 @@ class Reference:
         model = read(path)
         self.is_source = model.sha256 == folder.manifest["source_sha256"]
         """Whether the package was compiled from this very file."""
-        self.random_nodes = [label(node.origin) for node in model.graph.all_nodes() if node.origin.op_type in RANDOM]
+        self.random_nodes = [node.origin.label for node in model.graph.all_nodes() if node.origin.op_type in RANDOM]
         inputs, consts = {port.name: port for port in model.graph.inputs}, folder.manifest["options"]["consts"]
         known = {*inputs, *(port.name for port in model.graph.outputs)}
         for name in (*consts, *(entry["name"] for entry in (*folder.inputs, *folder.outputs))):

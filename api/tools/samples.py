@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..codegen.errors import CompileError
+from ..codegen.errors import CompileError, refuse_unknown
 from ..codegen.ir.dtypes import Array, DType
 from ..codegen.report import InputEntry
 from .folder import Entry, Feed, Folder, cause_of
@@ -96,8 +96,8 @@ class _Sampler:
         self._lengths = {label for label in labels if not label.startswith("total") and "+" not in label}
         self._lengths -= {entry["shape"][0] for entry in folder.inputs if entry["shape"]}
         dims = [dim for facts in self._facts.values() for dim in facts["dims"] if dim]
-        _refuse_unknown("input", [*self._own, *given.values], [*self._entries])
-        _refuse_unknown("input or dim", [name for name in given.shapes if name not in dims], [*self._entries, *labels])
+        refuse_unknown("input", [*self._own, *given.values], [*self._entries])
+        refuse_unknown("input or dim", [name for name in given.shapes if name not in dims], [*self._entries, *labels])
         self._own |= {name: _typed(self._entries[name], value) for name, value in given.values.items()}
         self._shapes = {name: list(shape) for name, shape in given.shapes.items() if name in self._entries}
         if twice := [name for name in self._shapes if name in self._own]:
@@ -189,12 +189,6 @@ class _Sampler:
 
 def _is_needed(entry: Entry) -> bool:
     return not (entry["default"] or entry["optional"])
-
-
-def _refuse_unknown(kind: str, given: Sequence[str], known: Sequence[str]) -> None:
-    if unknown := [name for name in given if name not in known]:
-        choices = ", ".join(map(repr, dict.fromkeys(known))) or "none"
-        raise CompileError(f"the model has no {kind} {unknown[0]!r}; it has {choices}")
 
 
 def _typed(entry: Entry, value: Any) -> Array:

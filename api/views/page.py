@@ -15,13 +15,14 @@ from pygments.lexers import PythonLexer
 from pygments.token import Comment, Keyword, Name, Number, String
 
 from ..codegen.errors import CompileError
+from ..codegen.names import visible
 from ..codegen.package import GENERATOR
 from ..tools.bench import LaunchTime
 from ..tools.folder import Folder
 from ..tools.inspection import Inspection
 from ..tools.listing import Site, definitions
 from . import words
-from .words import scaled, visible
+from .words import scaled
 
 _MARK = f'<meta name="generator" content="{GENERATOR}">'.encode()
 _STYLES = {

@@ -13,7 +13,7 @@ from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeEl
 from rich.table import Column, Table
 from rich.text import Text
 
-from .words import visible
+from ..codegen.names import visible
 
 UNWRAPPED = 10_000
 """The width of a file or a pipe, whose readers want whole lines."""

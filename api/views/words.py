@@ -8,11 +8,6 @@ from ..tools.samples import spelled_shapes
 from ..tools.signature import source_of
 
 
-def visible(text: str) -> str:
-    """A model's names can hold anything. Control characters are spelled out, so that nothing acts on them."""
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
-
-
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}" + ("" if count == 1 else "es" if noun.endswith("ch") else "s")
 

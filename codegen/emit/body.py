@@ -8,7 +8,7 @@ from typing import Any
 from ..ir.bounds import nonnegative
 from ..ir.dtypes import DType
 from ..ir.poly import Atom, Poly, lone_atom
-from ..ir.scalars import TRUE, Apply, Cast, Const, Expr, Parameter, Reinterpret, SizeValue, size_of
+from ..ir.scalars import TRUE, Apply, Cast, Const, Conversion, Expr, Parameter, Reinterpret, SizeValue, size_of
 from ..ir.sizes import Binary, Dim, Index, Max, Min, Quotient
 from ..ir.tensors import Lookup, Origin, Reduction, Tensor, Weight
 from ..ir.terms import Term, free_indices, postorder, subterms, walk
@@ -213,7 +213,7 @@ def _has_terms_that_cancel(offset: Poly) -> bool:
 
 
 def _is_operation(term: Term) -> bool:
-    return isinstance(term, Apply | Cast | Reinterpret | Binary | Reduction)
+    return isinstance(term, Apply | Conversion | Binary | Reduction)
 
 
 def _size_operation(term: Binary, left: Code, right: Code) -> Code:

@@ -5,7 +5,7 @@ from collections.abc import Container, Mapping, Sequence
 from itertools import groupby
 
 from ..ir.poly import lone_atom
-from ..ir.scalars import Apply, Cast, Const, Reinterpret, SizeValue
+from ..ir.scalars import Apply, Const, Conversion, SizeValue
 from ..ir.sizes import Index, Quotient, Remainder
 from ..ir.tensors import Input, Lookup, Origin, Reduction, Tensor, Weight
 from ..ir.terms import Term, walk
@@ -63,7 +63,7 @@ def node_list(origins: Sequence[Origin]) -> str:
     """The nodes' names, with each scope that several share written once."""
     groups: list[tuple[str, list[str]]] = []
     for origin in origins:
-        scope, _, leaf = printable(origin.name or f"{origin.op_type}#{origin.position}").rpartition("/")
+        scope, _, leaf = printable(origin.label).rpartition("/")
         if not groups or groups[-1][0] != scope:
             groups.append((scope, []))
         groups[-1][1].append(leaf)
@@ -136,7 +136,7 @@ def value_name(term: Term, names: Mapping[Term, str]) -> str:
             return "scaled"
         case Apply(op):
             return _NOUNS.get(op, f"{op}_value")
-        case Cast() | Reinterpret():
+        case Conversion():
             return f"as_{term.target}"
         case Lookup():
             return "picked"

@@ -148,9 +148,8 @@ class Entropy(Expr):
     dtype: DType = DType.INT64
 
 
-@dataclass(frozen=True, eq=False)
-class Cast(Expr):
-    """`value` rounded to the type `target`."""
+class Conversion(Expr):
+    """`value` as another type."""
 
     value: Expr
     target: DType
@@ -162,26 +161,26 @@ class Cast(Expr):
     @property
     def parts(self) -> Sequence[Expr]:
         return (self.value,)
+
+
+@dataclass(frozen=True, eq=False)
+class Cast(Conversion):
+    """`value` rounded to the type `target`."""
+
+    value: Expr
+    target: DType
 
     def rebuilt(self, parts: Sequence[Any]) -> Expr:
         return cast(parts[0], self.target)
 
 
 @dataclass(frozen=True, eq=False)
-class Reinterpret(Expr):
+class Reinterpret(Conversion):
     """The bits that `value` has as a `source`, read as a `target` of the same width."""
 
     value: Expr
     source: DType
     target: DType
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        object.__setattr__(self, "dtype", self.target.compute)
-
-    @property
-    def parts(self) -> Sequence[Expr]:
-        return (self.value,)
 
     def rebuilt(self, parts: Sequence[Any]) -> Expr:
         return reinterpret(parts[0], self.source, self.target)

@@ -27,6 +27,11 @@ class Origin:
     op_type: str
     position: int
 
+    @property
+    def label(self) -> str:
+        """What users call it: its name, or its operator and place if it has none."""
+        return self.name or f"{self.op_type}#{self.position}"
+
     def __str__(self) -> str:
         return f"node {self.name!r} ({self.op_type})" if self.name else f"node {self.position} ({self.op_type})"
 

@@ -13,7 +13,7 @@ from ..ir.program import Port, Program
 from ..ir.sizes import Index, refreshed
 from ..ir.tensors import Function, Input, Result, Tensor, Weight
 from ..options import Options
-from ..read import Model
+from ..read import OnnxModel
 from . import ops  # noqa: F401  (registers the operators)
 from .inputs import bind_inputs
 from .nodes import Values
@@ -23,7 +23,7 @@ from .validate import refuse_unsupported
 AnyFunction = TypeVar("AnyFunction", bound=Function)
 
 
-def lower(model: Model, options: Options) -> Program:
+def lower(model: OnnxModel, options: Options) -> Program:
     refuse_unsupported(model)
     for file in model.mapped:
         file.refuse_changed()
@@ -37,7 +37,7 @@ def lower(model: Model, options: Options) -> Program:
         return lower(model, replace(options, consts={**options.consts, **defaults}))
 
 
-def _lower(model: Model, options: Options) -> Program:
+def _lower(model: OnnxModel, options: Options) -> Program:
     graph, scope = model.graph, Scope()
     with scope.active():
         results = Values(graph, bind_inputs(graph, options, scope)).outputs()

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import CompileError
+from ..errors import CompileError, refuse_unknown
 from ..ir.build import weight
 from ..ir.containers import Form, Held, Value, members
 from ..ir.dtypes import Array, DType
@@ -25,8 +25,8 @@ NOT_LABELS = ("?", "-1", "None", "*")
 
 def bind_inputs(graph: Graph, options: Options, scope: Scope) -> dict[str, Value]:
     labels = [dim for port in graph.inputs for dim in port.shape if isinstance(dim, str)]
-    _refuse_unknown("dynamic dim", list(options.dims), labels)
-    _refuse_unknown("input", list(options.consts), [port.name for port in graph.inputs])
+    refuse_unknown("dynamic dim", list(options.dims), labels)
+    refuse_unknown("input", list(options.consts), [port.name for port in graph.inputs])
     values: dict[str, Value] = {}
     for port in graph.inputs:
         dtype = _declared_type(port)
@@ -52,12 +52,6 @@ def _declared_type(port: Port) -> DType:
         return DType.from_onnx(port.onnx_type)
     except CompileError as error:
         raise CompileError(f"input {port.name!r}: {error}") from None
-
-
-def _refuse_unknown(kind: str, given: list[str], known: list[str]) -> None:
-    if unknown := [name for name in given if name not in known]:
-        choices = ", ".join(map(repr, dict.fromkeys(known))) or "none"
-        raise CompileError(f"the model has no {kind} {unknown[0]!r}; it has {choices}")
 
 
 def _argument(port: Port, dtype: DType, default: Array | None, scope: Scope) -> Argument:

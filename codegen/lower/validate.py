@@ -11,7 +11,7 @@ from ..errors import CompileError
 from ..ir.containers import Form, Value, form_of
 from ..ir.tensors import Tensor
 from ..names import printable, snake_case
-from ..read import Model, Node
+from ..read import Node, OnnxModel
 from .formals import Among
 from .registry import OPERATORS, signature_of
 
@@ -27,13 +27,18 @@ _ATTRIBUTE_TYPES: dict[object, str] = {
 }
 
 
-def refuse_unsupported(model: Model) -> None:
-    """One message for every operator that is missing, so that the user learns the whole gap at once."""
+def unsupported_nodes(model: OnnxModel) -> dict[tuple[str, str], list[Node]]:
+    """By the domain and the name of their operator."""
     missing: dict[tuple[str, str], list[Node]] = defaultdict(list)
     for node in model.graph.all_nodes():
         if (node.domain, node.origin.op_type) not in OPERATORS:
             missing[node.domain, node.origin.op_type].append(node)
-    if not missing:
+    return missing
+
+
+def refuse_unsupported(model: OnnxModel) -> None:
+    """One message for every operator that is missing, so that the user learns the whole gap at once."""
+    if not (missing := unsupported_nodes(model)):
         return
     count = "1 operator that is" if len(missing) == 1 else f"{len(missing)} operators that are"
     lines = [f"{model.title} uses {count} not supported:"]

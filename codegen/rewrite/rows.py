@@ -10,6 +10,7 @@ from ..ir.program import Program
 from ..ir.tensors import Weight, call_of
 
 LONGEST_ROW = 4096
+"""No more than `kernels/matvec.py` takes."""
 MOST_WEIGHTS = 2**23
 """Past this, there are so many programs that repeating the row's work costs more than it saves."""
 
