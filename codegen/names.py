@@ -31,6 +31,10 @@ def visible(text: str) -> str:
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
+def is_reserved(name: str) -> bool:
+    return keyword.iskeyword(name) or hasattr(builtins, name) or name in OURS or name in modules_by_name()
+
+
 class Namer:
     """Hands out identifiers, each once."""
 
@@ -42,7 +46,7 @@ class Namer:
         stem = snake_case(wish)[:LONGEST_NAME].rstrip("_") or fallback
         if stem[0].isdigit():
             stem = f"{fallback}_{stem}"
-        if keyword.iskeyword(stem) or hasattr(builtins, stem) or stem in OURS or stem in modules_by_name():
+        if is_reserved(stem):
             stem += "_"
         name = stem
         while name in self.taken:

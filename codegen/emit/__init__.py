@@ -51,6 +51,5 @@ def emit(plan: Plan) -> Emitted:
 
 def _data_dims(program: Program, stages: Stages) -> list[str]:
     settled = program.dims_from_shapes()
-    hoisted = [each for stage in stages.by_number.values() for each in stage.hoisted.items()]
     own = [dim.name for dim in program.stage_of if dim not in settled]
-    return own + [name for size, name in hoisted if not settled.issuperset(dims_in(size))]
+    return own + [name for size, name in stages.size_names.items() if not settled.issuperset(dims_in(size))]

@@ -17,7 +17,7 @@ from ..plan.access import Read, Write
 from ..plan.memory import Memory
 from ..plan.precision import magnifies_error
 from . import spelling
-from .naming import idiom_name, operand_name, value_name
+from .naming import idiom_name, operand_name, size_name, value_name
 from .text import INDENT, Code, call, infix, literal, polynomial
 
 LONGEST_EXPRESSION = 7
@@ -69,12 +69,12 @@ class Body:
             self.arguments[key] = self.namer.fresh(wish)
         return self.arguments[key]
 
-    def size(self, size: Poly | int, wish: str = "extent") -> Code:
+    def size(self, size: Poly | int, wish: str = "") -> Code:
         """A size that the host knows, as a literal or an argument."""
         if isinstance(size, int):
             return literal(size)
         dim = lone_atom(size)
-        return Code(self.argument(size, dim.name if isinstance(dim, Dim) else wish))
+        return Code(self.argument(size, dim.name if isinstance(dim, Dim) else wish or size_name(size)))
 
     def add(self, line: str) -> None:
         self.lines.append(self._margin + line)

@@ -1,10 +1,11 @@
 """The lines of `sizes()`: each check with the error that it raises, and each derived dim."""
 
 from collections import defaultdict
+from dataclasses import replace
 
-from ..ir.poly import lone_atom
+from ..ir.poly import from_terms, lone_atom, terms_of
 from ..ir.program import Check, Derive, Measure, Program, ReadBack
-from ..ir.scalars import Apply, Expr, size_of
+from ..ir.scalars import Apply, Expr, number, size_of
 from ..ir.sizes import Dim, dims_in
 from ..ir.terms import postorder
 from ..names import printable
@@ -39,7 +40,8 @@ class HostSteps:
             if isinstance(step, Derive):
                 lines.append(f"{step.dim.name} = {python(step.value)}")
             else:
-                lines += [f"if {negation(step.condition)}:", *indented(self._raise(step))]
+                check = replace(step, condition=_cancelled(step.condition))
+                lines += [f"if {negation(check.condition)}:", *indented(self._raise(check))]
         return lines
 
     def _raise(self, check: Check) -> list[str]:
@@ -53,6 +55,17 @@ class HostSteps:
         *leading, last = filled(message, "", WIDTH - 4 * len(INDENT))
         pieces = [*(f"{piece} " for piece in leading), last]
         return ["raise ValueError(", *indented(f'{"f" * ("{" in piece)}"{piece}"' for piece in pieces), ")"]
+
+
+def _cancelled(condition: Expr) -> Expr:
+    """A comparison of sizes, without the terms that both sides have."""
+    if not (isinstance(condition, Apply) and len(condition.args) == 2):
+        return condition
+    left, right = map(size_of, condition.args)
+    if left is None or right is None:
+        return condition
+    shared = from_terms(term for term in terms_of(left) if term in terms_of(right))
+    return Apply(condition.op, (number(left - shared), number(right - shared)), condition.dtype)
 
 
 def _speaks_for_itself(condition: Expr) -> bool:

@@ -25,7 +25,8 @@ _EXTENT_NAMES = {"index": "count", "row": "rows", "col": "cols"}
 class Function(NamedTuple):
     parameters: list[str]
     lines: list[str]
-    arguments: list[Argument]
+    arguments: dict[Argument, str]
+    """What it is handed, in order, with its name for each."""
     fetched: frozenset[int] = frozenset()
     """The parameters that refer to the table."""
 
@@ -45,7 +46,7 @@ def kernel_function(launch: Generated, memory: Memory) -> Function:
         body.add(body.code(launch.write).text)
     arguments = _in_order(body)
     fetched = (place for place, key in enumerate(arguments) if isinstance(key, Poly) or key in memory.outside_arena)
-    parameters = [body.arguments[key] for key in arguments] + [f"{name}: tl.constexpr" for name in (*blocks, "INDEX")]
+    parameters = [*arguments.values()] + [f"{name}: tl.constexpr" for name in (*blocks, "INDEX")]
     return Function(parameters, body.lines, arguments, frozenset(fetched))
 
 
@@ -141,9 +142,10 @@ def hook_function(callback: Callback, memory: Memory) -> Function:
             body.size(variable.extent, _EXTENT_NAMES[variable.name])
     body.add(body.code(callback.body).text if isinstance(callback.body, Write) else body.returned(callback.body))
     arguments = _in_order(body)
-    unpack = [f"{unpacking([body.arguments[key] for key in arguments])} = args"] if arguments else []
+    unpack = [f"{unpacking([*arguments.values()])} = args"] if arguments else []
     return Function([*given, "batch", "row", "col", "args"], unpack + body.lines, arguments)
 
 
-def _in_order(body: Body) -> list[Argument]:
-    return sorted(body.arguments, key=lambda key: 0 if isinstance(key, Tensor) else 1 if isinstance(key, Poly) else 2)
+def _in_order(body: Body) -> dict[Argument, str]:
+    keys = sorted(body.arguments, key=lambda key: 0 if isinstance(key, Tensor) else 1 if isinstance(key, Poly) else 2)
+    return {key: body.arguments[key] for key in keys}

@@ -1,17 +1,19 @@
 """A package's `fused.py`: every generated function, once however many layers use it."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from .. import library
-from ..names import Namer
+from ..ir.poly import Poly
+from ..names import Namer, is_reserved
 from ..plan.launches import Callback, Called, Generated
 from ..plan.memory import Memory
 from .body import Argument
 from .functions import Function, hook_function, kernel_function
 from .layout import module
 from .naming import kernel_name, op_list
-from .text import call, indented, names_used
+from .text import indented, names_used
 
 _HEADER = '''"""The model's generated kernels, and the hooks that it hands to those in `kernels/`.
 
@@ -19,7 +21,8 @@ Sizes that change from call to call, and the addresses of inputs and outputs, ar
 table in device memory, so that one CUDA graph serves many calls. An edit here takes effect.
 """
 '''
-_IDENTIFIER = re.compile(r"(?<![.\w])[a-z]\w*")
+_IDENTIFIER = re.compile(r'(?<![.\w])[a-z]\w*\b(?![="])')
+"""Not an attribute, a keyword of a call, or a string."""
 
 
 @dataclass
@@ -28,12 +31,23 @@ class _Definition:
     summary: str
     function: Function
     fetched: frozenset[int] = frozenset()
+    varying: frozenset[str] = frozenset()
+    """The sizes that its callers have different names for, so that none of those will do."""
+
+    def share_with(self, other: Function) -> None:
+        # Fetching passes a plain pointer through, so callers that differ only in that can share the function.
+        self.fetched |= other.fetched
+        pairs = zip(self.function.arguments.items(), other.arguments.values(), strict=True)
+        self.varying |= {name for (key, name), theirs in pairs if isinstance(key, Poly) and name != theirs}
 
     def lines(self) -> list[str]:
         parameters = self.function.parameters
         fetches = [f"{parameters[place]} = fetch({parameters[place]})" for place in sorted(self.fetched)]
-        body = [f'"""{self.summary}"""', *fetches, *self.function.lines]
-        return ["@triton.jit", f"def {call(self.name, *parameters)}:", *indented(body)]
+        lines = [", ".join(parameters), *fetches, *self.function.lines]
+        namer = Namer(_IDENTIFIER.findall(" ".join(lines)))
+        names = {name: namer.fresh("extent") for name in self.function.arguments.values() if name in self.varying}
+        signature, *body = (_renamed(line, names) for line in lines)
+        return ["@triton.jit", f"def {self.name}({signature}):", *indented([f'"""{self.summary}"""', *body])]
 
 
 class FusedModule:
@@ -58,18 +72,20 @@ class FusedModule:
         elif role == "out":
             name, summary = f"store_{kernel}", f"Store a tile of {kernel}'s result."
         elif callback.given:
-            name, summary = f"{kernel}_{role}", f"What {kernel} does to a tile of {callback.given}."
+            name, summary = f"{kernel}_{role}", f"The function `{role}` of {kernel}, on one tile."
         else:
-            name, summary = f"load_{role}", f"A tile of {kernel}'s operand {role}."
+            origins = launch.kernel.hook_origins[role]
+            name = f"load_{kernel_name(origins) or role}"
+            summary = f"A tile of {kernel}'s operand `{role}`{f', through {op_list(origins)}' * bool(origins)}."
         return self._add(hook_function(callback, self.memory), name, summary)
 
     def _add(self, function: Function, wish: str, summary: str) -> tuple[str, list[Argument]]:
         key = _without_names(function)
         if key not in self._definitions:
-            self._definitions[key] = _Definition(self._namer.fresh(wish, "kernel"), summary, function)
-        # Fetching passes a plain pointer through, so callers that differ only in that can share the function.
-        self._definitions[key].fetched |= function.fetched
-        return self._definitions[key].name, function.arguments
+            name = self._namer.fresh(f"apply_{wish}" if is_reserved(wish) else wish, "kernel")
+            self._definitions[key] = _Definition(name, summary, function)
+        self._definitions[key].share_with(function)
+        return self._definitions[key].name, list(function.arguments)
 
     def source(self) -> str:
         definitions = [definition.lines() for definition in self._definitions.values()]
@@ -86,5 +102,8 @@ def _without_names(function: Function) -> str:
         _IDENTIFIER.findall(" ".join([*(name.split(":")[0] for name in function.parameters), *targets]))
     )
     numbers = {name: f"${number}" for number, name in enumerate(own)}
-    text = "\n".join([*function.parameters, *function.lines])
-    return _IDENTIFIER.sub(lambda match: numbers.get(match[0], match[0]), text)
+    return _renamed("\n".join([*function.parameters, *function.lines]), numbers)
+
+
+def _renamed(code: str, names: Mapping[str, str]) -> str:
+    return _IDENTIFIER.sub(lambda match: names.get(match[0], match[0]), code)

@@ -60,7 +60,7 @@ class ModelModule:
         name_variables(self.program, self.names, namer)
         self._namer = namer
         self.stages = Stages(plan, fused, weights, namer, self.names)
-        self._dims = _Ordered(chain(dims, *(stage.hoisted.values() for stage in self.stages.by_number.values())))
+        self._dims = _Ordered(chain(dims, self.stages.size_names.values()))
         self._outside = _Ordered(name for tensor, name in self.names.items() if tensor in plan.memory.outside_arena)
         self._used_later: set[str] = set()
         self._statements = Statements(self.names, self._used_later, self._block)

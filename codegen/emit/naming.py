@@ -4,12 +4,12 @@ import re
 from collections.abc import Container, Mapping, Sequence
 from itertools import groupby
 
-from ..ir.poly import lone_atom
+from ..ir.poly import Atom, Monomial, Size, content, lone_atom, long_division
 from ..ir.scalars import Apply, Const, Conversion, SizeValue
-from ..ir.sizes import Index, Quotient, Remainder
+from ..ir.sizes import Binary, Index, Min, Quotient, Remainder
 from ..ir.tensors import Input, Lookup, Origin, Reduction, Tensor, Weight
 from ..ir.terms import Term, walk
-from ..names import printable, snake_case
+from ..names import LONGEST_NAME, printable, snake_case
 from ..plan.access import Read, in_bounds
 
 _IDIOMS = {
@@ -18,8 +18,12 @@ _IDIOMS = {
     r"reduce_max sub exp reduce_sum div": "softmax",
     r"(div|mul) erf add mul mul": "gelu",
     r"sigmoid mul": "swish",
+    r"add clip mul div": "hard_swish",
+    r"mul neg concat mul add": "rotary",
 }
 MOST_WORDS = 4
+_PLACEHOLDER = re.compile(r"([a-z]|val)_\d+")
+"""The end of a name that an exporter made up for a weight."""
 
 _NOUNS = {
     "add": "summed",
@@ -98,11 +102,55 @@ def operand_name(read: Read, reader: Term | None, is_first: bool, taken: Contain
     if not isinstance(tensor.definition, Weight):
         return "x" if is_first else "skip" if role == "add" else "y"
     named = [part for part in re.split(r"[./:]+", tensor.name) if re.match(r"(?!weight$)[A-Za-z]", part)]
-    if named and (tensor.rank > 1 or any(isinstance(term, Lookup) for term in walk(read.offset))):
+    is_table = any(isinstance(term, Lookup) for term in walk(read.offset))
+    if named and not _PLACEHOLDER.fullmatch(named[-1]) and (tensor.rank > 1 or is_table):
         return named[-1]
+    if is_table:
+        return "table"
     if role == "add":
         return "shift" if "bias" in taken else "bias"
-    return {"sub": "center", "mul": "gain"}.get(role, "weight")
+    is_vector = tensor.numel in (1, *tensor.shape)
+    return {"sub": "center", "mul": "gain"}.get(role, "weight") if is_vector else "weight"
+
+
+def size_name(size: Size) -> str:
+    """How the host computes it, in short: `past_plus_1`, `height_over_8`, or `rows` for a product of several dims."""
+    name = _size_words(size)
+    return name if len(name) <= LONGEST_NAME else "extent"
+
+
+def _size_words(size: Size) -> str:
+    if isinstance(size, int):
+        return str(size).replace("-", "minus_")
+    if (shared := content(size)) > 1:
+        return f"{_size_words(long_division(size, shared)[0])}_times_{shared}"
+    words = []
+    for monomial, factor in sorted(size.terms, key=lambda term: term[1] < 0):
+        times = f"_times_{abs(factor)}" * (abs(factor) != 1)
+        words += ["minus" if factor < 0 else "plus", _product_words(monomial) + times if monomial else str(abs(factor))]
+    return "_".join(words).removeprefix("plus_")
+
+
+def _product_words(atoms: Monomial) -> str:
+    first, *others = distinct = list(dict.fromkeys(atoms))
+    repeats = [f"by_{_atom_words(atom)}" for atom in distinct if atoms.count(atom) > 1]
+    if not others:
+        return "_".join([_atom_words(first), *repeats])
+    divisors = dict.fromkeys(_size_words(atom.right) for atom in distinct if isinstance(atom, Quotient))
+    is_area = all(isinstance(atom, Quotient) for atom in distinct)
+    return "_".join(["area" if is_area else "rows", *["over"] * bool(divisors), *divisors, *repeats])
+
+
+def _atom_words(atom: Atom) -> str:
+    """A constant that only rounds a quotient, or moves a limit, is left out."""
+    if not isinstance(atom, Binary):
+        return str(atom)
+    left, right = re.sub(r"_(plus|minus)_\d+$", "", _size_words(atom.left)), _size_words(atom.right)
+    if isinstance(atom, Quotient | Remainder):
+        return f"{left}_{'over' if isinstance(atom, Quotient) else 'mod'}_{right}"
+    if isinstance(atom.right, int):
+        return f"{left.removesuffix('_clamped')}_clamped"
+    return f"{'min' if isinstance(atom, Min) else 'max'}_{left}_{right}"
 
 
 def idiom_name(term: Term, names: Mapping[Term, str]) -> str | None:
@@ -134,6 +182,8 @@ def value_name(term: Term, names: Mapping[Term, str]) -> str:
             return "biased"
         case Apply("mul" | "div", args) if any(map(_is_fixed, args)):
             return "scaled"
+        case Apply("and") if not any(isinstance(part, Read) for part in walk(term)):
+            return "inside"
         case Apply(op):
             return _NOUNS.get(op, f"{op}_value")
         case Conversion():

@@ -13,7 +13,7 @@ from ..names import Namer, printable
 from ..plan import Plan
 from ..plan.launches import Callback, Called, Generated, Launch, Setting
 from .fused import FusedModule
-from .naming import buffer_name, comment_on
+from .naming import buffer_name, comment_on, size_name
 from .text import call, quoted, tuple_of
 from .weights import WeightFile
 
@@ -36,6 +36,8 @@ class Stages:
         """Each tensor that a launch writes is added to `names`."""
         self.plan, self.fused, self.weights, self._namer, self.names = plan, fused, weights, namer, names
         self.by_number: dict[int, Stage] = defaultdict(Stage)
+        self.size_names: dict[Size, str] = {}
+        """A size has one name, in every stage that works it out."""
         self.variants: set[tuple[str, ...]] = set()
         """The distinct kernels, with a hand-written one counted once for each set of hooks."""
         for launch in plan.launches:
@@ -103,8 +105,8 @@ class Stages:
         entry = long_division(size, factor)[0]
         if isinstance(dim := lone_atom(entry), Dim):
             name = dim.name
-        elif not (name := stage.hoisted.get(entry, "")):
-            assert isinstance(entry, Poly)
-            is_product = len(entry.terms) == 1 and all(isinstance(atom, Dim) for atom in entry.parts)
-            stage.hoisted[entry] = name = self._namer.fresh("rows" if is_product else "extent")
+        else:
+            if entry not in self.size_names:
+                self.size_names[entry] = self._namer.fresh(size_name(entry))
+            stage.hoisted[entry] = name = self.size_names[entry]
         return name if factor == 1 else f"{name} * {factor}"

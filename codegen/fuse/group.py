@@ -27,8 +27,8 @@ class Group:
     loops: Loops
     order: tuple[int, ...]
     """The order in which the loops run through the result's axes."""
-    members: dict[Tensor, bool] = field(default_factory=dict)
-    """Whether each is part of the result's own expression, and not only of a hook's."""
+    members: dict[Tensor, set[Hook | None]] = field(default_factory=dict)
+    """Each with the hooks that it is part of, and None if it is part of the result's own expression."""
     call: Call | None = None
     reduces: bool = False
 
@@ -44,7 +44,7 @@ class Site:
     loads: dict[Tensor, dict[Load, None]] = field(default_factory=dict)
 
     def join(self, tensor: Tensor) -> None:
-        self.group.members[tensor] = self.group.members.get(tensor, False) or self.hook is None
+        self.group.members.setdefault(tensor, set()).add(self.hook)
 
 
 @dataclass
@@ -111,7 +111,7 @@ class _Grouper:
         return self.blocks.get(site.group.result.stage) is not self.blocks.get(tensor.stage)
 
     def _start_group(self, tensor: Tensor, definition: Map | Reduce | Result) -> None:
-        group = Group(tensor, Loops.over(tensor), tuple(range(tensor.rank)), {tensor: True})
+        group = Group(tensor, Loops.over(tensor), tuple(range(tensor.rank)), {tensor: {None}})
         self.groups.append(group)
         if isinstance(definition, Result):
             if definition.call.tile:

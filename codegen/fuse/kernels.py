@@ -28,6 +28,8 @@ class Kernel:
     origins: tuple[Origin, ...]
     own_origins: tuple[Origin, ...]
     """The nodes that compute something in `value`."""
+    hook_origins: dict[str, tuple[Origin, ...]]
+    """And those that do in each hook."""
 
     @property
     def reads(self) -> list[Tensor]:
@@ -88,10 +90,16 @@ def _expand(group: Group, stored: set[Tensor]) -> Kernel:
         {name: replace(hook, body=expanded(hook.body, hook.axes)) for name, hook in call.hooks.items()} if call else {}
     )
     value = expanded(defined(Load(group.result, loops.index, TRUE), loops.variables), loops.variables)
-    own = [member for member, is_own in group.members.items() if is_own]
-    computing = [member for member in own if not (is_view(member) or isinstance(member.definition, Result))]
-    origins, own_origins = _origins(list(group.members)), _origins(computing)
-    return Kernel(group.result, loops, group.order, value, group.reduces, call, hooks, origins, own_origins)
+    origins, own_origins = _origins(list(group.members)), _computing(group, None)
+    hook_origins = {name: _computing(group, hook) for name, hook in call.hooks.items()} if call else {}
+    return Kernel(
+        group.result, loops, group.order, value, group.reduces, call, hooks, origins, own_origins, hook_origins
+    )
+
+
+def _computing(group: Group, hook: Hook | None) -> tuple[Origin, ...]:
+    members = [member for member, hooks in group.members.items() if hook in hooks]
+    return _origins([member for member in members if not (is_view(member) or isinstance(member.definition, Result))])
 
 
 def _origins(tensors: Sequence[Tensor]) -> tuple[Origin, ...]:

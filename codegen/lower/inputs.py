@@ -1,5 +1,6 @@
 """The graph's inputs as tensors, with the dims and values that the options bind."""
 
+import re
 from dataclasses import replace
 from typing import Any
 
@@ -21,6 +22,8 @@ from .scope import Scope
 
 # Exporters write these for any dim that they have no name for.
 NOT_LABELS = ("?", "-1", "None", "*")
+_NUMBERED = re.compile(r"(p2o\.)?DynamicDimension\.\d+|unk__\d+")
+"""Labels that tell dims apart, and say nothing of them."""
 
 
 def bind_inputs(graph: Graph, options: Options, scope: Scope) -> dict[str, Value]:
@@ -74,7 +77,7 @@ def _argument(port: Port, dtype: DType, default: Array | None, scope: Scope) -> 
 
 
 def _dim_name(port: Port, axis: int, label: str | None, scope: Scope) -> str:
-    if label is None or not 0 < len(snake_case(label)) <= LONGEST_NAME:
+    if label is None or _NUMBERED.fullmatch(label) or not 0 < len(snake_case(label)) <= LONGEST_NAME:
         return f"{port.name}_dim{axis}"
     return f"{port.name}_{label}" if label in scope.labels.values() else label
 

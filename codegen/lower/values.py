@@ -102,7 +102,7 @@ def _known_to_host(values: Sequence[Expr], name: str) -> list[Expr]:
     if len(plain) == len(loads):
         # Reading the operands keeps the arithmetic on them in the algebra, where it can be reasoned about.
         for load, place in plain.items():
-            read = scope().read_back(load.tensor, load.tensor.name if _is_input(load.tensor) else name)
+            read = scope().read_back(load.tensor, f"{load.tensor.name}_value" if _is_input(load.tensor) else name)
             known[load] = number(read[place], load.dtype)
     else:
         read = scope().read_back(vector([value.to(DType.INT64) for value in on_device]), name)

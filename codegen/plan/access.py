@@ -46,7 +46,9 @@ def in_bounds(variable: Index) -> Expr:
 
 
 def _both(left: Expr, right: Expr) -> Expr:
-    return right if left is TRUE else left if right is TRUE else Apply("and", (left, right), DType.BOOL)
+    if right is TRUE or right in _conjuncts(left):
+        return left
+    return right if left is TRUE else Apply("and", (left, right), DType.BOOL)
 
 
 def _conjuncts(mask: Expr) -> set[Expr]:

@@ -1,0 +1,59 @@
+"""Generated code reads as hand-written."""
+
+import ast
+
+import numpy as np
+import pytest
+
+from onnx2triton.codegen.emit.layout import WIDTH, folded
+from support import normal, parse
+
+NAMES = ", ".join(f"name_{number}" for number in range(40))
+SUM = " - ".join(f"row // {number} * (col + {number})" for number in range(1, 20))
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        f"def forward({NAMES}):",
+        f"{NAMES} = sizes({NAMES})",
+        f"return {NAMES}",
+        f"if not ({SUM} >= 0 or {SUM} == 1):",
+        f"x = tl.load(x_ptr + ({SUM}), mask, 0).to(tl.float32)",
+        f"size = {SUM} if flag else -1",
+        f"play(forward, (max({SUM}, 1),), [{NAMES}])",
+        f'matmul(stage, a=Hook({NAMES}, weights["a, (b = \\"] + c\\\\"]), m={SUM})',
+    ],
+    ids=lambda statement: statement[:12],
+)
+def test_a_long_statement_fits_the_page_and_means_the_same(statement):
+    body = ["    pass"] * statement.endswith(":")
+    lines = folded(statement)
+    assert max(map(len, lines)) <= WIDTH
+    assert ast.dump(ast.parse("\n".join(lines + body))) == ast.dump(ast.parse("\n".join([statement, *body])))
+
+
+def test_sizes_are_named_for_how_they_are_computed(build):
+    graph = """(float[past] k, float[older] v, float[1] new) => (y) {
+        keys = Concat<axis=0>(k, new)  values = Concat<axis=0>(v, new)  y = MatMul(keys, values) }"""
+    model = build(graph)
+    model.check(normal(5), normal(5), normal(1))
+    assert "past_plus_1 = past + 1" in model.text("model.py") and "if past != older:" in model.text("model.py")
+
+
+def test_a_shared_kernel_does_not_take_one_callers_name_for_a_size(build):
+    graph = "(float[a] x, float[b] z, float[1] c) => (y, w) { y = Concat<axis=0>(x, c)  w = Concat<axis=0>(z, c) }"
+    model = build(graph)
+    model.check(normal(5), normal(3), normal(1))
+    assert model.text("fused.py").count("@triton.jit") == 1 and "index < extent" in model.text("fused.py")
+
+
+def test_a_hook_is_named_for_what_it_computes(build):
+    model = build(parse("(float[1,8] x) => (y) { unit = Softmax(x)  y = MatMul(unit, w) }", w=normal(8, 4)))
+    assert "a=Hook(fused.load_softmax, x)" in model.text("model.py")
+
+
+def test_an_input_that_is_read_back_keeps_its_name(build):
+    model = build("(int64[1] n) => (y) { y = ConstantOfShape(n) }")
+    model.check(np.array([3]))
+    assert "def run(device, n):" in model.text("model.py")
