@@ -46,7 +46,8 @@ def test_too_old_a_gpu(build, monkeypatch):
 def test_no_c_compiler(monkeypatch, variable, message):
     monkeypatch.delenv("CC", raising=False)
     monkeypatch.setenv(variable, "/nowhere")
-    getattr(getattr(triton.runtime.build, "_find_compiler", None), "cache_clear", lambda: None)()
+    if finder := getattr(triton.runtime.build, "_find_compiler", None):  # Newer Tritons remember what they found.
+        monkeypatch.setattr(triton.runtime.build, "_find_compiler", finder.__wrapped__)
     with pytest.raises(RuntimeError, match=f"needs a C compiler.*{message}.*install gcc"):
         build_a_launcher()
 
