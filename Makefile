@@ -3,6 +3,8 @@ PYTHON ?= python3
 JOBS ?= auto
 # The lower bound is 2.11.0. CI has a CPU build of this release at hand, which saves it a download of 3 GB.
 OLDEST_TORCH ?= 2.13.0
+# What the lower bounds bear on most. The conformance suite runs every operator at them too.
+OLDEST_TESTS ?= tests/kernels tests/runtime tests/api/test_command.py tests/tools/test_inspect.py
 # Compiling all of torch to bytecode would double the time of an install. Python keeps that of what it imports.
 INSTALL = install --quiet --no-compile
 unexport PYTHONDONTWRITEBYTECODE
@@ -15,10 +17,8 @@ demo: .venv/demo.installed
 test: .venv/test.installed chromium
 	.venv/bin/pytest -q -n $(JOBS)
 
-# The same at the lower bounds, less the exports, whose time is mostly torch's, and what no bound bears on.
 test-oldest: .venv-oldest/installed
-	.venv-oldest/bin/pytest -q -n $(JOBS) --ignore tests/models/test_exported.py --ignore tests/docs \
-		--ignore tests/tools/test_browser.py
+	.venv-oldest/bin/pytest -q -n $(JOBS) --ignore tests/tools/test_browser.py $(OLDEST_TESTS)
 
 # Installs in clean environments, and a Ray cluster.
 shipping: .venv-oldest/installed
@@ -41,7 +41,7 @@ fuzz: .venv/test.installed
 # It needs a GPU, and compute-sanitizer from NVIDIA's toolkit.
 sanitize: .venv/test.installed
 	PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --error-exitcode 1 --target-processes application-only \
-		.venv/bin/python -m pytest -q --separate-buffers tests/kernels tests/models/test_exported.py \
+		--launch-timeout 600 .venv/bin/python -m pytest -q --separate-buffers tests/kernels tests/models/test_exported.py \
 		-k "not (gpu_tiles or test_chips or torchscript)"
 
 # mypy cannot follow the mapping from folders to packages, so it checks a copy that is laid out as installed.

@@ -35,7 +35,7 @@ def random_shapes(count: int) -> list[tuple[int, int]]:
 
 
 def _dynamic_peer(model: torch.nn.Module, warm_up: Callable[[Any], object]) -> Any:
-    with torch._inductor.config.patch(freezing=True, compile_threads=1):
+    with torch._inductor.config.patch(freezing=True, compile_threads=4):
         warm_up(peer := torch.compile(model, dynamic=True))
     return peer
 

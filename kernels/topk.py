@@ -154,6 +154,7 @@ def topk(
             num_warps=block_for(block // 512, 16),
         )
         given, count = kept, parts * room
-    block, rivals = block_for(count, 512 if huge else 32), block_for(count, 1024 if huge else 256)
+    rivals = block_for(count, 1024)
+    block = block_for(count, 512 if huge else min(32, 8192 // rivals))
     arguments = (rows, length, k, count), load.args, given, values, indices
     stage.launch(rank_kernel, capacity(rows) * blocks(count, block), *arguments, *order, block, rivals)

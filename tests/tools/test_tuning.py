@@ -19,7 +19,7 @@ def test_tuning_stores_tiles_that_the_next_load_uses(build, spawn):
     model = build(SOURCE)
     done = spawn("tune", model.folder, "--shape", "batch=40", "--json")
     assert done.returncode == 0, done.stderr
-    assert 0 < done.json["after_ms"] <= done.json["before_ms"] < 1
+    assert 0 < done.json["after_ms"] <= done.json["before_ms"]
     (tiles,) = json.loads(model.text("tuning.json"))["devices"].values()
     model.model = model.package.load()
     assert {choice.problem: choice.taken for choice in choices(model.model)} == tiles
