@@ -71,7 +71,7 @@ def prepare(name: str, folder: Path) -> Measure:
     workload = WORKLOADS[name]
     with exporting(workload, folder / f"{name}.onnx") as source:
         model, inputs = on_gpu(workload.seeded())
-        (expected, operations), theirs = reference(model, inputs), peer(workload, copy.deepcopy(model), inputs)
+        (expected, operations), theirs = reference(model, inputs), peer(workload, model, inputs)
     ours = partial(compiled(source, folder / name), *inputs)
     row = {
         "title": workload.title,
