@@ -51,8 +51,8 @@ and its length from 4 to 256.
 {changing}
 
 The published files take and return NumPy arrays. The detector's pictures have sides from 96 to 960. Piper has its
-noise off, and 8 to 128 symbols. Errors are against onnxruntime. The detector ends in a steep sigmoid, so in 16 bits a
-few pixels on the edges of its boxes move by more than 1e-2.
+noise off, and 8 to 128 symbols. Errors are against onnxruntime. The detector ends in a steep sigmoid, so in 16 bits its
+worst pixels move by more than 1e-2, as they do in onnxruntime with only the filters rounded. Use `fp32` if they matter.
 
 {published}
 
