@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
+from numbers import Integral
 from typing import Any
 
 from .errors import CompileError
@@ -27,8 +28,9 @@ class Options:
         if self.precision not in PRECISIONS:
             raise CompileError(f"the precision must be one of {', '.join(PRECISIONS)}, not {self.precision!r}")
         for name, size in self.dims.items():
-            if isinstance(size, bool) or not isinstance(size, int) or size < 0:
+            if isinstance(size, bool) or not isinstance(size, Integral) or size < 0:
                 raise CompileError(f"dim {name!r} must be a whole number from 0 up, not {size!r}")
+        object.__setattr__(self, "dims", {name: int(size) for name, size in self.dims.items()})
 
     def kept(self, nodes: Sequence[Origin]) -> set[Origin]:
         """The nodes that `keep_fp32` names. A pattern that names none is a mistake."""

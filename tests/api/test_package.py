@@ -97,3 +97,9 @@ def test_swapped_or_truncated_weights_are_caught_at_load(build):
         weights.write_bytes(content)
         with pytest.raises(ValueError, match=f"weights.safetensors: .*{cause}"):
             own.package.load("cpu")
+
+
+def test_a_numpy_integer_fixes_a_dim_as_a_plain_one_does(tmp_path):
+    onnx2triton.compile(LAYER, tmp_path / "plain/pkg", dims={"b": 2})
+    onnx2triton.compile(LAYER, tmp_path / "numpy/pkg", dims={"b": np.int64(2)})
+    assert contents(tmp_path / "numpy") == contents(tmp_path / "plain")
