@@ -81,11 +81,16 @@ chromium:
 	.venv/bin/pip $(INSTALL) --editable ".[$*]"
 	touch $@
 
-# Each lower bound in pyproject.toml becomes a pin. A CUDA build of torch pins its own Triton, so ours goes in afterwards.
-.venv-oldest/installed: pyproject.toml
+# Each lower bound in pyproject.toml becomes a pin.
+.venv-oldest/torch.installed: pyproject.toml
 	$(PYTHON) -m venv .venv-oldest
 	grep -oE '[a-z-]+(\[[a-z]+\])?>=[0-9.]+' pyproject.toml | sed -E 's/(\[.*\])?>=/==/' > .venv-oldest/bounds.txt
 	grep -vE '^(torch|triton)=' .venv-oldest/bounds.txt > .venv-oldest/pins.txt
-	PIP_CONSTRAINT=.venv-oldest/pins.txt .venv-oldest/bin/pip $(INSTALL) torch==$(OLDEST_TORCH) --editable ".[shipping]"
+	PIP_CONSTRAINT=.venv-oldest/pins.txt .venv-oldest/bin/pip $(INSTALL) torch==$(OLDEST_TORCH)
+	touch $@
+
+# A CUDA build of torch pins its own Triton, so ours goes in afterwards.
+.venv-oldest/installed: .venv-oldest/torch.installed
+	PIP_CONSTRAINT=.venv-oldest/pins.txt .venv-oldest/bin/pip $(INSTALL) --editable ".[shipping]"
 	.venv-oldest/bin/pip $(INSTALL) --no-deps --constraint .venv-oldest/bounds.txt triton
 	touch $@

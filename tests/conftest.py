@@ -4,16 +4,18 @@ import sys
 from functools import partial
 from pathlib import Path
 
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Otherwise onnxruntime reports to Microsoft, from its import on.
+os.environ["OPENBLAS_NUM_THREADS"] = "1"  # The workers fill the cores already, and NumPy's idle threads spin.
+
 import pytest
 import torch
 
-os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Otherwise onnxruntime reports to Microsoft, from its import on.
-
-from support import Compiled, RunsOn, parse
+from support import Compiled, RunsOn, bytecode, parse
 from support.devices import CHIPS, load_compiling_for, multiply_capacities, separate_buffers
 from support.models import forget_packages
 
 torch.set_num_threads(1)
+bytecode.share_between_packages()
 # `python -m` puts the repository first on the path, where transformers would take `kernels/` for Hugging Face's.
 sys.path.sort(key=lambda entry: Path(entry).resolve() == Path(__file__).resolve().parents[1])
 
