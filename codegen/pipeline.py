@@ -74,5 +74,5 @@ def compile_package(
     on_stage("read")
     package = build(read(source), options, on_stage)
     on_stage("write")
-    write(folder, package.files, package.weights)
+    write(folder, package.files, package.weights, force=force)
     return package.summary

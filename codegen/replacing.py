@@ -20,7 +20,7 @@ _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
 def replacing(folder: Path) -> Iterator[Path]:
     """An empty folder, which takes the place of `folder` if the block ends without an error."""
     folder.parent.mkdir(parents=True, exist_ok=True)
-    with _scratch(folder) as (new, old):
+    with held(folder) as (new, old):
         new.mkdir()
         yield new
         if not folder.exists():
@@ -33,7 +33,7 @@ def replacing(folder: Path) -> Iterator[Path]:
 def recover(folder: Path) -> None:
     """Undo what a writer that was killed has left."""
     if _scratch_for(folder).exists():
-        with _scratch(folder):
+        with held(folder):
             pass
 
 
@@ -42,8 +42,8 @@ def _scratch_for(folder: Path) -> Path:
 
 
 @contextmanager
-def _scratch(folder: Path) -> Iterator[tuple[Path, Path]]:
-    """Places for the new folder and the old one, which are free at the start and at the end."""
+def held(folder: Path) -> Iterator[tuple[Path, Path]]:
+    """Keeps other writers out. It gives places for the new folder and the old one, free at the start and the end."""
     scratch = _scratch_for(folder)
     new, old, lock = scratch / "new", scratch / "old", scratch / "lock"
 

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 from .errors import CompileError
 from .names import Namer
 from .package import GENERATOR, MANIFEST, digest
-from .replacing import recover, replacing
+from .replacing import held, recover, replacing
 from .weight_file import StoredWeight, save_weights
 
 WEIGHTS, TUNING, TIMES = "weights.safetensors", "tuning.json", "bench.json"
@@ -34,7 +34,9 @@ def check_destination(folder: Path, *, force: bool) -> None:
         raise CompileError(f"a package named {name!r} would clash with the module of that name; try '{name}_model'")
     with _writing(folder):
         recover(folder)
-        _refuse_loss(folder, force=force)
+        if folder.exists():
+            with held(folder):  # Another compile's files, read against this manifest, would look like edits.
+                _refuse_loss(folder, force=force)
 
 
 @contextmanager
@@ -74,7 +76,7 @@ def manifest_section(folder: Path, name: str, kind: Callable[[Any], Section]) ->
         return None
 
 
-def write(folder: Path, files: Mapping[str, str], weights: Mapping[str, StoredWeight]) -> None:
+def write(folder: Path, files: Mapping[str, str], weights: Mapping[str, StoredWeight], *, force: bool = False) -> None:
     with _writing(folder), replacing(folder) as new:
         for name, text in files.items():
             (new / name).parent.mkdir(parents=True, exist_ok=True)
@@ -82,4 +84,4 @@ def write(folder: Path, files: Mapping[str, str], weights: Mapping[str, StoredWe
         save_weights(new / WEIGHTS, weights, {"id": json.loads(files[MANIFEST])["weights_id"]})
         if (folder / TUNING).is_file():  # What no longer applies in it is ignored.
             shutil.copy(folder / TUNING, new)
-        _refuse_loss(folder, force=True)  # Files may have been put there during the compile.
+        _refuse_loss(folder, force=force)  # Files may have been added or edited during the compile.

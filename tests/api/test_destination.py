@@ -4,12 +4,12 @@ import resource
 import shutil
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
 
 import onnx2triton
-from onnx2triton.codegen import pipeline
+from onnx2triton.codegen import pipeline, write
 from support import normal, parse
 
 OLD = parse("(float[n] x) => (y) { y = Relu(x) }")
@@ -92,6 +92,23 @@ def test_compiles_into_one_folder_take_turns(tmp_path, packages):
     assert contents(tmp_path / "old") in packages
 
 
+def test_another_compile_is_not_taken_for_an_edit(tmp_path, packages, monkeypatch):
+    manifest_section, others = write.manifest_section, []
+
+    def overtaken(*args):
+        monkeypatch.undo()
+        section = manifest_section(*args)
+        others.append(pool.submit(onnx2triton.compile, NEW, tmp_path / "old"))
+        wait(others, timeout=1)
+        return section
+
+    monkeypatch.setattr(write, "manifest_section", overtaken)
+    with ThreadPoolExecutor(1) as pool:
+        onnx2triton.compile(OLD, tmp_path / "old")
+        others[0].result()
+    assert contents(tmp_path / "old") in packages
+
+
 def test_an_edit_needs_force_and_a_link_is_not_ours(tmp_path, packages):
     (tmp_path / "old/fused.py").write_text("# mine")
     with pytest.raises(onnx2triton.CompileError, match=r"edits in fused\.py.*--force"):
@@ -109,6 +126,14 @@ def test_a_file_that_arrives_during_the_compile_is_kept(tmp_path, packages, monk
     with pytest.raises(onnx2triton.CompileError, match="holds test_destination"):
         onnx2triton.compile(NEW, tmp_path / "old")
     assert contents(tmp_path / "old").items() > packages[0].items()
+
+
+def test_an_edit_made_during_the_compile_is_kept(tmp_path, packages, monkeypatch):
+    lower, edited = pipeline.lower, tmp_path / "old/fused.py"
+    monkeypatch.setattr(pipeline, "lower", lambda *args: edited.write_text("# mine") and lower(*args))
+    with pytest.raises(onnx2triton.CompileError, match=r"edits in fused\.py"):
+        onnx2triton.compile(NEW, tmp_path / "old")
+    assert edited.read_text() == "# mine"
 
 
 @pytest.mark.parametrize(
