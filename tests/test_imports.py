@@ -1,6 +1,7 @@
 """Imports run one way, between folders and inside each."""
 
 import ast
+import tomllib
 from collections import defaultdict
 from graphlib import TopologicalSorter
 from pathlib import Path
@@ -55,3 +56,10 @@ def test_no_stage_imports_a_later_one(imports):
 )
 def test_a_package_needs_no_compiler_and_the_compiler_no_torch(imports, layer, barred):
     assert not [(source, target) for source, target in imports if source[0] == layer and target[0] in barred]
+
+
+def test_the_wheel_takes_every_folder_of_modules():
+    """An editable install finds a folder that pyproject.toml leaves out, so no other test here would miss it."""
+    listed = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]
+    folders = {path.parent.relative_to(ROOT).parts for layer in LAYERS for path in (ROOT / layer).rglob("*.py")}
+    assert set(listed) == {".".join(["onnx2triton", *(parts[1:] if parts[0] == "api" else parts)]) for parts in folders}
