@@ -1,7 +1,7 @@
 """Replacing a folder with a new one, so that whenever the process dies, one of the two is whole.
 
 The new one is built in a hidden scratch folder beside it, which one writer holds at a time. Where the file system
-cannot exchange two folders in one step, the old one waits there between two renames, and `recover` puts it back.
+cannot exchange two folders in one step, the old one waits there between two renames, and the next holder puts it back.
 """
 
 import ctypes
@@ -30,11 +30,9 @@ def replacing(folder: Path) -> Iterator[Path]:
             new.rename(folder)
 
 
-def recover(folder: Path) -> None:
-    """Undo what a writer that was killed has left."""
-    if _scratch_for(folder).exists():
-        with held(folder):
-            pass
+def is_in_use(folder: Path) -> bool:
+    """Whether it exists, or a writer has begun on it."""
+    return _scratch_for(folder).exists() or folder.exists()
 
 
 def _scratch_for(folder: Path) -> Path:
@@ -43,7 +41,7 @@ def _scratch_for(folder: Path) -> Path:
 
 @contextmanager
 def held(folder: Path) -> Iterator[tuple[Path, Path]]:
-    """Keeps other writers out. It gives places for the new folder and the old one, free at the start and the end."""
+    """Keeps other writers out, and undoes what a killed one left. It gives free places for the new and old folders."""
     scratch = _scratch_for(folder)
     new, old, lock = scratch / "new", scratch / "old", scratch / "lock"
 

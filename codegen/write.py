@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 from .errors import CompileError
 from .names import Namer
 from .package import GENERATOR, MANIFEST, digest
-from .replacing import held, recover, replacing
+from .replacing import held, is_in_use, replacing
 from .weight_file import StoredWeight, save_weights
 
 WEIGHTS, TUNING, TIMES = "weights.safetensors", "tuning.json", "bench.json"
@@ -33,8 +33,7 @@ def check_destination(folder: Path, *, force: bool) -> None:
     if name in TAKEN_NAMES:
         raise CompileError(f"a package named {name!r} would clash with the module of that name; try '{name}_model'")
     with _writing(folder):
-        recover(folder)
-        if folder.exists():
+        if is_in_use(folder):
             with held(folder):  # Another compile's files, read against this manifest, would look like edits.
                 _refuse_loss(folder, force=force)
 
