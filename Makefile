@@ -9,7 +9,7 @@ OLDEST_TESTS ?= tests/kernels tests/runtime tests/api/test_command.py tests/tool
 INSTALL = install --quiet --no-compile
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-oldest shipping conformance operators models fuzz sanitize lint bench report chromium
+.PHONY: demo test test-oldest shipping interop conformance operators models fuzz sanitize lint bench report chromium
 
 demo: .venv/demo.installed
 	.venv/bin/python examples/rank_sentences.py
@@ -23,6 +23,10 @@ test-oldest: .venv-oldest/installed
 # Installs in clean environments, and a Ray cluster.
 shipping: .venv-oldest/installed
 	.venv-oldest/bin/pytest -q -n $(JOBS) tests/shipping
+
+# It needs a GPU.
+interop: .venv/interop.installed
+	.venv/bin/pytest -q tests/interop
 
 # ONNX's own suite, from the release of onnx that the results are recorded for.
 conformance: .venv-oldest/installed

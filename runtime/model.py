@@ -15,7 +15,7 @@ import torch
 from . import tuning, warmup
 from .device import Device
 from .opening import open_device
-from .signature import ModelMetadata, NodeArg, Signature, holds_torch, is_foreign, numpy_type, to_numpy
+from .signature import ModelMetadata, NodeArg, Signature, holds_foreign, holds_torch, numpy_type, to_numpy
 from .staging import Staging
 from .weights import read_weights
 
@@ -127,10 +127,12 @@ class Model:
             if (args or named) and signature.are_ready(values):
                 return self._checked_run(values)
             if any(map(holds_torch, (*args, *named.values()))):
-                outputs = self._checked_run(signature.prepare(values))
-                if any(map(is_foreign, values)):
-                    self._device.wait()  # Their library may reuse the memory, and knows nothing of our stream.
-                return outputs
+                inputs = signature.prepare(values)
+                try:
+                    return self._checked_run(inputs)
+                finally:
+                    if any(map(holds_foreign, values)):
+                        self._device.wait()  # Their library may reuse the memory, and knows nothing of our stream.
             try:
                 staged = self._staging.upload(values, signature.dtypes) if signature.are_arrays(values) else None
                 return self._as_arrays(self._checked_run(staged or signature.prepare(values)))

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 import torch
 from torch._C._dynamo.guards import TensorGuards
-from torch.utils.dlpack import from_dlpack
+
+from .dlpack import borrowed, is_foreign
 
 _ONNX_TYPE_NAMES = {
     "float32": "float",
@@ -91,7 +92,7 @@ class Input:
     def _as_tensor(self, value: Any) -> torch.Tensor:
         if is_foreign(value):
             try:
-                return from_dlpack(value)
+                return borrowed(value)
             except (BufferError, RuntimeError, ValueError) as error:
                 raise TypeError(f"input {self.name!r} cannot be taken through DLPack: {error}") from None
         array = value if isinstance(value, np.ndarray | np.generic) else self._from_python(value)
@@ -138,9 +139,8 @@ class Container:
         return [self._member.prepare(item) for item in value]
 
 
-def is_foreign(value: Any) -> bool:
-    """Whether it is another library's array, such as CuPy's or JAX's."""
-    return not isinstance(value, torch.Tensor | np.ndarray | np.generic) and hasattr(value, "__dlpack__")
+def holds_foreign(value: Any) -> bool:
+    return any(map(is_foreign, value)) if isinstance(value, list | tuple) else is_foreign(value)
 
 
 def holds_torch(value: Any) -> bool:

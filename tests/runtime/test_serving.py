@@ -1,4 +1,4 @@
-"""Calls that do not wait, closing, pickling, and other libraries' arrays."""
+"""Calls that do not wait, closing, pickling, and the memory of inputs and outputs."""
 
 import pickle
 import subprocess
@@ -64,20 +64,6 @@ def test_a_pickle_refers_to_the_package(build):
         model = pickle.loads(pickled)
     assert model.device.type == "cpu"
     assert_close(model([7]), looked_up([7]))
-
-
-class Foreign:
-    def __init__(self, tensor):
-        self.__dlpack__, self.__dlpack_device__ = tensor.__dlpack__, tensor.__dlpack_device__
-
-
-def test_a_dlpack_array_is_not_copied(build):
-    model = build(LOOKUP).model
-    indices, device = on_device(model, [6, 0]), RunsOn.device_of(model)
-    play, addresses = device.play, []
-    device.play = lambda *args: (addresses.append(args[2][0].data_ptr()), play(*args))
-    assert_close(model(Foreign(indices)).cpu().numpy(), looked_up([6, 0]))
-    assert addresses == [indices.data_ptr()]
 
 
 def test_arrays_of_any_size_pass_through_the_staging_buffer(build, monkeypatch):

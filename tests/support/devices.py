@@ -129,3 +129,11 @@ def multiply_capacities(package, factor):
     device = _module(package, "runtime.device")
     round_up = device.round_up
     device.round_up = lambda dim: round_up(dim) * (factor if abs(dim) < 2**20 else 1)
+
+
+def input_addresses(model):
+    """A list that collects where each call's kernels read the model's first input."""
+    device, addresses = RunsOn.device_of(model), []
+    play = device.play
+    device.play = lambda *args: (addresses.append(args[2][0].data_ptr()), play(*args))
+    return addresses
