@@ -4,6 +4,7 @@ from ..ir.program import Program
 from .attention import find_attention
 from .fold import fold_constants
 from .formulas import recover_formulas
+from .integers import multiply_in_int8
 from .merge import merge_matmuls
 from .pack import pack_weights
 from .rows import take_single_rows
@@ -11,6 +12,7 @@ from .shrink import shrink_broadcasts
 from .split import split_long_reductions
 
 RULES = (
+    multiply_in_int8,
     fold_constants,
     recover_formulas,
     shrink_broadcasts,

@@ -72,7 +72,7 @@ def test_files_with_real_activations(derived, tool, operator):
     ("tool", "operator", "integer_products"),
     [
         (onnxruntime_tools.quantize_dynamically, "MatMulInteger", 4),
-        (statically("QDQ"), "QuantizeLinear", 0),
+        (statically("QDQ"), "QuantizeLinear", 4),
         (statically("QOperator"), "QLinearSoftmax", 4),
     ],
     ids=["dynamic", "QDQ", "QOperator"],

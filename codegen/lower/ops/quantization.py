@@ -9,8 +9,9 @@ from functools import partial
 from ...ir.bounds import at_most
 from ...ir.build import combine, full, reduce, replaced, reshape, tabulate, view
 from ...ir.dtypes import DType
+from ...ir.matmul import less_128
 from ...ir.poly import Shape, product
-from ...ir.scalars import Expr, apply, equal, less, number, reinterpret, where
+from ...ir.scalars import Expr, apply, equal, less, number, where
 from ...ir.sizes import ceildiv, floordiv
 from ...ir.tensors import Map, Reduce, Tensor, Weight
 from ...ir.terms import postorder
@@ -132,15 +133,11 @@ def exact_quotient(value: Expr, divisor: Expr | int) -> Expr:
     return (value.to(DType.FLOAT64) / number(divisor, value.dtype).to(DType.FLOAT64)).to(DType.FLOAT32)
 
 
-def _less_128(x: Tensor) -> Tensor:
-    return pointwise(lambda value: reinterpret(value ^ 128, DType.UINT8, DType.INT8), x)
-
-
 def as_signed(x: Tensor, zero: Tensor | None) -> tuple[Tensor, Tensor | None]:
     """An int8 tensor and an int32 zero point that differ by as much as these 8-bit ones do. None stands for 0."""
     shift = 0 if x.dtype is DType.INT8 else 128
     if shift:
-        x = scope().once(_less_128, x)
+        x = scope().once(less_128, x)
     if zero is None:
         return x, full((), -shift, DType.INT32) if shift else None
     return x, None if is_zero(zero, shift) else pointwise(lambda value: value.to(DType.INT32) - shift, zero)

@@ -1,0 +1,122 @@
+"""A product of dequantized 8-bit values by dequantized 8-bit weights is taken in int8, and scaled afterwards.
+
+QDQ files spell every quantized layer in this way. The sum becomes exact, and tensor cores take int8 at their best rate.
+A product of two activations stays real, so that it can still become part of an attention.
+"""
+
+from collections.abc import Callable, Set
+from dataclasses import dataclass
+from functools import cache, partial
+
+from ..ir.bounds import at_most
+from ..ir.build import reduce, reshaped_index, tabulate
+from ..ir.dtypes import DType
+from ..ir.evaluate import is_static
+from ..ir.inline import inline, is_view
+from ..ir.matmul import less_128, matmul_call
+from ..ir.poly import Shape
+from ..ir.program import Program
+from ..ir.scalars import TRUE, Apply, Cast, Const, Expr, is_const, number, where
+from ..ir.tensors import Call, Function, Hook, Load, Map, Tensor, call_of
+from ..ir.terms import postorder, walk
+
+CODES = (DType.INT8, DType.UINT8)
+LONGEST_SUM = 2**31 // 255**2
+"""A longer one could overflow int32."""
+
+
+@dataclass(frozen=True)
+class Quantized:
+    """An operand that is `(codes - zero) * scale`, where only the int8 codes vary along the sum."""
+
+    codes: Tensor
+    zero: Function
+    scale: Function
+
+
+def multiply_in_int8(program: Program) -> None:
+    constant: set[Tensor] = set()
+    dequantized: set[Tensor] = set()
+    # Layers that read one tensor share its signed copy, if they run in one stage.
+    signed = cache(lambda codes, _stage: codes if codes.dtype is DType.INT8 else less_128(codes))
+    for tensor in program.tensors():
+        if constant.issuperset(tensor.sources) and is_static(tensor):
+            constant.add(tensor)
+        if isinstance(tensor.definition, Map) and tensor.dtype is DType.FLOAT32:
+            if any(source.dtype in CODES or source in dequantized for source in tensor.sources):
+                dequantized.add(tensor)
+        elif (call := call_of(tensor, "matmul")) and _may_be_layer(call, constant, dequantized):
+            in_stage = partial(signed, _stage=tensor.stage)
+            a, b = (_quantized(call.hooks[name], dequantized, in_stage) for name in "ab")
+            if a and b:
+                _replace(tensor, a, b)
+
+
+def _may_be_layer(call: Call, constant: Set[Tensor], dequantized: Set[Tensor]) -> bool:
+    has_weights = any(constant >= set(hook.sources) for hook in call.hooks.values())
+    return has_weights and dequantized >= set(call.sources) and at_most(call.hooks["a"].extents[2], LONGEST_SUM)
+
+
+def _quantized(operand: Hook, dequantized: Set[Tensor], signed: Callable[[Tensor], Tensor]) -> Quantized | None:
+    def is_bypassed(tensor: Tensor) -> bool:
+        return tensor in dequantized or is_view(tensor)
+
+    value, inside = _without_padding(inline(operand.body, is_bypassed))
+    value, scale = _operands_of(value, "mul", identity=1)
+    value, real_zero = _operands_of(value, "sub", identity=0)
+    if not (isinstance(value, Cast) and isinstance(load := value.value, Load) and load.tensor.dtype in CODES):
+        return None
+    if (zero := _signed_zero(real_zero, load.dtype)) is None or operand.axes[2] in zero.free | scale.free:
+        return None
+    if any(isinstance(term, Load) and term.guard is not TRUE for term in walk(zero, scale)):
+        return None
+    padded = where(inside, signed(load.tensor).at(load.indices, load.guard), zero.to(DType.INT8))
+    codes = Tensor(operand.extents, DType.INT8, Map(operand.axes, padded))
+    steps = postorder(operand.sources, lambda tensor: tensor.sources if is_bypassed(tensor) else ())
+    codes.origins = tuple(origin for step in steps if is_bypassed(step) for origin in step.origins)
+    return Quantized(codes, Function(operand.axes[:2], zero), Function(operand.axes[:2], scale))
+
+
+def _without_padding(value: Expr) -> tuple[Expr, Expr]:
+    """The value that has zeros round it, and where it holds."""
+    inside: Expr = TRUE
+    while isinstance(value, Apply) and value.op == "where" and is_const(value.args[2], 0):
+        inside &= value.args[0]
+        value = value.args[1]
+    return value, inside
+
+
+def _operands_of(value: Expr, op: str, identity: int) -> tuple[Expr, ...]:
+    return value.args if isinstance(value, Apply) and value.op == op else (value, number(identity, value.dtype))
+
+
+def _signed_zero(real: Expr, dtype: DType) -> Expr | None:
+    """The int32 zero point that goes with the signed codes, if `real` is a value of `dtype`."""
+    least, greatest = map(int, dtype.limits)
+    is_code = isinstance(real, Cast) and real.value.dtype is dtype
+    if is_code or (isinstance(real, Const) and real.value in range(least, greatest + 1)):
+        return (real.value if isinstance(real, Cast) else real).to(DType.INT32) - (least + 128)
+    return None
+
+
+def _replace(product: Tensor, a: Quantized, b: Quantized) -> None:
+    (batch, m, k), n = a.codes.shape, b.codes.shape[1]
+    total = matmul_call(a.codes, b.codes, (batch, m, n, k), product.shape)
+    a_sums, b_sums = _sums(a.codes), _sums(b.codes)
+
+    def element(index: Shape) -> Expr:
+        group, row, col = reshaped_index(index, product.shape, (batch, m, n))
+        exact, a_zero, b_zero = total.at(index), a.zero((group, row)), b.zero((group, col))
+        if not is_const(b_zero, 0):
+            exact -= b_zero * (a_sums.at((group, row, 0)) - a_zero * k)
+        if not is_const(a_zero, 0):
+            exact -= a_zero * b_sums.at((group, col, 0))
+        return exact.to(DType.FLOAT32) * (a.scale((group, row)) * b.scale((group, col)))
+
+    product.definition = tabulate(product.shape, DType.FLOAT32, element).definition
+    for tensor in list(postorder([product], lambda each: [new for new in each.sources if new.stage is None])):
+        tensor.stage, tensor.origins = product.stage, tensor.origins or product.origins
+
+
+def _sums(codes: Tensor) -> Tensor:
+    return reduce("sum", tabulate(codes.shape, DType.INT32, lambda index: codes.at(index).to(DType.INT32)), [2])

@@ -1,0 +1,131 @@
+"""Layers between DequantizeLinear nodes, which are multiplied in int8 wherever that means the same."""
+
+import numpy as np
+import pytest
+
+from support import assert_close, normal, parse
+from support.nodes import integers, scales
+
+
+def layer(x, nodes, w, *, axis=1, x_zero=7, asymmetric=False, **weights):
+    """`nodes` compute `y` from the real `a` and `b`, which the input `x` and the weights `w` stand for."""
+    graph = f"""({x} x) => (y) {{
+        a = DequantizeLinear(x, x_scale, x_zero)  b = DequantizeLinear<axis={axis}>(w, w_scale, w_zero)  {nodes}
+    }}"""
+    w_zero = integers(w.dtype, w.shape[axis]) * asymmetric
+    x_zero = np.array(x_zero, x.partition("[")[0])
+    return parse(graph, w=w, w_scale=scales(w.shape[axis]), w_zero=w_zero, x_scale=scales(), x_zero=x_zero, **weights)
+
+
+def dots(model):
+    return [line.partition('dot="')[2].partition('"')[0] for line in model.text("model.py").split() if "dot=" in line]
+
+
+@pytest.mark.parametrize(
+    ("left", "x_zero", "right", "asymmetric"),
+    [
+        ("int8", 0, "int8", False),
+        ("uint8", 128, "uint8", True),
+        ("int8", -9, "uint8", True),
+        ("uint8", 0, "int8", False),
+    ],
+)
+def test_every_kind_of_zero_point(build_tiled, left, x_zero, right, asymmetric):
+    w = integers(right, 130, 70)
+    model = build_tiled(layer(f"{left}[b, n, 130]", "y = MatMul(a, b)", w, x_zero=x_zero, asymmetric=asymmetric))
+    for shape in [(2, 37), (1, 1), (0, 3)]:
+        model.check(integers(left, *shape, 130), tolerance=1e-6)
+    assert dots(model) == ["int8"]
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+def test_the_sum_is_exact_where_float32_would_lose_it(build, precision):
+    x = np.int8([[127] * 2001 + [1] + [-127] * 2001] * 2)
+    graph = "(int8[n, 4003] x) => (y) { a = DequantizeLinear(x, s)  b = DequantizeLinear(w, s)  y = MatMul(a, b) }"
+    model = build(parse(graph, w=np.full((4003, 3), 127, np.int8), s=np.float32(0.1)), precision=precision)
+    assert_close(model(x), np.full((2, 3), 127 * np.float32(0.1) ** 2), tolerance=0)
+
+
+@pytest.mark.parametrize(
+    ("shape", "nodes", "axis"),
+    [
+        ((9, 40), "y = Gemm<transB=1, alpha=0.5>(a, b, bias)", 0),
+        ((1, 40), "y = Gemm<transB=1>(a, b)", 0),
+        ((9, 40), "t = Transpose(b)  y = MatMul(a, t)", 0),
+        ((3, 40, 9), "y = MatMul(b, a)", 0),
+        ((9, 24), 'y = Einsum<equation="ik,kj->ji">(a, b)', 1),
+    ],
+)
+def test_every_spelling_of_a_product(build, shape, nodes, axis):
+    w = integers("int8", 24, 40)
+    model = build(layer(f"uint8{list(shape)}", nodes, w, axis=axis, asymmetric=True, bias=normal(24)))
+    model.check(integers("uint8", *shape), tolerance=1e-6)
+    assert dots(model) == ["int8"]
+
+
+@pytest.mark.parametrize("asymmetric", [False, True])
+@pytest.mark.parametrize(("dtype", "group"), [("int8", 1), ("uint8", 1), ("uint8", 2)])
+def test_a_convolution_is_padded_with_its_zero_point(build_tiled, dtype, group, asymmetric):
+    nodes = f"y = Conv<pads=[1, 2, 1, 0], strides=[1, 2], group={group}>(a, b, bias)"
+    w = integers("int8", 12, 16 // group, 3, 3)
+    model = build_tiled(layer(f"{dtype}[n, 16, h, w]", nodes, w, axis=0, asymmetric=asymmetric, bias=normal(12)))
+    model.check(integers(dtype, 2, 16, 9, 11), tolerance=1e-6)
+    assert dots(model) == ["int8"]
+
+
+@pytest.mark.parametrize(
+    ("shape", "nodes", "axis"),
+    [
+        ((12, 3, 3, 3), "y = Conv<pads=[1, 1, 1, 1]>(a, b)", 0),
+        ((8, 12, 3, 3), "y = ConvTranspose<strides=[2, 2], pads=[1, 1, 0, 0]>(a, b)", 1),
+        ((12, 8, 3, 3), "p = Pad(a, pads)  y = Conv<pads=[1, 1, 1, 1]>(p, b)", 0),
+        ((12, 8, 3, 3), "p = Pad(a, pads, half)  y = Conv(p, b)", 0),
+    ],
+)
+def test_other_windows_keep_their_meaning(build, shape, nodes, axis):
+    channels, extras = shape[1 - axis], {"pads": [0, 0, 1, 0, 0, 0, 0, 2], "half": np.float32(0.5)}
+    model = build(layer(f"uint8[n, {channels}, 6, 7]", nodes, integers("int8", *shape), axis=axis, **extras))
+    model.check(integers("uint8", 2, channels, 6, 7), tolerance=1e-6)
+
+
+def test_a_scale_and_a_zero_point_that_come_from_the_data(build):
+    graph = """(float[n, 40] x) => (y) {
+        q, scale, zero = DynamicQuantizeLinear(x)
+        a = DequantizeLinear(q, scale, zero)  b = DequantizeLinear(w, s, z)  y = MatMul(a, b)
+    }"""
+    model = build(parse(graph, w=integers("uint8", 40, 24), s=scales(), z=np.uint8(100)))
+    model.check(normal(9, 40), tolerance=1e-6)
+    assert dots(model) == ["int8"]
+
+
+def test_a_layer_in_a_branch(build):
+    arms = "then_branch = one () => (float[n, 24] p) { p = MatMul(a, b) }, else_branch = other () => (float[n, 24] q)"
+    nodes = (
+        f"sum = ReduceSum<keepdims=0>(a)  c = Greater(sum, zero)  y = If(c) <{arms} {{ t = Neg(a)  q = MatMul(t, b) }}>"
+    )
+    model = build(layer("uint8[n, 40]", nodes, integers("int8", 40, 24), x_zero=128, zero=np.float32(0)))
+    for x in (integers("uint8", 9, 40) // 2, integers("uint8", 9, 40) | 128):
+        model.check(x, tolerance=1e-6)
+    assert sorted(dots(model)) == ["int8", "tf32x3"]
+
+
+@pytest.mark.parametrize(
+    ("nodes", "axis"),
+    [
+        ("y = MatMul(a, b)", 0),
+        ("r = Relu(a)  y = MatMul(r, b)", 1),
+        ("f = Cast<to=1>(x)  r = Sub(f, half)  y = MatMul(r, b)", 1),
+        ("f = Cast<to=1>(x)  r = Sub(half, f)  y = MatMul(r, b)", 1),
+    ],
+    ids=["a scale along the sum", "a map between", "a zero point between two codes", "codes that are subtracted"],
+)
+def test_what_is_no_product_of_codes_stays_real(build, nodes, axis):
+    model = build(layer("uint8[n, 40]", nodes, integers("int8", 40, 24), axis=axis, half=np.float32(0.5)))
+    model.check(integers("uint8", 9, 40))
+    assert dots(model) == ["tf32x3"]
+
+
+def test_a_sum_that_would_overflow_stays_real(build):
+    model = build(layer("uint8[n, 40000]", "y = MatMul(a, b)", np.full((40000, 2), 255, np.uint8), x_zero=0))
+    model.check(np.full((2, 40000), 255, np.uint8), tolerance=1e-4)
+    assert "int8" not in dots(model)
