@@ -40,6 +40,8 @@ class _Checked:
         self._array = array
 
     def __dlpack_device__(self) -> Any:
+        if not hasattr(self._array, "__dlpack_device__"):
+            raise BufferError("it has no __dlpack_device__")
         return self._array.__dlpack_device__()
 
     def __dlpack__(self, **options: Any) -> Any:

@@ -54,6 +54,8 @@ class Model:
         """As onnxruntime's: the named outputs, or all of them. `run_options` is ignored."""
         if isinstance(output_names, str):
             raise TypeError(f"the outputs' names must be a list, such as [{output_names!r}], or None for all")
+        if not isinstance(input_feed, Mapping):
+            raise TypeError(f"the inputs must be a dictionary by name, not a {type(input_feed).__name__}")
         known = [entry["name"] for entry in self._manifest["outputs"]]
         if unknown := [name for name in output_names or () if name not in known]:
             raise ValueError(f"the model has no output {unknown[0]!r}; it has {', '.join(map(repr, known))}")

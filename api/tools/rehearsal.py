@@ -27,6 +27,7 @@ class _NeedsValuesError(Exception):
 
 def measure_arena(folder: Folder, given: Given) -> Arena | None:
     """At the user's shapes, or else at the first guess that the model takes."""
+    folder.module()  # A package that does not import is no fault of the shapes.
     feeds = guessed_feeds(folder, given, GUESSES)
     refusals = []
     try:

@@ -3,6 +3,7 @@
 import math
 import re
 import zipfile
+import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -110,7 +111,8 @@ class _Sampler:
             if name not in self._entries:
                 if len(sizes) != 1:
                     raise CompileError(f"{name!r} is a dim, so it takes one size")
-                self._sizes[name] = sizes[0]
+                if self._sizes.setdefault(name, sizes[0]) != sizes[0]:
+                    raise CompileError(f"{name!r} is given as {sizes[0]}, but an input makes it {self._sizes[name]}")
 
     def shapes(self, guess: Guess | None, *, unusual: bool = False) -> Shapes:
         """Those of the inputs to make up."""
@@ -205,6 +207,8 @@ def _typed(entry: Entry, value: Any) -> Array:
 def _arrays_in(file: Path) -> dict[str, Array]:
     try:
         with file.open("rb") as opened, np.lib.npyio.NpzFile(opened) as arrays:
-            return {name: np.asarray(arrays[name]) for name in arrays.files}
-    except (OSError, ValueError, zipfile.BadZipFile) as error:
+            found = {name: np.asarray(arrays[name]) for name in arrays.files}
+    except (OSError, EOFError, RuntimeError, ValueError, zipfile.BadZipFile, zlib.error) as error:
         raise CompileError(f"cannot read {file} as an .npz file of arrays: {error}") from None
+    # onnxruntime would take swapped bytes as they are.
+    return {name: array.astype(array.dtype.newbyteorder("="), copy=False) for name, array in found.items()}

@@ -124,3 +124,8 @@ def test_calls_inside_and_outside_inference_mode(build):
     with torch.inference_mode():
         loaded = build("(float[3] x) => (y) { y = Neg(x) }")
     loaded.check(normal(3))
+
+
+def test_run_takes_its_inputs_by_name(build):
+    with pytest.raises(TypeError, match="a dictionary by name, not a list"):
+        build("(float[n] x) => (y) { y = Neg(x) }").model.run(None, [normal(3)])

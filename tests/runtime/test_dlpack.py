@@ -60,3 +60,10 @@ def test_a_call_waits_before_it_gives_an_array_back(build):
     with pytest.raises(IndexError):
         model(rows, [6])
     assert events[-1] == "wait"
+
+
+def test_half_of_the_protocol_is_named(build):
+    array = Foreign(normal(3, 5))
+    del array.__dlpack_device__
+    with pytest.raises(TypeError, match=r"'x' cannot be taken through DLPack: it has no __dlpack_device__"):
+        build(NEGATE)(array)

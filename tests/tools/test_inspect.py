@@ -93,3 +93,10 @@ def test_a_models_text_is_shown_and_never_obeyed(package, run, monkeypatch):
         assert r"[bold red]:smile:\x1b[2J" in shown
         assert not any(code in shown for code in ("\x1b[2J", "\x1b]", "\x07", "\u202e", "\x9b"))
     assert run("inspect", pair.folder, "--json").json["outputs"][0]["name"] == HOSTILE
+
+
+def test_a_package_that_does_not_import_is_refused_with_the_cause(package, run):
+    pair = package(parse("(float[n] x) => (y) { y = Exp(x) }"))
+    pair.edit("fused.py", "tl.exp(", "tl.exp((")
+    done = run("inspect", pair.folder)
+    assert done.returncode == 1 and "SyntaxError" in done.stderr

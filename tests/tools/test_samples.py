@@ -47,6 +47,7 @@ def test_a_total_is_the_sum_of_the_other_lengths(package):
     ("given", "cause"),
     [
         (Given({"batch": [2, 3]}), "takes one size"),
+        (Given({"ids": [1, 3], "batch": [5]}), "'batch' is given as 5, but an input makes it 1"),
         (Given(values={"idz": 1}), "no input 'idz'"),
         (Given(values={"lengths": [1.5]}), "not an array of int64"),
         (Given({"lengths": [1]}, {"lengths": [1]}), "both values and a shape"),
@@ -56,3 +57,22 @@ def test_a_total_is_the_sum_of_the_other_lengths(package):
 def test_what_cannot_be_meant_is_refused(package, given, cause):
     with pytest.raises(CompileError, match=cause):
         sample_feed(Folder(package(TEXT).folder), given)
+
+
+def test_a_file_may_have_either_byte_order(package, tmp_path):
+    np.savez(tmp_path / "own.npz", ids=np.array([[1, 2, 3]], ">i8"))
+    ids = sample_feed(Folder(package(TEXT).folder), Given({"state": [2, 1, 4]}, file=tmp_path / "own.npz"))["ids"]
+    assert ids.tobytes() == np.int64([[1, 2, 3]]).tobytes()
+
+
+def test_a_file_that_is_damaged_anywhere_is_read_rightly_or_refused(package, tmp_path):
+    folder, file, ids = Folder(package(TEXT).folder), tmp_path / "own.npz", np.arange(40)[None] % 11
+    np.savez_compressed(file, ids=ids)
+    whole, refusals = file.read_bytes(), 0
+    for place in range(len(whole)):
+        file.write_bytes(whole[:place] + bytes([whole[place] ^ 0x55]) + whole[place + 1 :])
+        try:
+            assert sample_feed(folder, Given({"state": [2, 1, 4]}, file=file))["ids"].tolist() == ids.tolist()
+        except CompileError:
+            refusals += 1
+    assert refusals > len(whole) / 2
