@@ -13,6 +13,7 @@ from .emit.host import python
 from .fuse.kernels import Kernel
 from .ir.indexing import axes_of, positions
 from .ir.inline import inline, is_view
+from .ir.matmul import before_less_128
 from .ir.poly import Size, total
 from .ir.program import Derive, Program, ReadBack
 from .ir.scalars import TRUE, Cast, Expr
@@ -38,6 +39,8 @@ class ValueEntry(TypedDict):
     shape: list[str]
     strides: list[str]
     start: str
+    less_128: bool
+    """Whether the value is uint8, and the buffer holds it as int8."""
 
 
 class BufferEntry(TypedDict):
@@ -181,14 +184,16 @@ def _values(model: OnnxModel, plan: Plan) -> dict[Tensor, list[ValueEntry]]:
     nameless: set[Tensor] = set()
     for tensor in plan.program.tensors():
         if tensor in stored or (is_view(tensor) and tensor.sources[0] in nameless):
+            unsigned = before_less_128(tensor)
+            named = unsigned if unsigned and unsigned not in stored else tensor
             # A name inside a function or a loop may also be that of another value outside it.
-            maker = next((each for each in makers[tensor.name] if each in tensor.origins or not tensor.origins), None)
+            maker = next((each for each in makers[named.name] if each in named.origins or not named.origins), None)
             element = inline(tensor.at(positions(axes_of(tensor.shape))), lambda each: each not in stored)
             if maker is None:
                 nameless.add(tensor)
             elif isinstance(element, Load) and element.guard is TRUE:
                 offset = plan.memory.offset(element.tensor, element.indices)
-                found[element.tensor] += filter(None, [_strided(tensor, maker, offset)])
+                found[element.tensor] += filter(None, [_strided(named, maker, offset, less_128=named is not tensor)])
     return found
 
 
@@ -200,7 +205,7 @@ def _produced(graph: Graph) -> Iterator[tuple[str, Origin]]:
             yield from _produced(branch)
 
 
-def _strided(tensor: Tensor, maker: Origin, offset: Size) -> ValueEntry | None:
+def _strided(tensor: Tensor, maker: Origin, offset: Size, *, less_128: bool) -> ValueEntry | None:
     """None unless `offset`, that of the tensor's element in its buffer, is linear in the element's index."""
     axes = axes_of(tensor.shape)
     corner = dict.fromkeys(axes, 0)
@@ -209,5 +214,11 @@ def _strided(tensor: Tensor, maker: Origin, offset: Size) -> ValueEntry | None:
     linear = start + total(stride * index for stride, index in zip(strides, positions(axes), strict=True))
     if linear != offset or tensors_in(offset):
         return None
-    shape, steps = _spelled(tensor.shape), _spelled(strides)
-    return {"name": tensor.name, "node": _node(maker), "shape": shape, "strides": steps, "start": str(python(start))}
+    return {
+        "name": tensor.name,
+        "node": _node(maker),
+        "shape": _spelled(tensor.shape),
+        "strides": _spelled(strides),
+        "start": str(python(start)),
+        "less_128": less_128,
+    }

@@ -12,10 +12,12 @@ from ..codegen.ir.dtypes import Array, DType
 from ..codegen.report import BufferEntry, LaunchEntry, NodeEntry, ValueEntry
 from .difference import Tolerance, difference, peak
 from .folder import Feed, Folder
-from .reference import Expected, Reference
-from .tracing import Step, Trace
+from .reference import Expected, Reference, RejectedError
+from .tracing import Trace
 
 FLOAT16_LARGEST = 65504
+CLOSE_ROUNDING = 0.1
+"""A rounding may go either way if it is this share of the tolerance from a tie."""
 
 
 @dataclass(frozen=True)
@@ -49,47 +51,55 @@ class Culprit:
     overflow: Overflow | None
 
 
-def find_culprit(folder: Folder, device: Any, reference: Reference, feed: Feed, tolerance: Tolerance) -> Culprit | None:
-    model, trace = folder.load(device), Trace(folder, device, keep=True)
-    with suppress(Exception):  # A wrong value may well end in a bad index or size, and is still there to be found.
-        trace.call(model, feed)
-    search = _Search(folder, trace.steps, reference, feed)
-    for launch, buffer, value, expected in search.comparable():
-        found = difference(search.viewed(launch, buffer, value), expected.value)
-        if found.error > (limit := tolerance.limit(expected.value, expected.noise)):
-            unchecked = search.unchecked_before(launch)
-            blamed, overflow = search.overflow([*unchecked, launch], value) or (launch, None)
-            node = _maker(search.entries[blamed], value)
-            others = [] if overflow else [*map(search.described, unchecked)]
-            return Culprit(node, value["name"], *found, limit, search.described(blamed), others, overflow)
-    return None
+class Search:
+    """What each launch of one call wrote, beside onnxruntime's values. Launches go by their places in the report.
 
+    In a model that quantizes, onnxruntime works each value out from the package's earlier ones.
+    """
 
-class _Search:
-    """Launches go by their places in the report."""
-
-    def __init__(self, folder: Folder, steps: Sequence[Step], reference: Reference, feed: Feed) -> None:
-        self._folder = folder
-        self._steps = {step.launch: step for step in steps if step.launch is not None}
-        self.entries: Mapping[int, LaunchEntry] = {launch: folder.report["launches"][launch] for launch in self._steps}
+    def __init__(self, folder: Folder, device: Any, reference: Reference, feed: Feed, tolerance: Tolerance) -> None:
+        model, trace = folder.load(device), Trace(folder, device, keep=True)
+        with suppress(Exception):  # A wrong value may well end in a bad index or size, and is still there to be found.
+            trace.call(model, feed)
+        self._folder, self._tolerance = folder, tolerance
+        self._steps = {step.launch: step for step in trace.steps if step.launch is not None}
+        self._entries: Mapping[int, LaunchEntry] = {launch: folder.report["launches"][launch] for launch in self._steps}
         self._writers = {name: launch for launch, step in self._steps.items() for name in step.written}
         self._inputs = {
             each["variable"]: feed[each["name"]] for each in folder.report["inputs"] if each["name"] in feed
         }
-        self._expected = reference.values(feed, [value["name"] for _, _, value in self._values()])
+        self.expected = self._ask(reference, feed)
+
+    def _ask(self, reference: Reference, feed: Feed) -> dict[str, Expected]:
+        if reference.quantizes:
+            ours = {value["name"]: self._viewed(launch, buffer, value) for launch, buffer, value in self._values()}
+            with suppress(RejectedError):  # Wrong values may not fit together.
+                return reference.values_after(feed, ours, CLOSE_ROUNDING * self._tolerance.floats)
+        return reference.values(feed, [value["name"] for _, _, value in self._values()])
+
+    def culprit(self) -> Culprit | None:
+        for launch, buffer, value, expected in self._comparable():
+            found = difference(self._viewed(launch, buffer, value), expected.value)
+            if found.error > (limit := self._tolerance.limit(expected.value, expected.noise)):
+                unchecked = self._unchecked_before(launch)
+                blamed, overflow = self._overflow([*unchecked, launch], value) or (launch, None)
+                node = _maker(self._entries[blamed], value)
+                others = [] if overflow else [*map(self._described, unchecked)]
+                return Culprit(node, value["name"], *found, limit, self._described(blamed), others, overflow)
+        return None
 
     def _values(self) -> Iterator[tuple[int, BufferEntry, ValueEntry]]:
-        for launch, entry in self.entries.items():
+        for launch, entry in self._entries.items():
             for buffer in entry["writes"]:
                 dtype = DType[buffer["dtype"].upper()]
                 # onnxruntime cannot hand over the types that NumPy lacks.
                 if buffer["name"] in self._writers and not (dtype.is_coded or dtype is DType.BFLOAT16):
                     yield from ((launch, buffer, value) for value in buffer["values"])
 
-    def comparable(self) -> Iterator[tuple[int, BufferEntry, ValueEntry, Expected]]:
+    def _comparable(self) -> Iterator[tuple[int, BufferEntry, ValueEntry, Expected]]:
         for launch, buffer, value in self._values():
-            if value["name"] in self._expected:
-                yield launch, buffer, value, self._expected[value["name"]]
+            if value["name"] in self.expected:
+                yield launch, buffer, value, self.expected[value["name"]]
 
     def _flat(self, name: str) -> Array:
         tensor = self._steps[self._writers[name]].written[name]
@@ -99,40 +109,43 @@ class _Search:
     def _filled(self, name: str) -> Array:
         """The buffer without the room that it has to spare."""
         launch = self._writers[name]
-        (shape,) = (buffer["shape"] for buffer in self.entries[launch]["writes"] if buffer["name"] == name)
+        (shape,) = (buffer["shape"] for buffer in self._entries[launch]["writes"] if buffer["name"] == name)
         return self._flat(name)[: np.prod([*map(self._steps[launch].size, shape)], dtype=int)]
 
-    def viewed(self, launch: int, buffer: BufferEntry, value: ValueEntry) -> Array:
+    def _viewed(self, launch: int, buffer: BufferEntry, value: ValueEntry) -> Array:
         size = self._steps[launch].size
         shape = [*map(size, value["shape"])]
         offsets = np.full(shape, size(value["start"]))
         for index, stride in zip(np.indices(shape, sparse=True), value["strides"], strict=True):
             offsets += index * size(stride)
-        return np.asarray(self._flat(buffer["name"]).take(offsets, mode="clip"))
+        array = self._flat(buffer["name"]).take(offsets, mode="clip")
+        if value["less_128"]:
+            return np.asarray(array.view(np.uint8) ^ 128)
+        return np.asarray(array, DType[buffer["dtype"].upper()].numpy)
 
-    def described(self, launch: int) -> Launch:
+    def _described(self, launch: int) -> Launch:
         site = self._folder.sites[launch]
         assert site
-        return Launch(launch, site.title, site.lines.start, self.entries[launch]["nodes"])
+        return Launch(launch, site.title, site.lines.start, self._entries[launch]["nodes"])
 
-    def unchecked_before(self, launch: int) -> list[int]:
-        checked = {each for each, *_ in self.comparable()}
+    def _unchecked_before(self, launch: int) -> list[int]:
+        checked = {each for each, *_ in self._comparable()}
         found = [launch]
         for reader in found:
-            writers = {self._writers[name] for name in self.entries[reader]["reads"] if name in self._writers}
+            writers = {self._writers[name] for name in self._entries[reader]["reads"] if name in self._writers}
             found += writers.difference(checked, found)
         return sorted(found[1:])
 
-    def overflow(self, launches: Sequence[int], wrong: ValueEntry) -> tuple[int, Overflow] | None:
+    def _overflow(self, launches: Sequence[int], wrong: ValueEntry) -> tuple[int, Overflow] | None:
         """The first of the launches at which a value did not fit float16, on the way to the `wrong` one."""
         too_large = {
-            launch: (_maker(self.entries[launch], value), largest)
-            for launch, buffer, value, expected in self.comparable()
+            launch: (_maker(self._entries[launch], value), largest)
+            for launch, buffer, value, expected in self._comparable()
             if _is_narrowed(buffer) and (largest := peak(expected.value)) > FLOAT16_LARGEST
         }
         patterns = [node["name"] for node, _ in too_large.values()]
         for launch in launches:
-            entry = self.entries[launch]
+            entry = self._entries[launch]
             node, largest = too_large.get(launch) or (_maker(entry, wrong), self._largest_operand(entry))
             nameless = [each["name"] for each in entry["writes"] if _is_narrowed(each) and not each["values"]]
             if largest > FLOAT16_LARGEST or any(np.isinf(self._filled(name)).any() for name in nameless):

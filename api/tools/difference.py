@@ -13,7 +13,10 @@ LEAST_GAP = 2**-22
 
 class Difference(NamedTuple):
     error: float
-    """The largest gap as a share of the expected peak; for whole numbers, the share of them that differ."""
+    """The largest gap as a share of the expected peak; for whole numbers, the share of them that differ.
+
+    For 8-bit ones, which may be off by one through rounding alone, it is the mean gap.
+    """
     problem: str | None = None
     """Why the error is infinite."""
 
@@ -28,6 +31,8 @@ def difference(actual: Any, expected: Any) -> Difference:
         return max(map(difference, actual, expected), key=lambda each: each.error, default=Difference(0))
     if actual.shape != expected.shape:
         return Difference(math.inf, f"has shape {list(actual.shape)}, not {list(expected.shape)}")
+    if expected.dtype in (np.int8, np.uint8):
+        return Difference(float(np.abs(actual.astype(np.int16) - expected).sum() / max(expected.size, 1)))
     if not is_float(expected):
         return Difference(float(np.count_nonzero(actual != expected) / max(expected.size, 1)))
     actual, expected = actual.astype(np.float64), expected.astype(np.float64)

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,6 +15,7 @@ from ..codegen.ir.dtypes import Array, DType
 from ..codegen.read import read
 from .difference import difference
 from .folder import Feed, Folder
+from .surgery import QUANTIZERS, as_computed, defined, exposing, make_weights_unsigned, nudged, replace_nodes, taking
 
 RANDOM = ("Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike")
 
@@ -26,7 +27,7 @@ class RejectedError(CompileError):
 class Expected(NamedTuple):
     value: Any
     noise: float
-    """How far onnxruntime is from this with its optimizations on."""
+    """How far onnxruntime is from this with its optimizations on, or with its close roundings tipped."""
 
 
 class Reference:
@@ -35,6 +36,8 @@ class Reference:
         self.is_source = model.sha256 == folder.manifest["source_sha256"]
         """Whether the package was compiled from this very file."""
         self.random_nodes = [node.origin.label for node in model.graph.all_nodes() if node.origin.op_type in RANDOM]
+        self.quantizes = any(node.origin.op_type in QUANTIZERS for node in model.graph.all_nodes())
+        """Whether one rounding may flip the next, so that only a short stretch of the model is comparable."""
         inputs, consts = {port.name: port for port in model.graph.inputs}, folder.manifest["options"]["consts"]
         known = {*inputs, *(port.name for port in model.graph.outputs)}
         for name in (*consts, *(entry["name"] for entry in (*folder.inputs, *folder.outputs))):
@@ -49,22 +52,41 @@ class Reference:
 
     def values(self, feed: Feed, names: Iterable[str]) -> dict[str, Expected]:
         """Those of `names` that this call computes, in the graph itself or in the branches that it takes."""
+        proto, wanted = self._as_taken(feed, names)
+        return self._expected(self._both(exposing(proto, wanted)), wanted, feed) if wanted else {}
+
+    def values_after(self, feed: Feed, values: Mapping[str, Array], nudge: float) -> dict[str, Expected]:
+        """As `values`, with the outputs too, and each computed from the earlier of these and not from its own."""
+        proto, wanted = self._as_taken(feed, values)
+        given = {name: values[name] for name in wanted}
+        names = {as_computed(name) if name in given else name: name for name in (*wanted, *self._outputs)}
+        cut = exposing(taking(proto, given), [*names])
+        tipped = (self._session(nudged(cut, share), optimized=False) for share in (nudge, -nudge))
+        found = self._expected([*self._both(cut), *tipped], [*names], {**feed, **given})
+        return {names[name]: expected for name, expected in found.items()}
+
+    def _proto(self) -> onnx.ModelProto:
+        proto = parsed(content_of(self._path), self._path.name, self._path.suffix)
+        make_weights_unsigned(proto.graph)
+        return proto
+
+    def _as_taken(self, feed: Feed, names: Iterable[str]) -> tuple[onnx.ModelProto, list[str]]:
+        """The model without the branches that this call skips, and those of `names` that it then computes."""
         proto = self._proto()
         while self._inline_branches(proto, feed):
             pass
         produced = {name for node in proto.graph.node for name in node.output}
-        wanted = [name for name in dict.fromkeys(names) if name in produced]
-        return self._expected(self._both(_exposing(proto, wanted)), wanted, feed) if wanted else {}
-
-    def _proto(self) -> onnx.ModelProto:
-        return parsed(content_of(self._path), self._path.name, self._path.suffix)
+        return proto, [name for name in dict.fromkeys(names) if name in produced]
 
     def _expected(self, sessions: Sequence[Any], names: Sequence[str], feed: Feed) -> dict[str, Expected]:
-        plain, optimized = sessions
+        """By the first session. The rest give its noise."""
         if self.random_nodes:  # Two sessions may draw the same numbers, but two calls do not.
-            self._run(optimized, names, feed)
-        pairs = zip(names, self._run(plain, names, feed), self._run(optimized, names, feed), strict=True)
-        return {name: Expected(value, difference(other, value).error) for name, value, other in pairs}
+            self._run(sessions[1], names, feed)
+        results = zip(names, *(self._run(session, names, feed) for session in sessions), strict=True)
+        return {
+            name: Expected(value, max(difference(other, value).error for other in others))
+            for name, value, *others in results
+        }
 
     def _run(self, session: Any, names: Sequence[str], feed: Feed) -> list[Array]:
         try:
@@ -85,6 +107,8 @@ class Reference:
         options.graph_optimization_level = levels.ORT_ENABLE_ALL if optimized else levels.ORT_DISABLE_ALL
         options.log_severity_level = 4
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        # Or it turns QDQ layers into the products that `make_weights_unsigned` avoids.
+        options.add_session_config_entry("session.disable_quant_qdq", "1")
         side_files = str(self._path.absolute().parent)
         options.add_session_config_entry("session.model_external_initializers_file_folder_path", side_files)
         try:
@@ -97,35 +121,21 @@ class Reference:
         graph = proto.graph
         if not (conditions := [*dict.fromkeys(node.input[0] for node in graph.node if node.op_type == "If")]):
             return False
-        session = self._session(_exposing(proto, conditions), optimized=False)
+        session = self._session(exposing(proto, conditions), optimized=False)
         holds = dict(zip(conditions, self._run(session, conditions, feed), strict=True))
-        defined, nodes, changed = _defined(graph), [], False
+        known, nodes, changed = defined(graph), [], False
         for node in graph.node:
             role = node.op_type == "If" and ("then_branch" if holds[node.input[0]].item() else "else_branch")
             branch = next((attribute.g for attribute in node.attribute if attribute.name == role), None)
-            if branch is None or not defined.isdisjoint(_defined(branch)):
+            if branch is None or not known.isdisjoint(defined(branch)):
                 nodes.append(node)
                 continue
             results = zip(branch.output, node.output, strict=True)
             nodes += [*branch.node, *(onnx.helper.make_node("Identity", [own.name], [name]) for own, name in results)]
             graph.initializer.extend(branch.initializer)
-            defined, changed = defined | _defined(branch), True
-        inlined = onnx.GraphProto(node=nodes)
-        del graph.node[:]
-        graph.node.extend(inlined.node)
+            known, changed = known | defined(branch), True
+        replace_nodes(graph, nodes)
         return changed
-
-
-def _defined(graph: onnx.GraphProto) -> set[str]:
-    return {name for node in graph.node for name in node.output if name} | {each.name for each in graph.initializer}
-
-
-def _exposing(proto: onnx.ModelProto, names: Sequence[str]) -> onnx.ModelProto:
-    exposed = onnx.ModelProto()
-    exposed.CopyFrom(proto)
-    outputs = {output.name for output in proto.graph.output}
-    exposed.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names if name not in outputs)
-    return exposed
 
 
 def _cause(error: Exception) -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ..codegen.errors import CompileError
-from .culprit import Culprit, find_culprit
+from .culprit import Culprit, Search
 from .difference import Tolerance, difference, is_float
 from .folder import Feed, Folder, cause_of
 from .reference import Expected, Reference, RejectedError
@@ -55,6 +56,8 @@ class Verification:
     device: str
     precision: str
     same_source: bool
+    stepwise: bool
+    """Whether the model quantizes, so that each launch was judged from the package's own earlier values."""
     edited: list[str]
     cases: list[Case]
     culprit: Culprit | None
@@ -73,15 +76,21 @@ def verify(
     on_step("loading")
     reference, device = Reference(source, folder), folder.device(device_name)
     allowed = Tolerance(_usual_tolerance(folder), 0) if tolerance is None else Tolerance(tolerance, tolerance)
-    comparison = _Comparison(folder, device, folder.load(device), reference, allowed, on_step)
+    search = partial(_search, folder, device_name, reference, allowed)
+    comparison = _Comparison(folder, device, folder.load(device), reference, allowed, search, on_step)
     each = GUESSED_CASES if len(givens) == 1 else 1
     results = [result for given in givens for result in islice(comparison.cases(given), each)]
     culprit = None
     if failed := [feed for feed, case in results if not case.matches]:
         on_step("looking for the first value that goes wrong")
-        culprit = find_culprit(folder, folder.device(device_name), reference, failed[0], allowed)
+        culprit = search(failed[0]).culprit()
     precision, cases = folder.manifest["options"]["precision"], [case for _, case in results]
-    return Verification(not failed, device.name, precision, reference.is_source, folder.edited, cases, culprit)
+    facts = device.name, precision, reference.is_source, reference.quantizes, folder.edited
+    return Verification(not failed, *facts, cases, culprit)
+
+
+def _search(folder: Folder, device_name: str | None, reference: Reference, tolerance: Tolerance, feed: Feed) -> Search:
+    return Search(folder, folder.device(device_name), reference, feed, tolerance)
 
 
 def _usual_tolerance(folder: Folder) -> float:
@@ -98,6 +107,7 @@ class _Comparison:
     model: Any
     reference: Reference
     tolerance: Tolerance
+    search: Callable[[Feed], Search]
     on_step: Callable[[str], None]
 
     def cases(self, given: Given) -> Iterator[tuple[Feed, Case]]:
@@ -113,15 +123,16 @@ class _Comparison:
             except RejectedError as error:
                 rejected = rejected or [(feed, error)]
                 continue
+            expected, wrong_inside = self._stepwise(feed, expected) if self.reference.quantizes else (expected, [])
             doubts = {name: self._doubt(each) for name, each in expected.items()}
-            if doubts and all(doubts.values()):
+            if doubts and all(doubts.values()) and not wrong_inside:
                 name, doubt = next(iter(doubts.items()))
                 vague.append(CompileError(f"cannot judge output {name!r} at {shapes}\n{doubt}\n{ADVICE}"))
                 if len(vague) == GUESSED_CASES:
                     break
                 continue
             with self.device.watched() as played:
-                case = self._case(feed, expected, doubts)
+                case = self._case(feed, expected, doubts, wrong_inside)
             if case.failure and not played:  # onnxruntime lets some sizes pass that ONNX does not.
                 declined.append((feed, case))
             else:
@@ -130,6 +141,15 @@ class _Comparison:
         if not (found or declined):
             raise vague[0] if vague else self._refusal(*rejected[0])
         yield from () if found else declined[:1]
+
+    def _stepwise(self, feed: Feed, outputs: Mapping[str, Expected]) -> tuple[dict[str, Expected], list[Output]]:
+        """The outputs as they follow from the package's inner values, and the first of those that is wrong."""
+        search = self.search(feed)
+        expected = {name: search.expected.get(name, whole) for name, whole in outputs.items()}
+        if (wrong := search.culprit()) is None or wrong.value in outputs:
+            return expected, []
+        noise = search.expected[wrong.value].noise
+        return expected, [Output(wrong.value, wrong.error, wrong.problem, noise, wrong.limit, False, None)]
 
     def _doubt(self, expected: Expected) -> str | None:
         """Why nearly anything would match this result, if it would."""
@@ -151,12 +171,14 @@ class _Comparison:
             cause = cause_of(error)
         return CompileError(f"the model does not run at {spelled_shapes(shapes_of(feed))}\n{cause}\n{ADVICE}")
 
-    def _case(self, feed: Feed, expected: Mapping[str, Expected], doubts: Mapping[str, str | None]) -> Case:
+    def _case(
+        self, feed: Feed, expected: Mapping[str, Expected], doubts: Mapping[str, str | None], inner: list[Output]
+    ) -> Case:
         try:
             actual = dict(zip(expected, self.model.run(list(expected), feed), strict=True))
         except Exception as error:
             return Case(shapes_of(feed), [], cause_of(error))
-        outputs = []
+        outputs = [*inner]
         for name, (wanted, noise) in expected.items():
             found, limit = difference(actual[name], wanted), self.tolerance.limit(wanted, noise)
             outputs.append(Output(name, *found, noise, limit, found.error <= limit, doubts[name]))

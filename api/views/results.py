@@ -108,6 +108,8 @@ def verified(found: Verification, package: Path, model: Path) -> Parts:
         yield text((f"{package} was compiled from another file than {model}.", "yellow"))
     if found.edited:
         yield text((f"{package} has edits in {', '.join(found.edited)}.", "yellow"))
+    if found.stepwise:
+        yield text("The model quantizes, so each launch was judged from the package's own earlier values.")
     setting = f"{counted(len(found.cases), 'case')} ({found.precision}, {found.device})."
     if found.matches:
         yield text((f"{package} matches onnxruntime", "bold green"), f" in {setting}")

@@ -2,9 +2,10 @@
 
 from .build import operand, tabulate, tile
 from .dtypes import DType
+from .indexing import positions
 from .poly import Shape
-from .scalars import reinterpret
-from .tensors import Call, Tensor
+from .scalars import Expr, reinterpret
+from .tensors import Call, Map, Tensor
 
 
 def matmul_call(a: Tensor, b: Tensor, extents: Shape, shape: Shape) -> Tensor:
@@ -18,4 +19,17 @@ def matmul_call(a: Tensor, b: Tensor, extents: Shape, shape: Shape) -> Tensor:
 
 def less_128(x: Tensor) -> Tensor:
     """A uint8 tensor as int8, the only whole type that tensor cores multiply."""
-    return tabulate(x.shape, DType.INT8, lambda index: reinterpret(x.at(index) ^ 128, DType.UINT8, DType.INT8))
+    return tabulate(x.shape, DType.INT8, lambda index: _signed(x.at(index)))
+
+
+def before_less_128(tensor: Tensor) -> Tensor | None:
+    """The tensor that `less_128` made this one of."""
+    if isinstance(own := tensor.definition, Map) and len(own.sources) == 1 and tensor.dtype is DType.INT8:
+        (x,) = own.sources
+        is_alike = (x.shape, x.dtype) == (tensor.shape, DType.UINT8)
+        return x if is_alike and own.body is _signed(x.at(positions(own.axes))) else None
+    return None
+
+
+def _signed(code: Expr) -> Expr:
+    return reinterpret(code ^ 128, DType.UINT8, DType.INT8)

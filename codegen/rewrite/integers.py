@@ -5,7 +5,7 @@ A product of two activations stays real, so that it can still become part of an 
 """
 
 from collections.abc import Callable, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 
 from ..ir.bounds import at_most
@@ -38,7 +38,7 @@ def multiply_in_int8(program: Program) -> None:
     constant: set[Tensor] = set()
     dequantized: set[Tensor] = set()
     # Layers that read one tensor share its signed copy, if they run in one stage.
-    signed = cache(lambda codes, _stage: codes if codes.dtype is DType.INT8 else less_128(codes))
+    signed = cache(lambda codes, _stage: _signed(codes))
     for tensor in program.tensors():
         if constant.issuperset(tensor.sources) and is_static(tensor):
             constant.add(tensor)
@@ -49,12 +49,16 @@ def multiply_in_int8(program: Program) -> None:
             in_stage = partial(signed, _stage=tensor.stage)
             a, b = (_quantized(call.hooks[name], dequantized, in_stage) for name in "ab")
             if a and b:
-                _replace(tensor, a, b)
+                _redefine(tensor, a, b)
 
 
 def _may_be_layer(call: Call, constant: Set[Tensor], dequantized: Set[Tensor]) -> bool:
     has_weights = any(constant >= set(hook.sources) for hook in call.hooks.values())
     return has_weights and dequantized >= set(call.sources) and at_most(call.hooks["a"].extents[2], LONGEST_SUM)
+
+
+def _signed(codes: Tensor) -> Tensor:
+    return codes if codes.dtype is DType.INT8 else replace(less_128(codes), origins=codes.origins)
 
 
 def _quantized(operand: Hook, dequantized: Set[Tensor], signed: Callable[[Tensor], Tensor]) -> Quantized | None:
@@ -99,7 +103,7 @@ def _signed_zero(real: Expr, dtype: DType) -> Expr | None:
     return None
 
 
-def _replace(product: Tensor, a: Quantized, b: Quantized) -> None:
+def _redefine(product: Tensor, a: Quantized, b: Quantized) -> None:
     (batch, m, k), n = a.codes.shape, b.codes.shape[1]
     total = matmul_call(a.codes, b.codes, (batch, m, n, k), product.shape)
     a_sums, b_sums = _sums(a.codes), _sums(b.codes)
