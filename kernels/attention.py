@@ -98,12 +98,12 @@ def attention_kernel(
             is_zero = tl.zeros_like(row) + keys == 0
         acc = tl.where(is_zero, 0.0, acc * (1 / total))
     else:
-        # A map over the weights needs them normalized, which takes a second pass.
+        # A map over the weights needs them normalized, which takes a second pass. It may round them.
         for start in range(0, keys, KEYS):
             key = start + tl.arange(0, KEYS).to(INDEX)
             k = LOAD_K(batch, key[None, :], depth[:, None], k_args)
             logits = _logits(q, k, batch, row, key[None, :], keys, score_args, SCORE, PRECISION)
-            weights = WEIGH(tl.exp(logits - peak) / total, batch, row, key[None, :], weigh_args)
+            weights = WEIGH(tl.div_rn(tl.exp(logits - peak), total), batch, row, key[None, :], weigh_args)
             weights = tl.where(key[None, :] < keys, weights, 0.0)
             v = LOAD_V(batch, key[:, None], col, v_args)
             acc = _times(weights.to(DOT), v, acc, PRECISION)

@@ -21,7 +21,7 @@ from triton.runtime.jit import JITFunction
 Ranges = list[tuple[int, int]]
 
 _LIBDEVICE = "acos acosh asin asinh atan atanh cosh expm1 fmod log1p pow rint sinh tan tanh".split()
-"""The functions that generated kernels take from libdevice. NumPy has them under the same names."""
+"""The functions that generated kernels take from libdevice, and that NumPy has under the same names."""
 
 _builder = interpreter.interpreter_builder
 _interpreted = functools.cache(interpreter.InterpretedFunction)
@@ -99,6 +99,7 @@ def _add_libdevice(patches: Any) -> None:
 
     for name in _LIBDEVICE:
         patches.set_attr(libdevice, name, functools.partial(apply, getattr(np, name)))
+    patches.set_attr(libdevice, "mul_rn", functools.partial(apply, np.multiply))
 
 
 def _mend_bfloat16(patches: Any) -> None:

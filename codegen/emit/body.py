@@ -43,6 +43,7 @@ class Body:
         self._uses = Counter(part for term in self.terms for part in self._operands(term))
         self._reader = {part: term for term in reversed(self.terms) for part in self._operands(term)}
         self._exact = set(walk(*filter(magnifies_error, self.terms)))
+        self._addends = {addend for term in self._exact for addend in _addends(term)}
         self._names: dict[Term, str] = {}
         self._code: dict[Any, Code] = {variable: Code(variable.name) for variable in variables}
         self._length: Counter[Any] = Counter()
@@ -166,7 +167,8 @@ class Body:
         may_be_quick = self._is_rough and term.op in spelling.QUICK and term.dtype is DType.FLOAT32
         if may_be_quick and term not in self._exact and any(isinstance(part, Parameter) for part in walk(term)):
             return call(f"quick_{term.op}", *args)
-        return spelling.primitive(term, args, exact=term in self._exact)
+        # A product is inexact only where it merges with a sum.
+        return spelling.primitive(term, args, exact=term in (self._addends if term.op == "mul" else self._exact))
 
     def _lookup(self, term: Lookup, value: Code, extent: Code, live: Code) -> Code:
         if term.checker:
@@ -221,3 +223,12 @@ def _size_operation(term: Binary, left: Code, right: Code) -> Code:
         return call("tl.minimum" if isinstance(term, Min) else "tl.maximum", left, right)
     symbol, flooring = ("//", "floor_div") if isinstance(term, Quotient) else ("%", "floor_mod")
     return infix(left, symbol, right) if nonnegative(term.left) else call(flooring, left, right)
+
+
+def _addends(term: Term) -> list[Expr]:
+    """What a sum adds, seen through the signs and choices that a compiler may move."""
+
+    def inner(part: Expr) -> Sequence[Expr]:
+        return part.args if isinstance(part, Apply) and part.op in ("neg", "where") else ()
+
+    return list(postorder(term.args, inner)) if isinstance(term, Apply) and term.op in ("add", "sub") else []

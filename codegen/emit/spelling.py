@@ -84,8 +84,13 @@ def reinterpretation(term: Reinterpret, value: Code) -> Code:
 
 
 def primitive(term: Apply, args: Sequence[Code], *, exact: bool) -> Code:
-    """`exact` asks for a correctly rounded division, where the quick one could tip a later rounding."""
+    """`exact` asks for a quotient or a product that is correctly rounded, and on its own.
+
+    The quick division, or a fused multiply-add, could tip a later rounding.
+    """
     op, dtype = term.op, term.args[-1].dtype
+    if exact and op == "mul" and dtype.is_float:
+        return call("libdevice.mul_rn", *map(typed, term.args, args))
     symbol = OPERATORS.get(op)
     if symbol in _MIRRORED and isinstance(term.args[0], Const) and dtype.is_float:
         return infix(args[1], _MIRRORED[symbol], args[0])

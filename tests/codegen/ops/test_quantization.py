@@ -1,9 +1,12 @@
+import re
+
 import ml_dtypes
 import numpy as np
 import pytest
 from onnx.reference import ReferenceEvaluator
 
 from support import assert_close, normal, parse
+from support.devices import H100, compile_for
 from support.nodes import integers, scales
 
 
@@ -56,6 +59,27 @@ def test_microscaled_weights_are_decoded_as_a_product_loads_them(build):
     model, x = build(parse(graph, 24, w=w, scale=scale)), normal(7, 96)
     assert_close(model(x), x @ (w.astype(np.float32) * scale.astype(np.float32).repeat(32, 0)))
     assert model.launchers == ["matmul"]
+
+
+@pytest.mark.parametrize("operator", ["Add", "Sub"])
+def test_sums_of_codes_that_land_on_ties(build, operator):
+    """With twice the step, half of them do, and the last bit of each product decides."""
+    graph = f"""(int8[m, 1] a, int8[n] b) => (int8[m, n] y) {{
+        p = DequantizeLinear(a, step)  q = DequantizeLinear(b, step)  sum = {operator}(p, q)
+        y = QuantizeLinear(sum, twice, zero)
+    }}"""
+    model = build(parse(graph, step=np.float32(0.1), twice=np.float32(0.2), zero=np.int8(0)))
+    codes = np.arange(-128, 128).astype(np.int8)
+    model.check(codes[:, None], codes)
+    (kernel,) = compile_for(H100, model.package, codes[:, None], codes)
+    assert not re.search(r"\bfma\.|\bmul\.f32", kernel.asm["ptx"])  # The assembler would merge a bare mul.
+
+
+@pytest.mark.parametrize(("name", "dtype"), [("float", np.float32), ("double", np.float64)])
+def test_a_product_is_rounded_before_the_sum_that_is_floored(build, name, dtype):
+    graph = f"({name}[n] x, {name}[n] b) => (y) {{ p = Mul(x, tenth)  m = Neg(p)  d = Add(b, m)  y = Floor(d) }}"
+    model, x = build(parse(graph, tenth=dtype(0.1))), np.arange(0, 5000, 10).astype(dtype)
+    assert_close(model(x, x * dtype(0.1)), np.zeros_like(x), tolerance=0)
 
 
 def test_dynamic_quantization(build):
