@@ -1,6 +1,7 @@
 """Changes to an ONNX model that make onnxruntime a better oracle for it."""
 
 from collections.abc import Mapping, Sequence
+from copy import deepcopy
 
 import numpy as np
 import onnx
@@ -33,14 +34,8 @@ def replace_nodes(graph: onnx.GraphProto, nodes: Sequence[onnx.NodeProto]) -> No
     graph.node.extend(copies.node)
 
 
-def _copy(proto: onnx.ModelProto) -> onnx.ModelProto:
-    copy = onnx.ModelProto()
-    copy.CopyFrom(proto)
-    return copy
-
-
 def exposing(proto: onnx.ModelProto, names: Sequence[str]) -> onnx.ModelProto:
-    exposed, outputs = _copy(proto), {output.name for output in proto.graph.output}
+    exposed, outputs = deepcopy(proto), {output.name for output in proto.graph.output}
     exposed.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names if name not in outputs)
     return exposed
 
@@ -51,7 +46,7 @@ def as_computed(name: str) -> str:
 
 def taking(proto: onnx.ModelProto, values: Mapping[str, Array]) -> onnx.ModelProto:
     """The model with these values as inputs. Their nodes still run, and their results are named `as_computed`."""
-    cut = _copy(proto)
+    cut = deepcopy(proto)
     for node in cut.graph.node:
         node.output[:] = [as_computed(name) if name in values else name for name in node.output]
     for name, value in values.items():
@@ -61,7 +56,7 @@ def taking(proto: onnx.ModelProto, values: Mapping[str, Array]) -> onnx.ModelPro
 
 def nudged(proto: onnx.ModelProto, share: float) -> onnx.ModelProto:
     """The model with each quantizer's input moved by this share of its peak, which tips any close rounding."""
-    moved = _copy(proto)
+    moved = deepcopy(proto)
     nodes: list[onnx.NodeProto] = []
     opset = max((each.version for each in proto.opset_import if each.domain in ("", "ai.onnx")), default=0)
     moved.graph.initializer.append(onnx.numpy_helper.from_array(np.array(share, np.float32), "(nudge)"))
@@ -89,14 +84,20 @@ def make_weights_unsigned(graph: onnx.GraphProto) -> None:
     types |= {node.output[2]: UINT8 for node in graph.node if node.op_type == "DynamicQuantizeLinear"}
     shifted: dict[str, str] = {}
     for node in graph.node:
-        zero, weights = INTEGER_PRODUCTS.get(node.op_type, (None, []))
-        type_at = dict(enumerate(map(types.get, node.input))).get
-        for places in weights if zero is None or type_at(zero) == UINT8 else ():
-            for place in places if all(type_at(each) == INT8 for each in places) else ():
-                node.input[place] = shifted.setdefault(node.input[place], f"{node.input[place]} (unsigned)")
+        for place in _signed_weights(node, types):
+            node.input[place] = shifted.setdefault(node.input[place], f"{node.input[place]} (unsigned)")
     if shifted:
         graph.initializer.append(onnx.numpy_helper.from_array(np.array(128, np.int32), "(128)"))
         replace_nodes(graph, [*(node for pair in shifted.items() for node in _plus_128(*pair)), *graph.node])
+
+
+def _signed_weights(node: onnx.NodeProto, types: Mapping[str, int]) -> list[int]:
+    """The places of its int8 weights and their zero points, if its data is uint8."""
+    zero, weights = INTEGER_PRODUCTS.get(node.op_type, (None, []))
+    type_at = dict(enumerate(map(types.get, node.input))).get
+    if zero is not None and type_at(zero) != UINT8:
+        return []
+    return [place for pair in weights if all(type_at(each) == INT8 for each in pair) for place in pair]
 
 
 def _plus_128(signed: str, unsigned: str) -> list[onnx.NodeProto]:

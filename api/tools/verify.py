@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -76,21 +75,16 @@ def verify(
     on_step("loading")
     reference, device = Reference(source, folder), folder.device(device_name)
     allowed = Tolerance(_usual_tolerance(folder), 0) if tolerance is None else Tolerance(tolerance, tolerance)
-    search = partial(_search, folder, device_name, reference, allowed)
-    comparison = _Comparison(folder, device, folder.load(device), reference, allowed, search, on_step)
+    comparison = _Comparison(folder, device, folder.load(device), reference, allowed, on_step)
     each = GUESSED_CASES if len(givens) == 1 else 1
     results = [result for given in givens for result in islice(comparison.cases(given), each)]
     culprit = None
     if failed := [feed for feed, case in results if not case.matches]:
         on_step("looking for the first value that goes wrong")
-        culprit = search(failed[0]).culprit()
+        culprit = comparison.search(failed[0]).culprit()
     precision, cases = folder.manifest["options"]["precision"], [case for _, case in results]
     facts = device.name, precision, reference.is_source, reference.quantizes, folder.edited
     return Verification(not failed, *facts, cases, culprit)
-
-
-def _search(folder: Folder, device_name: str | None, reference: Reference, tolerance: Tolerance, feed: Feed) -> Search:
-    return Search(folder, folder.device(device_name), reference, feed, tolerance)
 
 
 def _usual_tolerance(folder: Folder) -> float:
@@ -107,7 +101,6 @@ class _Comparison:
     model: Any
     reference: Reference
     tolerance: Tolerance
-    search: Callable[[Feed], Search]
     on_step: Callable[[str], None]
 
     def cases(self, given: Given) -> Iterator[tuple[Feed, Case]]:
@@ -141,6 +134,10 @@ class _Comparison:
         if not (found or declined):
             raise vague[0] if vague else self._refusal(*rejected[0])
         yield from () if found else declined[:1]
+
+    def search(self, feed: Feed) -> Search:
+        """A trace needs a device that has not run yet."""
+        return Search(self.folder, self.folder.device(str(self.device.location)), self.reference, feed, self.tolerance)
 
     def _stepwise(self, feed: Feed, outputs: Mapping[str, Expected]) -> tuple[dict[str, Expected], list[Output]]:
         """The outputs as they follow from the package's inner values, and the first of those that is wrong."""

@@ -1,5 +1,7 @@
 """Layers between DequantizeLinear nodes, which are multiplied in int8 wherever that means the same."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -18,7 +20,7 @@ def layer(x, nodes, w, *, axis=1, x_zero=7, asymmetric=False, **weights):
 
 
 def dots(model):
-    return [line.partition('dot="')[2].partition('"')[0] for line in model.text("model.py").split() if "dot=" in line]
+    return re.findall(r'dot="(\w+)"', model.text("model.py"))
 
 
 @pytest.mark.parametrize(
