@@ -3,7 +3,7 @@
 from .build import operand, tabulate, tile
 from .dtypes import DType
 from .indexing import positions
-from .poly import Shape
+from .poly import Shape, Size
 from .scalars import Expr, reinterpret
 from .tensors import Call, Map, Tensor
 
@@ -15,6 +15,13 @@ def matmul_call(a: Tensor, b: Tensor, extents: Shape, shape: Shape) -> Tensor:
     settings = {"batch": batch, "m": m, "n": n, "k": k}
     call = Call("matmul", hooks, settings, tile(batch, m, n), multiplies=a.dtype)
     return call.result("out", shape, a.dtype.accumulator)
+
+
+def centered(total: Expr, a_sum: Expr, b_sum: Expr, a_zero: Expr | None, b_zero: Expr | None, length: Size) -> Expr:
+    """The sum of `length` terms `(a - a_zero) * (b - b_zero)`, from the sums of `a * b`, `a` and `b`."""
+    if b_zero is not None:
+        total -= b_zero * (a_sum if a_zero is None else a_sum - a_zero * length)
+    return total if a_zero is None else total - a_zero * b_sum
 
 
 def less_128(x: Tensor) -> Tensor:

@@ -13,7 +13,7 @@ from ..ir.build import reduce, reshaped_index, tabulate
 from ..ir.dtypes import DType
 from ..ir.evaluate import is_static
 from ..ir.inline import inline, is_view
-from ..ir.matmul import less_128, matmul_call
+from ..ir.matmul import centered, less_128, matmul_call
 from ..ir.poly import Shape
 from ..ir.program import Program
 from ..ir.scalars import TRUE, Apply, Cast, Const, Expr, is_const, number, where
@@ -110,11 +110,8 @@ def _redefine(product: Tensor, a: Quantized, b: Quantized) -> None:
 
     def element(index: Shape) -> Expr:
         group, row, col = reshaped_index(index, product.shape, (batch, m, n))
-        exact, a_zero, b_zero = total.at(index), a.zero((group, row)), b.zero((group, col))
-        if not is_const(b_zero, 0):
-            exact -= b_zero * (a_sums.at((group, row, 0)) - a_zero * k)
-        if not is_const(a_zero, 0):
-            exact -= a_zero * b_sums.at((group, col, 0))
+        a_zero, b_zero = (None if is_const(zero, 0) else zero for zero in (a.zero((group, row)), b.zero((group, col))))
+        exact = centered(total.at(index), a_sums.at((group, row, 0)), b_sums.at((group, col, 0)), a_zero, b_zero, k)
         return exact.to(DType.FLOAT32) * (a.scale((group, row)) * b.scale((group, col)))
 
     product.definition = tabulate(product.shape, DType.FLOAT32, element).definition

@@ -9,7 +9,7 @@ from functools import partial
 from ...ir.bounds import at_most
 from ...ir.build import combine, full, reduce, replaced, reshape, tabulate, view
 from ...ir.dtypes import DType
-from ...ir.matmul import less_128
+from ...ir.matmul import centered, less_128
 from ...ir.poly import Shape, product
 from ...ir.scalars import Expr, apply, equal, less, number, where
 from ...ir.sizes import ceildiv, floordiv
@@ -148,23 +148,16 @@ def centered_product(a: Tensor, b: Tensor, a_zero: Tensor | None, b_zero: Tensor
 
     The zero points broadcast to the product [..., m, n]: `a_zero` along its rows, and `b_zero` along its columns.
     """
-    result = times_transposed(a, b)
-    a_zero, b_zero = (zero and broadcast_to(zero, result.shape) for zero in (a_zero, b_zero))
+    total = times_transposed(a, b)
+    if not (a_zero or b_zero):
+        return total
 
     def sums(x: Tensor, shape: Shape) -> Tensor:
         return reshape(reduce("sum", converted(x, DType.INT32), [x.rank - 1]), (*x.shape[:-2], *shape))
 
-    def less_product(total: Tensor, left: Tensor, right: Tensor) -> Tensor:
-        return pointwise(lambda value, one, other: value - one * other, total, left, right)
-
-    if b_zero:
-        result = less_product(result, b_zero, sums(a, (a.shape[-2], 1)))
-    if a_zero:
-        columns = sums(b, (1, b.shape[-2]))
-        if b_zero:
-            columns = less_product(columns, b_zero, full((), a.shape[-1], DType.INT32))
-        result = less_product(result, a_zero, columns)
-    return result
+    zeros = (zero and broadcast_to(zero, total.shape) for zero in (a_zero, b_zero))
+    a_sums, b_sums = sums(a, (a.shape[-2], 1)), sums(b, (1, b.shape[-2]))
+    return pointwise(partial(centered, length=a.shape[-1]), total, a_sums, b_sums, *zeros)
 
 
 def requantized(total: Tensor, a_scale: Tensor, b_scale: Tensor, scale: Tensor, zero: Tensor) -> Tensor:
