@@ -68,14 +68,17 @@ class Search:
         self._inputs = {
             each["variable"]: feed[each["name"]] for each in folder.report["inputs"] if each["name"] in feed
         }
-        self.expected = self._ask(reference, feed)
+        following = self._following(reference, feed) if reference.quantizes else None
+        self.stepwise = following is not None
+        """Whether `expected` follows from the package's earlier values, and not from the inputs alone."""
+        self.expected = following or reference.values(feed, [value["name"] for _, _, value in self._values()])
 
-    def _ask(self, reference: Reference, feed: Feed) -> dict[str, Expected]:
-        if reference.quantizes:
-            ours = {value["name"]: self._viewed(launch, buffer, value) for launch, buffer, value in self._values()}
-            with suppress(RejectedError):  # Wrong values may not fit together.
-                return reference.values_after(feed, ours, CLOSE_ROUNDING * self._tolerance.floats)
-        return reference.values(feed, [value["name"] for _, _, value in self._values()])
+    def _following(self, reference: Reference, feed: Feed) -> dict[str, Expected] | None:
+        ours = {value["name"]: self._viewed(launch, buffer, value) for launch, buffer, value in self._values()}
+        try:
+            return reference.values_after(feed, ours, CLOSE_ROUNDING * self._tolerance.floats)
+        except RejectedError:  # Wrong values may not fit together.
+            return None
 
     def culprit(self) -> Culprit | None:
         for launch, buffer, value, expected in self._comparable():

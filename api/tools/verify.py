@@ -56,7 +56,7 @@ class Verification:
     precision: str
     same_source: bool
     stepwise: bool
-    """Whether the model quantizes, so that each launch was judged from the package's own earlier values."""
+    """Whether each launch was judged from the package's own earlier values, as suits a model that quantizes."""
     edited: list[str]
     cases: list[Case]
     culprit: Culprit | None
@@ -79,12 +79,12 @@ def verify(
     each = GUESSED_CASES if len(givens) == 1 else 1
     results = [result for given in givens for result in islice(comparison.cases(given), each)]
     culprit = None
-    if failed := [feed for feed, case in results if not case.matches]:
+    if failed := [standard for standard, case in results if not case.matches]:
         on_step("looking for the first value that goes wrong")
-        culprit = comparison.search(failed[0]).culprit()
-    precision, cases = folder.manifest["options"]["precision"], [case for _, case in results]
-    facts = device.name, precision, reference.is_source, reference.quantizes, folder.edited
-    return Verification(not failed, *facts, cases, culprit)
+        culprit = failed[0].culprit()
+    precision, stepwise = folder.manifest["options"]["precision"], all(standard.stepwise for standard, _ in results)
+    facts = device.name, precision, reference.is_source, stepwise, folder.edited
+    return Verification(not failed, *facts, [case for _, case in results], culprit)
 
 
 def _usual_tolerance(folder: Folder) -> float:
@@ -92,6 +92,16 @@ def _usual_tolerance(folder: Folder) -> float:
     stored = {buffer["stored_as"] for launch in folder.report["launches"] for buffer in launch["writes"]}
     own = [precision for dtype, precision in (("float16", "fp16"), ("bfloat16", "bf16")) if dtype in stored]
     return max(TOLERANCES[precision] for precision in (folder.manifest["options"]["precision"], *own))
+
+
+@dataclass(frozen=True)
+class _Standard:
+    """What one call is judged by."""
+
+    expected: Mapping[str, Expected]
+    wrong_inside: list[Output]
+    stepwise: bool
+    culprit: Callable[[], Culprit | None]
 
 
 @dataclass(frozen=True)
@@ -103,50 +113,52 @@ class _Comparison:
     tolerance: Tolerance
     on_step: Callable[[str], None]
 
-    def cases(self, given: Given) -> Iterator[tuple[Feed, Case]]:
+    def cases(self, given: Given) -> Iterator[tuple[_Standard, Case]]:
         """One for each guess that both sides take, and that gives results to judge by."""
         rejected: list[tuple[Feed, RejectedError]] = []
         vague: list[CompileError] = []
-        declined: list[tuple[Feed, Case]] = []
+        declined: list[tuple[_Standard, Case]] = []
         found = False
         for feed in guessed_feeds(self.folder, given, GUESSES):
             self.on_step(shapes := spelled_shapes(shapes_of(feed)))
             try:
-                expected = self.reference.outputs(feed)
+                outputs = self.reference.outputs(feed)
             except RejectedError as error:
                 rejected = rejected or [(feed, error)]
                 continue
-            expected, wrong_inside = self._stepwise(feed, expected) if self.reference.quantizes else (expected, [])
-            doubts = {name: self._doubt(each) for name, each in expected.items()}
-            if doubts and all(doubts.values()) and not wrong_inside:
+            standard = self._standard(feed, outputs)
+            doubts = {name: self._doubt(each) for name, each in standard.expected.items()}
+            if doubts and all(doubts.values()) and not standard.wrong_inside:
                 name, doubt = next(iter(doubts.items()))
                 vague.append(CompileError(f"cannot judge output {name!r} at {shapes}\n{doubt}\n{ADVICE}"))
                 if len(vague) == GUESSED_CASES:
                     break
                 continue
             with self.device.watched() as played:
-                case = self._case(feed, expected, doubts, wrong_inside)
+                case = self._case(feed, standard, doubts)
             if case.failure and not played:  # onnxruntime lets some sizes pass that ONNX does not.
-                declined.append((feed, case))
+                declined.append((standard, case))
             else:
                 found = True
-                yield feed, case
+                yield standard, case
         if not (found or declined):
             raise vague[0] if vague else self._refusal(*rejected[0])
         yield from () if found else declined[:1]
 
-    def search(self, feed: Feed) -> Search:
+    def _search(self, feed: Feed) -> Search:
         """A trace needs a device that has not run yet."""
         return Search(self.folder, self.folder.device(str(self.device.location)), self.reference, feed, self.tolerance)
 
-    def _stepwise(self, feed: Feed, outputs: Mapping[str, Expected]) -> tuple[dict[str, Expected], list[Output]]:
-        """The outputs as they follow from the package's inner values, and the first of those that is wrong."""
-        search = self.search(feed)
+    def _standard(self, feed: Feed, outputs: Mapping[str, Expected]) -> _Standard:
+        """Where the model quantizes, the outputs follow from the package's inner values, which are judged too."""
+        if not self.reference.quantizes:
+            return _Standard(outputs, [], False, lambda: self._search(feed).culprit())
+        search, inside = self._search(feed), []
+        if (wrong := search.culprit()) and wrong.value not in outputs:
+            noise = search.expected[wrong.value].noise
+            inside = [Output(wrong.value, wrong.error, wrong.problem, noise, wrong.limit, False, None)]
         expected = {name: search.expected.get(name, whole) for name, whole in outputs.items()}
-        if (wrong := search.culprit()) is None or wrong.value in outputs:
-            return expected, []
-        noise = search.expected[wrong.value].noise
-        return expected, [Output(wrong.value, wrong.error, wrong.problem, noise, wrong.limit, False, None)]
+        return _Standard(expected, inside, search.stepwise, lambda: wrong)
 
     def _doubt(self, expected: Expected) -> str | None:
         """Why nearly anything would match this result, if it would."""
@@ -168,14 +180,13 @@ class _Comparison:
             cause = cause_of(error)
         return CompileError(f"the model does not run at {spelled_shapes(shapes_of(feed))}\n{cause}\n{ADVICE}")
 
-    def _case(
-        self, feed: Feed, expected: Mapping[str, Expected], doubts: Mapping[str, str | None], inner: list[Output]
-    ) -> Case:
+    def _case(self, feed: Feed, standard: _Standard, doubts: Mapping[str, str | None]) -> Case:
+        expected = standard.expected
         try:
             actual = dict(zip(expected, self.model.run(list(expected), feed), strict=True))
         except Exception as error:
             return Case(shapes_of(feed), [], cause_of(error))
-        outputs = [*inner]
+        outputs = [*standard.wrong_inside]
         for name, (wanted, noise) in expected.items():
             found, limit = difference(actual[name], wanted), self.tolerance.limit(wanted, noise)
             outputs.append(Output(name, *found, noise, limit, found.error <= limit, doubts[name]))

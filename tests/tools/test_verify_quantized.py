@@ -72,6 +72,17 @@ def test_a_call_that_fails_is_reported(package, run):
     assert done.returncode == 1 and "the call failed" in done.stdout and "erq" in done.stdout
 
 
+def test_values_that_onnxruntime_cannot_go_on_from_are_judged_from_the_inputs(package, run):
+    graph = """(float[n,8] x) => (place, y) {
+        q = QuantizeLinear(x, step)  real = DequantizeLinear(q, step)
+        ["best"] place = ArgMax<axis=1, keepdims=0>(real)  row = Gather(table, place)  y = MatMul(row, table)
+    }"""
+    pair = package(parse(graph, step=np.float32(0.02), table=normal(8, 8)))
+    pair.edit("fused.py", "tl.min(", "100 + tl.min(")
+    found = run("verify", *pair, "--shape", "n=5", "--json").json
+    assert (found["matches"], found["stepwise"], found["culprit"]["node"]["name"]) == (False, False, "best")
+
+
 def test_a_launch_that_only_rounds_lists_no_product(package, run):
     launches = run("inspect", package(KINDS["uint8"]).folder, "--json").json["launches"]
     assert [node["name"] for node in launches[0]["nodes"]] == ["round0"]
