@@ -1,6 +1,8 @@
 """The files that onnxruntime's own tools make of a published model. Each is made once, and kept in the user's cache."""
 
-import os
+import shutil
+import tempfile
+from pathlib import Path
 
 import numpy as np
 import onnxruntime
@@ -31,9 +33,12 @@ def _derived(name, make, source=MINILM.fetch):
     path = CACHE / f"minilm_{name}_onnxruntime_{onnxruntime.__version__}.onnx"
     if not path.exists():
         CACHE.mkdir(parents=True, exist_ok=True)
-        draft = path.with_suffix(f".{os.getpid()}.onnx")
-        make(source(), draft)
-        draft.replace(path)
+        # The quantizers write a scratch file beside their source, under a name that parallel tests would share.
+        with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
+            copy, draft = Path(scratch, "source.onnx"), Path(scratch, "draft.onnx")
+            shutil.copyfile(source(), copy)
+            make(copy, draft)
+            draft.replace(path)
     return path
 
 
