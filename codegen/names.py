@@ -35,6 +35,13 @@ def is_reserved(name: str) -> bool:
     return keyword.iskeyword(name) or hasattr(builtins, name) or name in OURS or name in modules_by_name()
 
 
+def _shortened(name: str) -> str:
+    """Cut between words, unless the first alone is too long."""
+    if len(name) <= LONGEST_NAME:
+        return name
+    return name[: LONGEST_NAME + 1].rpartition("_")[0] or name[:LONGEST_NAME]
+
+
 class Namer:
     """Hands out identifiers, each once."""
 
@@ -43,7 +50,7 @@ class Namer:
         self._counts: dict[str, int] = {}
 
     def fresh(self, wish: str, fallback: str = "value") -> str:
-        stem = snake_case(wish)[:LONGEST_NAME].rstrip("_") or fallback
+        stem = _shortened(snake_case(wish)) or fallback
         if stem[0].isdigit():
             stem = f"{fallback}_{stem}"
         if is_reserved(stem):

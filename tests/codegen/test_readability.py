@@ -57,3 +57,9 @@ def test_an_input_that_is_read_back_keeps_its_name(build):
     model = build("(int64[1] n) => (y) { y = ConstantOfShape(n) }")
     model.check(np.array([3]))
     assert "def run(device, n):" in model.text("model.py")
+
+
+def test_a_long_name_is_cut_between_words(build):
+    name = "theQuickBrownFoxJumpsOverTheSleepingDog"
+    model = build(f"(float[4] {name}) => (y) {{ y = Neg({name}) }}")
+    assert "def run(device, the_quick_brown_fox_jumps_over_the):" in model.text("model.py")
