@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import json
 import sys
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,8 @@ import onnx2triton
 
 REPOSITORY = "Xenova/all-MiniLM-L6-v2"
 PACKAGE = Path("build/embedder")
-MAX_TOKENS = 256
+PADDING = {"strategy": "BatchLongest", "direction": "Right", "pad_id": 0, "pad_type_id": 0, "pad_token": "[PAD]"}
+TRUNCATION = {"strategy": "LongestFirst", "direction": "Right", "max_length": 256, "stride": 0}
 
 Batch = dict[str, npt.NDArray[Any]]
 
@@ -25,9 +27,9 @@ class Embedder:
     """An actor. The model arrives as a pickle, which loads its package on the one GPU that Ray lets the actor see."""
 
     def __init__(self, model: Any, tokenizer: Tokenizer) -> None:
-        self.model, self.tokenizer = model, tokenizer
-        tokenizer.enable_padding()
-        tokenizer.enable_truncation(MAX_TOKENS)
+        self.model = model
+        # From tokenizers 1.0 on, only the compiled form encodes.
+        self.tokenizer = tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
 
     def __call__(self, batch: Batch) -> Batch:
         encoded = self.tokenizer.encode_batch(batch["text"].tolist())
@@ -35,6 +37,12 @@ class Embedder:
         hidden = self.model(input_ids=ids, attention_mask=mask, token_type_ids=np.zeros_like(ids))
         pooled = hidden.sum(1, where=mask[:, :, None] == 1)
         return {"text": batch["text"], "embedding": pooled / np.linalg.norm(pooled, axis=1, keepdims=True)}
+
+
+def read_tokenizer(path: str) -> Tokenizer:
+    """Padding and truncation are set in the file's terms, which every release of tokenizers reads."""
+    settings = json.loads(Path(path).read_bytes()) | {"padding": PADDING, "truncation": TRUNCATION}
+    return Tokenizer.from_str(json.dumps(settings))
 
 
 def embed(texts: ray.data.Dataset, model: Any, tokenizer: Tokenizer, batch_size: int) -> ray.data.Dataset:
@@ -61,7 +69,7 @@ def main() -> None:
     onnx2triton.compile(arguments.model or hf_hub_download(REPOSITORY, "onnx/model.onnx"), PACKAGE, arguments.precision)
     sys.path.insert(0, str(PACKAGE.parent))
     model = importlib.import_module(PACKAGE.name).load()
-    tokenizer = Tokenizer.from_file(arguments.tokenizer or hf_hub_download(REPOSITORY, "tokenizer.json"))
+    tokenizer = read_tokenizer(arguments.tokenizer or hf_hub_download(REPOSITORY, "tokenizer.json"))
 
     # It joins the cluster at $RAY_ADDRESS, or else starts one here. Ray copies the package to each node.
     ray.init(runtime_env={"py_modules": [str(PACKAGE)]})

@@ -5,6 +5,7 @@ import re
 import sys
 import zlib
 from collections.abc import Callable
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -31,8 +32,14 @@ Tokenize = Callable[[str], list[int]]
 
 def published_model() -> tuple[str, Tokenize]:
     tokenizer = Tokenizer.from_file(hf_hub_download(REPOSITORY, "tokenizer.json"))
-    tokenizer.no_padding()
-    return hf_hub_download(REPOSITORY, "onnx/model.onnx"), lambda text: tokenizer.encode(text).ids
+    if hasattr(tokenizer, "compile"):  # From tokenizers 1.0 on, only the compiled form encodes.
+        tokenizer = tokenizer.compile()
+
+    def tokenize(text: str) -> list[int]:
+        encoded = tokenizer.encode(text)
+        return list(compress(encoded.ids, encoded.attention_mask))  # The file pads every text to 128 tokens.
+
+    return hf_hub_download(REPOSITORY, "onnx/model.onnx"), tokenize
 
 
 def small_model(vocabulary: int = 4096, width: int = 256) -> tuple[onnx.ModelProto, Tokenize]:

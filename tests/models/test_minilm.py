@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 from huggingface_hub import hf_hub_download
-from tokenizers import Tokenizer
 
 from support import Compiled, RunsOn, onnxruntime_run
+from support.tokens import tokenized
 
 REPOSITORY = "Xenova/all-MiniLM-L6-v2"
 SENTENCES = [
@@ -33,12 +33,7 @@ def fp32(tmp_path_factory):
 
 
 def tokens(batch, length):
-    tokenizer = Tokenizer.from_file(hf_hub_download(REPOSITORY, "tokenizer.json"))
-    tokenizer.enable_truncation(max(length, 2))
-    tokenizer.enable_padding(length=length)
-    encoded = tokenizer.encode_batch(SENTENCES[:batch])
-    fields = {"input_ids": "ids", "attention_mask": "attention_mask", "token_type_ids": "type_ids"}
-    return {name: np.array([getattr(each, field)[:length] for each in encoded]) for name, field in fields.items()}
+    return tokenized(hf_hub_download(REPOSITORY, "tokenizer.json"), SENTENCES[:batch], length)
 
 
 def test_one_package_matches_onnxruntime_at_every_size(fp32):

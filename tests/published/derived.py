@@ -4,11 +4,10 @@ import shutil
 import tempfile
 from pathlib import Path
 
-import numpy as np
 import onnxruntime
-from tokenizers import Tokenizer
 
 from support import onnxruntime_tools as tools
+from support.tokens import tokenized
 
 from .sources import CACHE, MINILM
 
@@ -21,11 +20,7 @@ CALIBRATION = [
 
 
 def minilm_tokens(sentences):
-    tokenizer = Tokenizer.from_file(str(MINILM._replace(file="tokenizer.json").fetch()))
-    tokenizer.enable_padding()
-    encoded = tokenizer.encode_batch(sentences)
-    fields = {"input_ids": "ids", "attention_mask": "attention_mask", "token_type_ids": "type_ids"}
-    return {name: np.array([getattr(each, field) for each in encoded]) for name, field in fields.items()}
+    return tokenized(MINILM._replace(file="tokenizer.json").fetch(), sentences)
 
 
 def _derived(name, make, source=MINILM.fetch):
