@@ -193,5 +193,5 @@ def attention(
         ),
         *(how.dtype, how.precision, zeroed, tile.queries, tile.keys, *depths),
         num_warps=tile.warps,
-        num_stages=tile.stages,
+        num_stages=stage.target.num_stages(tile.stages),
     )

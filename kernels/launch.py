@@ -103,6 +103,18 @@ class Target:
     def interpreted(self) -> bool:
         return self.capability == 0
 
+    @property
+    def has_tensor_memory(self) -> bool:
+        return 100 <= self.capability < 120
+
+    def num_stages(self, buffers: int) -> int:
+        """Triton's `num_stages` for a pipeline that holds this many buffers of each operand in shared memory.
+
+        Where tensor cores read their operands from registers, Triton counts those as a stage.
+        """
+        reads_shared_memory = self.capability == 90 or self.has_tensor_memory
+        return buffers if reads_shared_memory or buffers == 1 else buffers + 1
+
 
 class Stage(Protocol):
     target: Target

@@ -152,7 +152,8 @@ def matmul(
         return
     matrices = (a, k), (b, k), (out, n)
     suited = [batch == 1 and how.bytes == 2 and _suits_tma(stage, *matrix, how.storage) for matrix in matrices]
-    if all(suited[:2]) and not (isinstance(out, Hook) or epilogue.streams) and is_worth_staggering(m, n, k):
+    may_stagger = all(suited[:2]) and not epilogue.streams
+    if may_stagger and not isinstance(out, Hook) and is_worth_staggering(stage.target, m, n, k):
         staggered_matmul(stage, a, b, out, (m, n, k), epilogue)
         return
     problem = Problem(
@@ -167,8 +168,8 @@ def matmul(
         is_gathered=isinstance(a, Hook) and isinstance(k, int) and k % 32 > 0,
     )
     tile = stage.choose(("matmul", *problem[:4], dot, *hooks), candidates(stage.target, problem))
-    tiles, options = tiles_of(problem, tile), {"num_warps": tile.warps, "num_stages": tile.stages}
-    body = tile.n - tile.wing
+    options = {"num_warps": tile.warps, "num_stages": stage.target.num_stages(tile.stages)}
+    tiles, body = tiles_of(problem, tile), tile.n - tile.wing
     sides = tile.m, body, tile.k, tile.wing
     shapes = (0, tile.m, tile.k), (1, body, tile.k), (2, tile.m, body), (1, tile.wing, tile.k), (2, tile.m, tile.wing)
     described = [

@@ -43,6 +43,7 @@ class Tile(NamedTuple):
     k: int
     warps: int = 4
     stages: int = 1
+    """How many steps' operands it holds in shared memory."""
     splits: int = 1
     """How many programs share the sum of one tile."""
     tma: bool = False

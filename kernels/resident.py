@@ -20,6 +20,11 @@ from .table import fetch, fetch_all, wait_for_inputs
 UNWRITTEN = tl.constexpr(-1)
 WIDEST_BYTES = 1024
 """Of a row of the weights."""
+TENSOR_MEMORY_ROWS = 8
+"""From this many samples on, Triton keeps a product in tensor memory, on a chip that has it.
+
+A cooperative launch does not count that memory. So a program could wait for it while its holder waits for that program.
+"""
 _SHAPES = (1, 4), (2, 4), (2, 8), (2, 16), (4, 16), (4, 32), (2, 64), (8, 16), (8, 32), (16, 16), (16, 32), (32, 32)
 """Samples by units, with a warp for every four units. The fewer samples, the less each program waits for."""
 
@@ -49,6 +54,9 @@ def _await(slab, row, col, states):
     bits = tl.load(pointers, mask, 0, volatile=True)
     while tl.max((bits == UNWRITTEN).to(tl.int32)) != 0:
         bits = tl.load(pointers, mask, 0, volatile=True)
+    # Where threads outnumber elements, several load the same one, and the test above heeds only one of them. The others
+    # may have loaded it a moment before it was written.
+    bits = tl.load(pointers, mask & (bits == UNWRITTEN), bits, volatile=True)
     return bits.to(tl.float32, bitcast=True)
 
 
@@ -129,6 +137,7 @@ def resident_tiles(target: Target, directions: int, batch: Extent, hidden: Exten
         for tile in tiles
         if tile.programs(directions, batch, hidden) <= target.processors
         and (4 * tile.cols + tile.rows) * row_bytes <= target.shared_bytes - 4096
+        and not (target.has_tensor_memory and tile.rows >= TENSOR_MEMORY_ROWS)
     ]
 
 

@@ -10,7 +10,7 @@ import triton
 import triton.language as tl
 
 from .dense import Operand
-from .launch import Blocks, Extent, Hook, Memory, Stage, capacity
+from .launch import Blocks, Extent, Hook, Memory, Stage, Target, capacity
 from .matmul_tiles import place_tile
 from .table import fetch, fetch_all, wait_for_inputs
 
@@ -57,12 +57,18 @@ class Tile(NamedTuple):
     warps: int
     stages: int
 
+    @property
+    def shared_bytes(self) -> int:
+        return self.stages * (self.m + self.n) * BLOCK_K * 2
+
 
 TILES = Tile(128, 256, 8, 3), Tile(128, 128, 8, 4), Tile(128, 128, 4, 4), Tile(128, 256, 8, 4), Tile(128, 128, 8, 5)
 
 
-def is_worth_staggering(m: Extent, n: Extent, k: Extent) -> bool:
+def is_worth_staggering(target: Target, m: Extent, n: Extent, k: Extent) -> bool:
     """Rows come in bands of eight tiles, and there must be enough for a band that is partly empty not to matter."""
+    if any(tile.shared_bytes > target.shared_bytes for tile in TILES):
+        return False
     if not (isinstance(n, int) and isinstance(k, int)) or n % 8 == 0 or n < FEWEST_COLUMNS or k % BLOCK_K:
         return False
     band = 8 * TILES[0].m

@@ -13,9 +13,9 @@ from onnx2triton.runtime.ptx import mended_ptx
 A100 = {"capability": 80, "processors": 108, "shared_bytes": 163 * 1024}
 RTX_4090 = {"capability": 89, "processors": 128, "shared_bytes": 99 * 1024}
 H100 = {"capability": 90, "processors": 132, "shared_bytes": 227 * 1024}
-
-
-CHIPS = {"sm_80": A100, "sm_89": RTX_4090, "sm_90": H100}
+B200 = {"capability": 100, "processors": 148, "shared_bytes": 227 * 1024}
+RTX_5090 = {"capability": 120, "processors": 170, "shared_bytes": 99 * 1024}
+CHIPS = {"sm_80": A100, "sm_89": RTX_4090, "sm_90": H100, "sm_100": B200, "sm_120": RTX_5090}
 
 
 class RunsOn(enum.Enum):
