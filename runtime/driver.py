@@ -1,9 +1,11 @@
-"""Two things of CUDA's that torch does not offer."""
+"""What we take from CUDA's driver, because torch does not offer it or does more than we want."""
 
 import ctypes
 import functools
-from collections.abc import Iterator
+import weakref
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from ctypes import byref, c_void_p
 
 import torch
 
@@ -16,14 +18,29 @@ def _library() -> ctypes.CDLL:
     return ctypes.CDLL("libcuda.so.1")
 
 
+def _check(status: int, purpose: str) -> None:
+    if status:
+        cause = ctypes.c_char_p()
+        _library().cuGetErrorString(status, byref(cause))
+        raise RuntimeError(f"CUDA could not {purpose}: {(cause.value or b'').decode()} (error {status})")
+
+
+@functools.cache
+def _primary_context(index: int) -> c_void_p:
+    """The one that torch and Triton use on this device."""
+    device, context = ctypes.c_int(), c_void_p()
+    _check(_library().cuDeviceGet(byref(device), index), "find the device")
+    _check(_library().cuDevicePrimaryCtxRetain(byref(context), device), "open the device")
+    return context
+
+
 @functools.cache
 def private_stream(index: int) -> torch.cuda.Stream:
     """Torch deals its streams out of a small pool, so a capture on one of those could take in a stranger's work."""
-    handle = ctypes.c_void_p()
+    handle = c_void_p()
     with torch.cuda.device(index):
         torch.cuda.current_stream().query()  # This gives the thread its context.
-        if status := _library().cuStreamCreate(ctypes.byref(handle), _NON_BLOCKING):
-            raise RuntimeError(f"CUDA could not create a stream (error {status})")
+        _check(_library().cuStreamCreate(byref(handle), _NON_BLOCKING), "create a stream")
     return torch.cuda.ExternalStream(handle.value, index)
 
 
@@ -31,8 +48,51 @@ def private_stream(index: int) -> torch.cuda.Stream:
 def relaxed_capture() -> Iterator[None]:
     """By default, a capture that is under way forbids its thread to allocate or to wait."""
     mode = ctypes.c_int(_RELAXED)
-    _library().cuThreadExchangeStreamCaptureMode(ctypes.byref(mode))
+    _library().cuThreadExchangeStreamCaptureMode(byref(mode))
     try:
         yield
     finally:
-        _library().cuThreadExchangeStreamCaptureMode(ctypes.byref(mode))
+        _library().cuThreadExchangeStreamCaptureMode(byref(mode))
+
+
+class Graph:
+    """A CUDA graph of kernels that allocate nothing.
+
+    Torch's own graph takes over its random generator during a capture, which breaks `torch.randn` in other threads.
+    """
+
+    def __init__(self, index: int, launch: Callable[[], None]) -> None:
+        """`launch` starts the kernels on the current stream."""
+        self._cuda, self._context, self._executable = _library(), _primary_context(index), c_void_p()
+        stream, graph = private_stream(index), c_void_p()
+        handle = c_void_p(stream.cuda_stream)
+        self._cuda.cuCtxPushCurrent_v2(self._context)
+        try:
+            # The garbage collector may free another model meanwhile, which a stricter mode would forbid.
+            _check(self._cuda.cuStreamBeginCapture_v2(handle, _RELAXED), "begin a capture")
+            try:
+                with torch.cuda.stream(stream):
+                    launch()
+            finally:
+                status = self._cuda.cuStreamEndCapture(handle, byref(graph))
+            _check(status, "capture a graph")
+            flags = ctypes.c_ulonglong(0)
+            _check(self._cuda.cuGraphInstantiateWithFlags(byref(self._executable), graph, flags), "build a graph")
+        finally:
+            self._cuda.cuGraphDestroy(graph)
+            self._cuda.cuCtxPopCurrent_v2(None)
+        weakref.finalize(self, _destroy, self._executable).atexit = False
+
+    def replay(self, stream: int) -> None:
+        # The default stream means that of the thread's current context, which may be another device's, or none.
+        self._cuda.cuCtxPushCurrent_v2(self._context)
+        try:
+            _check(self._cuda.cuGraphLaunch(self._executable, c_void_p(stream)), "launch a graph")
+        finally:
+            self._cuda.cuCtxPopCurrent_v2(None)
+
+
+def _destroy(executable: c_void_p) -> None:
+    """CUDA lets any replay that is under way finish."""
+    with relaxed_capture():
+        _library().cuGraphExecDestroy(executable)

@@ -13,7 +13,7 @@ from ..kernels.table import report_kernel, upload_kernel
 from .capture import CapturedCall
 from .compiling import Compiler
 from .device import Device
-from .driver import private_stream, relaxed_capture
+from .driver import Graph, relaxed_capture
 from .lock import TRITON_LOCK
 from .plans import Plan
 from .requirements import require_card
@@ -34,7 +34,7 @@ class Gpu(Device):
         target = Target(capability, chip.multi_processor_count, shared_bytes, concurrent=True)
         super().__init__(torch.device("cuda", index), target, chip.name)
         self._index, self._compiler = index, Compiler(index, shared_bytes)
-        self._side_stream, self._stream = private_stream(index), torch.cuda.current_stream(index)
+        self._stream = torch.cuda.current_stream(index)
         self._raw_stream = self._stream.cuda_stream
         self._finished, self._previous = torch.cuda.Event(), torch.cuda.Event()
         """The end of the last stage that was submitted, and of the one before."""
@@ -98,7 +98,7 @@ class Gpu(Device):
             if plan.graph is None:
                 self._compiler.launch(sequence)
             else:
-                plan.graph.replay()
+                plan.graph.replay(self._raw_stream)
             if plan.reports:
                 self._unchecked = table
             self._finished, self._previous = self._previous, self._finished
@@ -119,14 +119,6 @@ class Gpu(Device):
         report = Launch(report_kernel, 1, arguments, {"num_warps": 1, "launch_pdl": self.target.capability >= 90})
         return [upload, *launches[: checks[-1] + 1], report, *launches[checks[-1] + 1 :]]
 
-    @torch.inference_mode(False)  # A capture makes tensors for torch's random generator, which later ones write to.
-    def _capture(self, launches: Sequence[Launch]) -> torch.cuda.CUDAGraph:
-        graph = torch.cuda.CUDAGraph()
-        with TRITON_LOCK, torch.cuda.device(self._index), torch.cuda.stream(self._side_stream):
-            # The garbage collector may free another model meanwhile, which a stricter mode would forbid.
-            graph.capture_begin(capture_error_mode="relaxed")
-            try:
-                self._compiler.launch(launches)
-            finally:
-                graph.capture_end()
-        return graph
+    def _capture(self, launches: Sequence[Launch]) -> Graph:
+        with TRITON_LOCK:
+            return Graph(self._index, lambda: self._compiler.launch(launches))

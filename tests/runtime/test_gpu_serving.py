@@ -93,7 +93,7 @@ def test_nothing_compiles_or_is_captured_after_a_warm_up(build, monkeypatch):
     model = build(encoder_layer())
     model.model.warmup(encoder_inputs, batch=range(1, 4), length=range(30, 41))
     monkeypatch.setattr(triton.knobs.compilation, "listener", lambda **_: pytest.fail("it compiled"))
-    monkeypatch.setattr(torch.cuda, "CUDAGraph", lambda: pytest.fail("it captured"))
+    monkeypatch.setattr(model.package.runtime.gpu, "Graph", lambda *_: pytest.fail("it captured"))
     for shape in [(1, 30), (3, 33), (2, 40), (3, 31), (1, 37)]:
         model.check(*encoder_inputs(*shape), tolerance=1e-4)
 
@@ -120,11 +120,11 @@ def test_running_out_of_memory_leaves_the_model_usable(build):
 
 
 def test_an_interrupted_call_leaves_the_model_usable(build, monkeypatch):
-    model = build(LOOKUP).model
+    model = build(LOOKUP)
     for turn in range(3):
         check(model(indices(9, turn)), indices(9, turn))
     with monkeypatch.context() as patches, pytest.raises(ZeroDivisionError):
-        patches.setattr(torch.cuda.CUDAGraph, "replay", lambda _: 1 / 0)
+        patches.setattr(model.package.runtime.driver.Graph, "replay", lambda *_: 1 / 0)
         model(indices(10))
     check(model(indices(11)), indices(11))
 
@@ -142,6 +142,31 @@ def test_a_model_that_is_collected_during_a_capture_does_not_spoil_it(build):
         check(model(given), given)
     for _ in range(2):
         check(model(indices(30)), indices(30))
+
+
+def test_another_thread_may_draw_random_numbers_during_a_capture(build):
+    model, given, drawn = build(LOOKUP).model, indices(9), []
+    model(given)
+    compiler = model._device._compiler
+    launch = compiler.launch
+
+    def launch_beside_a_draw(launches):
+        with ThreadPoolExecutor(1) as pool:
+            drawn.append(pool.submit(torch.randn, 1000, device="cuda").result())
+        launch(launches)
+
+    compiler.launch = launch_beside_a_draw
+    for _ in range(2):
+        check(model(given), given)
+    (sample,) = drawn
+    assert 0.8 < sample.std() < 1.2
+
+
+def test_a_graph_replays_in_a_thread_that_has_not_used_the_gpu(build):
+    model, given = build(LOOKUP).model, indices(9)
+    for _ in range(3):
+        with ThreadPoolExecutor(1) as pool:
+            check(pool.submit(model, given).result(), given)
 
 
 def test_a_tensor_on_the_host_gives_the_same_answer(build):
