@@ -1,6 +1,8 @@
 # Each target sets up the environment that it needs.
 PYTHON ?= python3
 JOBS ?= auto
+# The random graphs of `fuzz` and `fuzz-gpu`.
+SEEDS ?= 0:5000
 # The lower bound is 2.11.0. CI has a CPU build of this release at hand, which saves it a download of 3 GB.
 OLDEST_TORCH ?= 2.13.0
 # What the lower bounds bear on most. The conformance suite runs every operator at them too.
@@ -9,7 +11,7 @@ OLDEST_TESTS ?= tests/kernels tests/runtime tests/api/test_command.py tests/tool
 INSTALL = install --quiet --no-compile
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-oldest shipping interop conformance operators models fuzz sanitize lint bench report chromium
+.PHONY: demo test test-oldest shipping interop conformance operators models fuzz fuzz-gpu sanitize lint bench report chromium
 
 demo: .venv/demo.installed
 	.venv/bin/python examples/rank_sentences.py
@@ -39,8 +41,12 @@ models: .venv/ocr.installed
 	.venv/bin/pytest -q -n $(JOBS) tests/published --write-table
 
 fuzz: .venv/test.installed
-	.venv/bin/pytest -q -n $(JOBS) tests/codegen/test_random_graphs.py --graphs 10000
+	cd tests && ../.venv/bin/python -m fuzz --seeds $(SEEDS) --jobs $(JOBS)
 	.venv/bin/pytest -q -n $(JOBS) tests/codegen/test_files.py --mutants 20000
+
+# It needs a GPU.
+fuzz-gpu: .venv/test.installed
+	cd tests && ../.venv/bin/python -m fuzz --device cuda --seeds $(SEEDS) --jobs $(JOBS)
 
 # It needs a GPU, and compute-sanitizer from NVIDIA's toolkit.
 sanitize: .venv/test.installed

@@ -1,9 +1,13 @@
-"""Random graphs against NumPy. `--graphs` says how many. The smallest cases of what they found follow."""
+"""Random graphs against onnxruntime. `--graphs` says how many. The smallest cases of what they found follow."""
 
 import numpy as np
 
+from fuzz.cases import case_of
+from fuzz.judge import judge
+from fuzz.settings import SMALL
+from fuzz.themes import draw_graph
+from fuzz.verdicts import Verdict
 from support import normal, parse
-from support.random_graphs import RandomGraph
 
 
 def pytest_generate_tests(metafunc):
@@ -12,14 +16,9 @@ def pytest_generate_tests(metafunc):
 
 
 def test_random_graph(build, seed):
-    graph = RandomGraph(seed)
-    model = build(graph.model()).model
-    for run in range(len(graph.runs)):
-        outputs = model.run(None, {value.name: value.arrays[run] for value in graph.inputs})
-        peak = max(np.abs(value.arrays[run].astype(float)).max(initial=1) for value in graph.values)
-        for output, value in zip(outputs, graph.outputs, strict=True):
-            tolerance = 2e-5 * peak if value.name in graph.inexact else 0
-            np.testing.assert_allclose(output, value.arrays[run], 0, tolerance, err_msg=value.name, strict=True)
+    verdict, detail = judge(case_of(draw_graph(seed, SMALL)), build)
+    assert not verdict.is_failure, f"{detail}\nTo shrink it: cd tests && python -m fuzz --seeds {seed}"
+    assert verdict is not Verdict.SKIPPED, detail
 
 
 def test_a_comparison_of_scalars_joins_one_of_vectors(build):

@@ -1,0 +1,80 @@
+"""The right answers: onnxruntime's, how far rounding can move them, and second opinions."""
+
+import copy
+import warnings
+from contextlib import suppress
+
+import numpy as np
+import onnxruntime
+from onnx import helper, numpy_helper
+from onnx.reference import ReferenceEvaluator
+
+from .protos import all_nodes, attribute_of, bodies, retyped, retyped_feed
+
+ROUNDING = {"fp32": 3e-7, "tf32": 1e-3, "fp16": 5e-4, "float16": 5e-4, "bf16": 4e-3}
+"""The relative error of one operation."""
+
+MOST_REFERENCE_ELEMENTS = 40_000
+"""ONNX's reference evaluator loops in Python, and could take minutes over larger inputs."""
+
+
+def open_session(model):
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.intra_op_num_threads = options.inter_op_num_threads = 1
+    options.log_severity_level = 4
+    # Its plan for reusing buffers rests on inferred shapes, which are not always the true ones.
+    options.enable_mem_reuse = options.enable_mem_pattern = options.enable_cpu_mem_arena = False
+    return onnxruntime.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
+
+
+def noisy_answers(case, feed, seed):
+    """The outputs when each inexact input, weight and value is off by up to one rounding."""
+    rounding, generator = ROUNDING[case.precision], np.random.default_rng(seed)
+
+    def disturbed(name, array):
+        if name not in case.rounded:
+            return array
+        return np.asarray(array * generator.uniform(1 - rounding, 1 + rounding, array.shape), array.dtype)
+
+    def disturb_nodes(graph):
+        nodes = []
+        for node in map(copy.deepcopy, graph.node):
+            for body in bodies(node):
+                disturb_nodes(body)
+            nodes.append(node)
+            for place, name in enumerate(node.output):
+                if name in case.rounded:
+                    clean, factor = f"{name}_clean", f"{name}_factor"
+                    node.output[place] = clean
+                    span = {"low": 1 - rounding, "high": 1 + rounding, "seed": float(generator.integers(10**6))}
+                    nodes.append(helper.make_node("RandomUniformLike", [clean], [factor], **span))
+                    nodes.append(helper.make_node("Mul", [clean, factor], [name]))
+        graph.ClearField("node")
+        graph.node.extend(nodes)
+
+    model = copy.deepcopy(case.model)
+    disturb_nodes(model.graph)
+    for tensor in model.graph.initializer:
+        tensor.CopyFrom(numpy_helper.from_array(disturbed(tensor.name, numpy_helper.to_array(tensor)), tensor.name))
+    return open_session(model).run(None, {name: disturbed(name, array) for name, array in feed.items()})
+
+
+def second_opinions(case, feed):
+    """The name and the outputs of each other oracle that can run this model."""
+    opinions = {}
+    # onnxruntime adds up some long sums one term at a time, and so is the less accurate side.
+    with suppress(Exception):
+        widened = retyped(case.model, np.float64, case.kept_float32)
+        opinions["onnxruntime in float64"] = open_session(widened).run(None, retyped_feed(feed, np.float64))
+    if _suits_reference(case.model, feed):
+        with suppress(Exception), warnings.catch_warnings(action="ignore"):
+            opinions["ONNX's reference"] = ReferenceEvaluator(case.model).run(None, feed)
+    return opinions
+
+
+def _suits_reference(model, feed):
+    # It takes a scale of 0.2 as float32's 0.20000000298, and picks other pixels than torch and onnxruntime do.
+    if any(node.op_type == "Resize" and attribute_of(node, "mode") == b"nearest" for node in all_nodes(model.graph)):
+        return False
+    return sum(array.size for array in feed.values()) <= MOST_REFERENCE_ELEMENTS
