@@ -11,6 +11,7 @@ from . import backend
 from .codegen.errors import CompileError
 from .codegen.options import Options
 from .codegen.pipeline import compile_package
+from .forking import fork_guard
 from .session import InferenceSession
 
 __all__ = ["CompileError", "InferenceSession", "backend", "compile"]
@@ -32,4 +33,6 @@ def compile(
     fixes inputs to values. `keep_fp32` has patterns for the nodes that the precision should leave alone.
     `force` replaces an earlier package even if its code was edited.
     """
-    compile_package(model, Path(output), Options(precision, dims or {}, consts or {}, keep_fp32), force=force)
+    with fork_guard():
+        options = Options(precision, {} if dims is None else dims, {} if consts is None else consts, keep_fp32)
+        compile_package(model, Path(output), options, force=force)

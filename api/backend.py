@@ -1,6 +1,6 @@
 """ONNX's backend interface. Each model is really compiled to a package, imported and run."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -29,10 +29,10 @@ class PreparedModel(BackendRep):
         """The inputs that turned out to fix a rank or an axis."""
         return list(self._variants.bound)
 
-    def run(self, inputs: Sequence[Any] | Mapping[str, Any], **kwargs: Any) -> tuple[Any, ...]:
+    def run(self, inputs: Iterable[Any] | Mapping[str, Any], **kwargs: Any) -> tuple[Any, ...]:
         if not isinstance(inputs, Mapping):
             names = [port.name for port in self._variants.required]
-            given = [inputs] if isinstance(inputs, np.ndarray) else inputs
+            given = [inputs] if isinstance(inputs, np.ndarray) else list(inputs)
             if len(given) != len(names):
                 raise ValueError(f"the model takes {len(names)} inputs, not {len(given)}")
             inputs = dict(zip(names, given, strict=True))
@@ -48,4 +48,4 @@ def supports_device(device: str) -> bool:
     import torch
 
     kind, _, index = device.upper().partition(":")
-    return kind == "CPU" or (kind == "CUDA" and int(index or 0) < torch.cuda.device_count())
+    return kind == "CPU" or (kind == "CUDA" and not torch.version.hip and int(index or 0) < torch.cuda.device_count())

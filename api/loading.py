@@ -5,25 +5,26 @@ import importlib.util
 import os
 import sys
 import tempfile
-import threading
 import weakref
+from contextlib import ExitStack
 from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING
 
 from .codegen.pipeline import Package
 from .codegen.write import write
+from .forking import fork_safe_lock
 
 if TYPE_CHECKING:
     import torch
 
     from .runtime.model import Model
 
-_IMPORTING = threading.Lock()
+_IMPORTING = fork_safe_lock()
 
 
 def import_package(folder: Path) -> ModuleType:
-    """A folder is imported once, so that its models share their compiled kernels."""
+    """A folder is imported once for as long as its code stays the same, so that its models share compiled kernels."""
     name = _module_name(folder)
     with _IMPORTING:
         if name not in sys.modules:
@@ -42,25 +43,23 @@ def load_temporary(package: Package, device: "str | torch.device") -> "Model":
     """The package's model, from a folder that goes when the model does."""
     scratch = tempfile.TemporaryDirectory(prefix="onnx2triton-")
     folder = Path(scratch.name, "package")
-    try:
+    with ExitStack() as discard:
+        discard.callback(scratch.cleanup)
         write(folder, package.files, package.weights)
-        model: Model = import_package(folder).load(device)
-    except BaseException:
-        _discard(folder, scratch)
-        raise
-    weakref.finalize(model, _discard, folder, scratch)
+        module = import_package(folder)
+        discard.callback(_forget, module.__name__)
+        model: Model = module.load(device)
+        weakref.finalize(model, discard.pop_all().close)
     return model
 
 
 def _module_name(folder: Path) -> str:
-    return f"onnx2triton_{hashlib.sha256(os.fsencode(folder)).hexdigest()[:32]}"
+    total = hashlib.sha256(os.fsencode(folder))
+    for path in sorted(filter(Path.is_file, folder.rglob("*.py"))):
+        total.update(os.fsencode(path) + hashlib.sha256(path.read_bytes()).digest())
+    return f"onnx2triton_{total.hexdigest()[:32]}"
 
 
 def _forget(package: str) -> None:
     for name in [name for name in list(sys.modules) if name.partition(".")[0] == package]:
         del sys.modules[name]
-
-
-def _discard(folder: Path, scratch: tempfile.TemporaryDirectory[str]) -> None:
-    _forget(_module_name(folder))
-    scratch.cleanup()

@@ -2,7 +2,7 @@
 
 import copy
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +11,7 @@ from .codegen.ir.program import Port
 from .codegen.options import Options
 from .codegen.package import described
 from .codegen.read import read
+from .forking import fork_guard
 from .variants import Variants
 
 if TYPE_CHECKING:
@@ -47,7 +48,8 @@ class InferenceSession:
     ) -> None:
         if unknown := [name for name in ignored if name not in IGNORED_KEYWORDS]:
             raise TypeError(f"InferenceSession() got an unexpected keyword argument {unknown[0]!r}")
-        self._device = _chosen_device(device, _device_id(providers or (), provider_options))
+        with fork_guard():  # This imports torch.
+            self._device = _chosen_device(device, _device_id(list(providers or ()), provider_options))
         options, source = Options(precision, keep_fp32=keep_fp32), read(path_or_bytes)
         self._metadata, self._declared_outputs = source.metadata, source.graph.outputs
         self._variants = Variants(source, options, partial(load_cached, device=self._device))
@@ -57,7 +59,7 @@ class InferenceSession:
         return self._device
 
     def run(
-        self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any], run_options: object = None
+        self, output_names: Iterable[str] | None, input_feed: Mapping[str, Any], run_options: object = None
     ) -> list[Any]:
         """The named outputs, or all of them. Torch tensors in give torch tensors out. `run_options` is ignored."""
         return self._variants.run(output_names, input_feed)
@@ -94,6 +96,7 @@ def _node_arg(port: Port) -> "NodeArg":
 def _device_id(providers: Providers, provider_options: Sequence[Mapping[str, Any]] | None) -> int | None:
     listed: Sequence[object] = providers
     if provider_options is not None:
+        provider_options = list(provider_options)
         if len(provider_options) != len(providers):
             raise ValueError(f"there are {len(providers)} providers, but {len(provider_options)} provider_options")
         listed = [*zip(providers, provider_options, strict=True)]

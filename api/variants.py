@@ -1,8 +1,7 @@
 """A model that takes every input at the call, even those that the compiler must know."""
 
-import threading
 from collections import OrderedDict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +11,7 @@ from .codegen.ir.program import Port
 from .codegen.options import Options
 from .codegen.package import described
 from .codegen.read import OnnxModel
+from .forking import fork_guard, fork_safe_lock
 
 if TYPE_CHECKING:
     from .runtime.model import Model
@@ -29,7 +29,7 @@ class Variants:
         self.overridable = [port for port in graph.inputs if port.name in graph.initializers]
         self.bound: list[str] = []
         self._ports = {port.name: port for port in graph.inputs}
-        self._options, self._load, self._lock = options, load, threading.Lock()
+        self._options, self._load, self._lock = options, load, fork_safe_lock()
         self._loaded: OrderedDict[tuple[Any, ...], Model] = OrderedDict()
         self._source = source
         self.by_default = self._variant({})
@@ -37,7 +37,7 @@ class Variants:
         if not self.bound:
             del self._source  # It holds the weights, and nothing more will be compiled.
 
-    def run(self, output_names: Sequence[str] | None, feed: Mapping[str, Any]) -> list[Any]:
+    def run(self, output_names: Iterable[str] | None, feed: Mapping[str, Any]) -> list[Any]:
         if self.by_default and not self.bound:
             return self.by_default.run(output_names, feed)
         if unknown := [name for name in feed if name not in self._ports]:
@@ -61,7 +61,8 @@ class Variants:
         key = tuple((name, value.shape, value.tobytes()) for name, value in consts.items())
         if key not in self._loaded:
             try:
-                self._loaded[key] = model = self._load(self._source, replace(self._options, consts=consts))
+                with fork_guard():
+                    self._loaded[key] = model = self._load(self._source, replace(self._options, consts=consts))
             except NeedsConstantError as error:
                 if not (needed := [name for name in error.inputs if name not in self.bound]):
                     raise

@@ -42,29 +42,32 @@ Inputs go by position or by name. NumPy arrays in give NumPy arrays out, and tor
 `model.warmup` prepares shapes ahead of use, `model.enqueue` does not wait, and `model.close` or `with` frees memory.
 """
 
-from pathlib import Path
-
 import torch
 
-from .runtime import requirements  # It checks Triton's version, before any kernel needs a newer one.
-from .model import run as _run
-from .runtime.model import Model
+from .runtime.importing import import_afresh
+
+_code = import_afresh(__name__)  # After a new compile or an edit, `importlib.reload` of this package takes it in.
+
+from .runtime.model import Model  # noqa: E402
 
 __all__ = ["Model", "load"]
 
 
 def load(device: str | torch.device | None = None) -> Model:
     """The model on `device`, such as "cuda:1" or "cpu". The default is the GPU, or Triton's interpreter with none."""
-    return Model(Path(__file__).parent, _run, device)
+    return Model(_code, device)
 '''
+_STAMP = '\n\nCODE_STAMP = "{}"  # `load` checks that the manifest has the same, so keep this line when you edit.\n'
 
 
 def package_files(
     model: OnnxModel, options: Options, program: Program, emitted: Emitted, report: Report
 ) -> dict[str, str]:
     """The text of each file, by its path inside the package."""
-    files = {"__init__.py": _init(program, emitted), "model.py": emitted.model, "fused.py": emitted.fused}
-    files |= {"py.typed": "", REPORT: json.dumps(report, indent=1) + "\n"}
+    code = {"model.py": emitted.model, "fused.py": emitted.fused}
+    stamp = _checksum(code)[:16]
+    files = {name: text + _STAMP.format(stamp) for name, text in code.items()}
+    files |= {"__init__.py": _init(program, emitted), "py.typed": "", REPORT: json.dumps(report, indent=1) + "\n"}
     for folder in ("kernels", "runtime"):
         files |= {f"{folder}/{name}": text for name, text in library.sources(folder).items()}
     inputs = [
@@ -76,7 +79,9 @@ def package_files(
         "generator_version": metadata.version(GENERATOR),
         "format_version": FORMAT_VERSION,
         "source_sha256": model.sha256,
+        "code_stamp": stamp,
         "weights_id": emitted.weights_digest,
+        "weights_layout": _checksum({name: (str(w.dtype.storage), w.shape) for name, w in emitted.weights.items()}),
         "options": {
             "precision": options.precision,
             "dims": dict(sorted(options.dims.items())),
@@ -90,11 +95,16 @@ def package_files(
         "metadata": model.metadata,
         "files": {path: digest(text.encode()) for path, text in files.items()},
     }
-    return files | {MANIFEST: json.dumps(manifest, indent=2) + "\n"}
+    return files | {MANIFEST: json.dumps(manifest | {"checksum": _checksum(manifest)}, indent=2) + "\n"}
 
 
 def digest(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
+
+
+def _checksum(content: object) -> str:
+    """As `runtime/manifest.py` computes it."""
+    return digest(json.dumps(content, sort_keys=True).encode())
 
 
 def described(port: Port) -> dict[str, Any]:

@@ -71,7 +71,7 @@ def manifest_section(folder: Path, name: str, kind: Callable[[Any], Section]) ->
     try:
         manifest = json.loads((folder / MANIFEST).read_bytes())
         return kind(manifest[name]) if manifest["generator"] == GENERATOR else None
-    except (OSError, ValueError, KeyError, TypeError):
+    except (OSError, ValueError, KeyError, TypeError, RecursionError):
         return None
 
 

@@ -8,7 +8,7 @@ import dataclasses
 import functools
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import numpy as np
@@ -18,13 +18,14 @@ from triton.language.extra import libdevice
 from triton.runtime import interpreter
 from triton.runtime.jit import JITFunction
 
+from .forking import FORK_LOCK, after_fork
+
 Ranges = list[tuple[int, int]]
 
 _LIBDEVICE = "acos acosh asin asinh atan atanh cosh expm1 fmod log1p pow rint sinh tan tanh".split()
 """The functions that generated kernels take from libdevice, and that NumPy has under the same names."""
 
 _builder = interpreter.interpreter_builder
-_interpreted = functools.cache(interpreter.InterpretedFunction)
 
 
 def interpret(kernel: Any, programs: int, args: Sequence[Any], options: Mapping[str, Any]) -> None:
@@ -33,11 +34,19 @@ def interpret(kernel: Any, programs: int, args: Sequence[Any], options: Mapping[
     constants = {parameter.name for parameter in kernel.params if parameter.is_constexpr}
     given = dict(zip(kernel.arg_names, args, strict=False)) | keywords
     values = {name: value if name in constants else _as_argument(value) for name, value in given.items()}
-    function = _interpreted(kernel.fn).rewrite()
+    function = _interpreted(kernel.fn, kernel.src)
     _builder.set_grid_dim(programs, 1, 1)
     for program in range(programs):
         _builder.set_grid_idx(program, 0, 0)
         function(**values)
+
+
+@functools.cache
+def _interpreted(function: Any, source: str) -> Any:
+    """Rewritten from its source as imported. Triton would read the file again, which may since have been replaced."""
+    rewriter, code = interpreter.FunctionRewriter(function), function.__code__
+    rewriter.filename, rewriter.def_file_lineno = code.co_filename, code.co_firstlineno + 1  # After its decorator.
+    return rewriter._compile_and_exec(rewriter._transform_ast(source))
 
 
 def _as_argument(value: Any) -> Any:
@@ -51,23 +60,32 @@ def _as_argument(value: Any) -> Any:
 def emulating() -> Iterator[Ranges]:
     """Patch Triton for interpreting. Kernels may touch only the address ranges in the list that this yields."""
     allowed: Ranges = []
-    language, ours = interpreter._patch_lang(interpret), interpreter._LangPatchScope()
+    undo = ExitStack()
     try:
-        _call_helpers_in_place(ours)
-        _add_libdevice(ours)
-        _mend_bfloat16(ours)
-        _mend_comparisons(ours)
-        _check_accesses(ours, allowed)
-        ours.set_attr(tl.tensor, "__index__", lambda self: self.handle.data.item())
-        ours.set_attr(_builder, "get_all_ones_value", _all_ones)
-        ours.set_attr(_builder, "options", dataclasses.replace(_builder.options, sanitize_overflow=False))
-        ours.set_attr(target_info, "current_target", lambda: None)
+        with FORK_LOCK:
+            after_fork(undo, ExitStack.close)
+            _patch(undo, allowed)
         with np.errstate(all="ignore"), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "All-NaN")
             yield allowed
     finally:
-        ours.restore()
-        language.restore()
+        with FORK_LOCK:
+            undo.close()
+
+
+def _patch(undo: ExitStack, allowed: Ranges) -> None:
+    undo.callback(interpreter._patch_lang(interpret).restore)
+    ours = interpreter._LangPatchScope()
+    undo.callback(ours.restore)
+    _call_helpers_in_place(ours)
+    _add_libdevice(ours)
+    _mend_bfloat16(ours)
+    _mend_comparisons(ours)
+    _check_accesses(ours, allowed)
+    ours.set_attr(tl.tensor, "__index__", lambda self: self.handle.data.item())
+    ours.set_attr(_builder, "get_all_ones_value", _all_ones)
+    ours.set_attr(_builder, "options", dataclasses.replace(_builder.options, sanitize_overflow=False))
+    ours.set_attr(target_info, "current_target", lambda: None)
 
 
 def _all_ones(dtype: Any) -> Any:
@@ -77,7 +95,7 @@ def _all_ones(dtype: Any) -> Any:
 
 def _call_helpers_in_place(patches: Any) -> None:
     def call(function: Any, *args: Any, **kwargs: Any) -> Any:
-        return _interpreted(function.fn).rewrite()(*args, **kwargs)
+        return _interpreted(function.fn, function.src)(*args, **kwargs)
 
     def as_method(function: Any) -> Callable[..., Any]:
         return lambda *args, **kwargs: call(function, *args, **kwargs)
@@ -99,7 +117,6 @@ def _add_libdevice(patches: Any) -> None:
 
     for name in _LIBDEVICE:
         patches.set_attr(libdevice, name, functools.partial(apply, getattr(np, name)))
-    patches.set_attr(libdevice, "mul_rn", functools.partial(apply, np.multiply))
 
 
 def _mend_bfloat16(patches: Any) -> None:

@@ -7,6 +7,7 @@ import torch
 from ..kernels.launch import Target
 from .device import Device
 from .emulation import emulating, interpret
+from .forking import after_fork
 from .lock import TRITON_LOCK
 from .plans import Plan
 from .stage import leaves
@@ -17,6 +18,15 @@ HUGE_TILES = Target(capability=0, processors=1, shared_bytes=2**40)
 class Interpreter(Device):
     def __init__(self, target: Target = HUGE_TILES) -> None:
         super().__init__(torch.device("cpu"), target, "interpreter")
+        # Work on the CPU starts torch's OpenMP threads, for which a forked child would wait for ever.
+        after_fork(torch, lambda torch: torch.set_num_threads(1))
+
+    def restarted(self) -> "Interpreter":
+        """The same weights and tiles, without the plans, counters and faults that a call has left half done."""
+        fresh = Interpreter(self.target)
+        fresh.hold(self.weights.items())
+        fresh.use_tiles(self._tuned)
+        return fresh
 
     def submit(self, plan: Plan, entries: Sequence[int], tensors: Iterable[torch.Tensor]) -> None:
         plan.table.write(*entries)

@@ -7,4 +7,7 @@ import threading
 
 import triton
 
+from .forking import after_fork, free_if_orphaned
+
 TRITON_LOCK = vars(triton).setdefault("_onnx2triton_lock", threading.RLock())
+after_fork(TRITON_LOCK, free_if_orphaned)

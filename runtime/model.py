@@ -2,18 +2,20 @@
 
 import copy
 import importlib
-import json
 import operator
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
-from pathlib import Path
 from typing import Any, Self
 
 import torch
 
 from . import tuning, warmup
 from .device import Device
+from .forking import after_fork, free_if_orphaned
+from .importing import Code, require_current
+from .interpreter import Interpreter
+from .manifest import checksum, read_manifest
 from .opening import open_device
 from .signature import ModelMetadata, NodeArg, Signature, holds_foreign, holds_torch, numpy_type, to_numpy
 from .staging import Staging
@@ -23,25 +25,25 @@ from .weights import read_weights
 class Model:
     """Call it with the model's inputs, by position or by name. It is safe to share between threads."""
 
-    def __init__(
-        self, folder: Path, run: Callable[..., Sequence[Any]], device: str | torch.device | Device | None
-    ) -> None:
-        self._manifest = json.loads((folder / "manifest.json").read_bytes())
-        self._run, self._lock = run, threading.RLock()
-        self._package = run.__module__.rpartition(".")[0]
+    def __init__(self, code: Code, device: str | torch.device | Device | None) -> None:
+        self._manifest = read_manifest(code.folder)
+        require_current(code, self._manifest["code_stamp"])
+        self._code, self._lock = code, threading.RLock()
+        self._run: Callable[..., Sequence[Any]] = code.model.run
         self._asked_for = device.location if isinstance(device, Device) else device
         self._device = device if isinstance(device, Device) else open_device(device, stacklevel=4)
-        self._device.hold(read_weights(folder / "weights.safetensors", self._manifest["weights_id"]))
-        self._device.use_tiles(tuning.stored(folder).get(self._device.name, {}))
+        self._device.hold(read_weights(code.folder, self._manifest))
+        self._device.use_tiles(tuning.stored(code.folder).get(self._device.name, {}))
         self._signature = Signature(self._manifest["inputs"], self._device.weights, self.device)
-        self._staging, self._is_closed = Staging(self.device), False
+        self._staging, self._is_closed, self._has_lost_gpu = Staging(self.device), False, False
+        after_fork(self, Model._after_fork)
 
     @property
     def device(self) -> torch.device:
         return self._device.location
 
     def __repr__(self) -> str:
-        return f"<{self._package}.Model on {self.device}{', closed' * self._is_closed}>"
+        return f"<{self._code.package}.Model on {self.device}{', closed' * self._is_closed}>"
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         """The model's one output, or a tuple of them in the graph's order."""
@@ -49,7 +51,7 @@ class Model:
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
     def run(
-        self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any], run_options: object = None
+        self, output_names: Iterable[str] | None, input_feed: Mapping[str, Any], run_options: object = None
     ) -> list[Any]:
         """As onnxruntime's: the named outputs, or all of them. `run_options` is ignored."""
         if isinstance(output_names, str):
@@ -57,10 +59,11 @@ class Model:
         if not isinstance(input_feed, Mapping):
             raise TypeError(f"the inputs must be a dictionary by name, not a {type(input_feed).__name__}")
         known = [entry["name"] for entry in self._manifest["outputs"]]
-        if unknown := [name for name in output_names or () if name not in known]:
+        wanted = [] if output_names is None else list(output_names)
+        if unknown := [name for name in wanted if name not in known]:
             raise ValueError(f"the model has no output {unknown[0]!r}; it has {', '.join(map(repr, known))}")
         outputs = self._call((), input_feed)
-        return [outputs[known.index(name)] for name in output_names] if output_names else list(outputs)
+        return [outputs[known.index(name)] for name in wanted] if wanted else list(outputs)
 
     def enqueue(self, /, *args: Any, **kwargs: Any) -> Any:
         """As a call, on tensors that are on the device, but it never waits. A later call raises for a bad index."""
@@ -72,6 +75,7 @@ class Model:
     def wait(self) -> None:
         """Return once every call has finished, and raise for a bad index that one of them met."""
         with self._lock:
+            self._require_gpu_kept()
             self._device.wait()
             self._device.raise_faults()
 
@@ -101,6 +105,8 @@ class Model:
 
     def close(self) -> None:
         """Give back the model's memory on the device. Outputs stay valid."""
+        if self._has_lost_gpu:  # The memory is the parent's.
+            return
         with self._lock:
             self._is_closed, self._staging = True, Staging(self.device)
             self._signature = Signature([], {}, self.device)
@@ -114,11 +120,37 @@ class Model:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickle names the package and the device, and unpickling loads the model anew."""
-        return operator.methodcaller("load", self._asked_for), (_Imported(self._package),)
+        return operator.methodcaller("load", self._asked_for), (_Imported(self._code.package),), self._identity()
+
+    def __setstate__(self, pickled: str) -> None:
+        if pickled != self._identity():
+            raise ValueError(
+                f"the package {self._code.package!r} is not the one that this model was loaded from:"
+                " it was compiled again or edited; load the model anew, and pickle that"
+            )
+
+    def _identity(self) -> str:
+        sources = {name: source.decode("latin-1") for name, source in self._code.sources.items()}
+        return checksum((self._manifest["checksum"], sources))
+
+    def _after_fork(self) -> None:
+        was_in_use = free_if_orphaned(self._lock)
+        if self.device.type == "cuda":
+            self._is_closed = self._has_lost_gpu = True
+        elif was_in_use and isinstance(self._device, Interpreter):
+            self._device, self._staging = self._device.restarted(), Staging(self.device)
 
     def _require_open(self) -> None:
         if self._is_closed:
+            self._require_gpu_kept()
             raise ValueError("the model is closed; load it again")
+
+    def _require_gpu_kept(self) -> None:
+        if self._has_lost_gpu:
+            raise RuntimeError(
+                "this model is on a GPU, and CUDA does not work in a forked process;"
+                " start processes with multiprocessing's 'spawn' method, and pass the model to them or load it there"
+            )
 
     def _call(self, args: Sequence[Any], named: Mapping[str, Any]) -> Sequence[Any]:
         with self._lock:

@@ -24,6 +24,11 @@ def find_device(name: str | torch.device | None, *, stacklevel: int) -> torch.de
         return device
     if device.type != "cuda":
         raise ValueError(f"the device must be 'cpu', 'cuda' or 'cuda:N', not {name!r}")
+    if torch.version.hip:  # Such a torch calls AMD's cards "cuda" too.
+        raise ValueError(
+            "this torch was built for AMD's ROCm, and the kernels need an NVIDIA GPU;"
+            " use one with a CUDA build of torch, or load on 'cpu' for Triton's interpreter"
+        )
     if (device.index or 0) >= torch.cuda.device_count():
         count = torch.cuda.device_count()
         cause = f"torch finds {count} GPUs" if torch.version.cuda else "this torch was built without CUDA"

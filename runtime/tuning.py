@@ -16,13 +16,21 @@ def stored(folder: Path) -> dict[str, Tiles]:
     try:
         content = json.loads(path.read_bytes())
         if content["format_version"] == FORMAT_VERSION:
-            return {name: dict(tiles) for name, tiles in content["devices"].items()}
+            return {name: _as_text(tiles) for name, tiles in content["devices"].items()}
         cause = f"it has format {content['format_version']}, and this package reads {FORMAT_VERSION}"
     except FileNotFoundError:
         return {}
-    except (ValueError, KeyError, TypeError, AttributeError):
+    except OSError as error:
+        cause = str(error.strerror)
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
         cause = "it is damaged"
     raise ValueError(f"cannot use {path}: {cause}; delete it and tune again")
+
+
+def _as_text(tiles: Tiles) -> Tiles:
+    if not all(isinstance(tile, str) for tile in tiles.values()):
+        raise TypeError
+    return tiles
 
 
 def store(folder: Path, device_name: str, tiles: Tiles) -> None:

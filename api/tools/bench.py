@@ -133,5 +133,5 @@ def stored(folder: Folder) -> Benchmark | None:
             "launches": [LaunchTime(**each) for each in content["launches"]],
         }
         return Benchmark(**{**content, **parts})
-    except (OSError, ValueError, KeyError, TypeError, AttributeError):
+    except (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError):
         return None

@@ -3,17 +3,18 @@
 import importlib
 import json
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from ..codegen.errors import CompileError
 from ..codegen.ir.dtypes import Array
-from ..codegen.package import FORMAT_VERSION, MANIFEST, digest
+from ..codegen.package import digest
 from ..codegen.report import REPORT, REPORT_VERSION, Report
 from ..codegen.write import manifest_section
 from ..loading import import_package
+from ..runtime.manifest import COMMON_KEYS, read_manifest
 from .listing import Site, locate_launches
 
 Entry = Mapping[str, Any]
@@ -23,24 +24,27 @@ Feed = Mapping[str, Array]
 
 class Folder:
     def __init__(self, path: Path) -> None:
-        if manifest_section(path, "files", dict[str, str]) is None:
+        if manifest_section(path, "files", dict[str, str]) is None and not (path / "fused.py").exists():
             hint = f"; make one with `compile {path} -o pkg`" if path.is_file() else ""
             raise CompileError(f"{path} is not a generated package{hint}")
         self.path = path
-        self.manifest: dict[str, Any] = self._json(MANIFEST, FORMAT_VERSION)
-        self.report: Report = self._json(REPORT, REPORT_VERSION)
+        try:
+            self.manifest = read_manifest(path, COMMON_KEYS)
+        except ValueError as error:
+            raise CompileError(str(error)) from None
+        self.report = self._report()
         self.inputs: list[Entry] = self.manifest["inputs"]
         self.outputs: list[Entry] = self.manifest["outputs"]
 
-    def _json(self, name: str, version: int) -> Any:
-        try:
-            content = json.loads(self.text(name))
-            if content["format_version"] == version:
-                return content
-            cause = f"it has format {content['format_version']}, and this release reads {version}"
-        except (ValueError, KeyError, TypeError):
-            cause = "it is damaged"
-        raise CompileError(f"cannot use {self.path / name}: {cause}; compile the model again")
+    def _report(self) -> Report:
+        text, cause = self.text(REPORT), "it is damaged"
+        with suppress(ValueError, KeyError, TypeError, RecursionError):
+            report: Report = json.loads(text)
+            if report["format_version"] != REPORT_VERSION:
+                cause = f"it has format {report['format_version']}, and this release reads {REPORT_VERSION}"
+            elif digest(text.encode()) == self.manifest["files"][REPORT]:
+                return report
+        raise CompileError(f"cannot use {self.path / REPORT}: {cause}; compile the model again, with --force")
 
     def text(self, name: str) -> str:
         try:
@@ -69,7 +73,11 @@ class Folder:
     def module(self, name: str = "") -> Any:
         """The package, or a module in it such as `runtime.gpu`."""
         with refusing(f"cannot import {self.path}"):
-            return importlib.import_module(f".{name}", import_package(self.path.resolve()).__name__)
+            return importlib.import_module(f".{name}", self._import_name)
+
+    @cached_property
+    def _import_name(self) -> str:
+        return import_package(self.path.resolve()).__name__
 
     def device(self, name: str | None) -> Any:
         """The package's own `Device` for "cpu", "cuda" or "cuda:N". The default is the GPU if there is one."""

@@ -27,13 +27,14 @@ class _NeedsValuesError(Exception):
 
 def measure_arena(folder: Folder, given: Given) -> Arena | None:
     """At the user's shapes, or else at the first guess that the model takes."""
-    folder.module()  # A package that does not import is no fault of the shapes.
+    device = folder.module("runtime.interpreter").Interpreter(folder.module("kernels.launch").Target(**H100))
+    model = folder.load(device)  # A package that does not load is no fault of the shapes.
     feeds = guessed_feeds(folder, given, GUESSES)
     refusals = []
     try:
         for feed in feeds:
             try:
-                return _rehearsed(folder, feed)
+                return _rehearsed(folder, device, model, feed)
             except CompileError as refusal:
                 refusals.append(refusal)
         raise refusals[0]
@@ -43,15 +44,15 @@ def measure_arena(folder: Folder, given: Given) -> Arena | None:
     return None
 
 
-def _rehearsed(folder: Folder, feed: Feed) -> Arena:
+def _rehearsed(folder: Folder, device: Any, model: Any, feed: Feed) -> Arena:
     """The call with an H100's tiles, whose launches are recorded and not run."""
-    device = folder.module("runtime.interpreter").Interpreter(folder.module("kernels.launch").Target(**H100))
-    model, trace, read = folder.load(device), Trace(folder, device, dry=True), device.read
+    device.use_tiles({})  # This drops the plans of an earlier guess, so that the trace sees each being recorded.
+    trace = Trace(folder, device, dry=True)
 
     def read_an_input(tensor: Any) -> Any:
         if trace.steps:
             raise _NeedsValuesError
-        return read(tensor)
+        return type(device).read(device, tensor)
 
     device.read = read_an_input
     with advising(feed), suppress(_NeedsValuesError):

@@ -3,6 +3,7 @@
 import errno
 import gc
 import os
+import py_compile
 import shutil
 import subprocess
 import sys
@@ -100,7 +101,7 @@ def die_while_writing(folder):
 
 
 def spoil_bytecode(folder):
-    subprocess.run([sys.executable, "-m", "compileall", "-q", folder / "package/model.py"], check=True)
+    py_compile.compile(folder / "package/model.py", invalidation_mode=py_compile.PycInvalidationMode.CHECKED_HASH)
     os.truncate(next(folder.glob("package/__pycache__/model.*")), 40)
 
 

@@ -8,6 +8,7 @@ import torch
 import triton
 from triton.runtime.build import compile_module_from_src
 
+import onnx2triton
 from onnx2triton.runtime import requirements
 
 GRAPH = "(float[2] x) => (y) { y = Neg(x) }"
@@ -40,6 +41,23 @@ def test_too_old_a_gpu(build, monkeypatch):
     monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: type("Card", (), card))
     with pytest.raises(ValueError, match="Tesla T4 is sm_75, and kernels need sm_80"):
         package.load("cuda:0")
+
+
+@pytest.mark.parametrize("device", [None, "cuda", "cuda:0"])
+def test_an_amd_gpu(build, monkeypatch, device):
+    compiled = build(GRAPH)
+    card = {"name": "AMD Instinct MI300X", "major": 9, "minor": 4, "multi_processor_count": 304}
+    monkeypatch.setattr(torch.version, "hip", "7.0")
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: type("Card", (), card))
+    refusal = "built for AMD's ROCm, and the kernels need an NVIDIA GPU.*load on 'cpu'"
+    with pytest.raises(ValueError, match=refusal):
+        compiled.package.load(device)
+    with pytest.raises(ValueError, match=refusal):
+        onnx2triton.InferenceSession(compiled.source.SerializeToString(), device=device)
+    assert not onnx2triton.backend.supports_device("CUDA")
+    assert compiled.package.load("cpu")([1, -2]).tolist() == [-1, 2]
 
 
 @pytest.mark.parametrize(("variable", "message"), [("PATH", "there is none"), ("CC", "CC names '/nowhere'")])

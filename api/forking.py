@@ -1,0 +1,44 @@
+"""Keeping a forked child from waiting for a thread that stayed in its parent."""
+
+import os
+import threading
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+_locks: weakref.WeakSet[Any] = weakref.WeakSet()
+_compiling: list[int] = []
+"""The threads that are inside `fork_guard`."""
+_was_interrupted = False
+
+
+def fork_safe_lock() -> threading.Lock:
+    """A lock that is free in a forked child."""
+    _locks.add(lock := threading.Lock())
+    return lock
+
+
+@contextmanager
+def fork_guard() -> Iterator[None]:
+    """For compiling and importing, which take locks that a child cannot free: Python's own, and those on files."""
+    if _was_interrupted:
+        raise RuntimeError(
+            "this process was forked while another thread was compiling or loading a model, so it cannot do either;"
+            " fork when that is done, or start processes with multiprocessing's 'spawn' method"
+        )
+    _compiling.append(thread := threading.get_ident())
+    try:
+        yield
+    finally:
+        _compiling.remove(thread)
+
+
+def _after_fork() -> None:
+    global _was_interrupted
+    _was_interrupted |= any(thread != threading.get_ident() for thread in _compiling)
+    for lock in _locks:
+        lock._at_fork_reinit()  # As the standard library does with its own.
+
+
+os.register_at_fork(after_in_child=_after_fork)
