@@ -1,12 +1,13 @@
 """The right answers: onnxruntime's, how far rounding can move them, and second opinions."""
 
 import copy
+import math
 import warnings
 from contextlib import suppress
 
 import numpy as np
 import onnxruntime
-from onnx import helper, numpy_helper
+from onnx import numpy_helper, parser
 from onnx.reference import ReferenceEvaluator
 
 from .protos import all_nodes, attribute_of, bodies, retyped, retyped_feed
@@ -45,11 +46,8 @@ def noisy_answers(case, feed, seed):
             nodes.append(node)
             for place, name in enumerate(node.output):
                 if name in case.rounded:
-                    clean, factor = f"{name}_clean", f"{name}_factor"
-                    node.output[place] = clean
-                    span = {"low": 1 - rounding, "high": 1 + rounding, "seed": float(generator.integers(10**6))}
-                    nodes.append(helper.make_node("RandomUniformLike", [clean], [factor], **span))
-                    nodes.append(helper.make_node("Mul", [clean, factor], [name]))
+                    node.output[place] = f"{name}_clean"
+                    nodes += _noise_nodes(node.output[place], name, rounding, generator)
         graph.ClearField("node")
         graph.node.extend(nodes)
 
@@ -58,6 +56,22 @@ def noisy_answers(case, feed, seed):
     for tensor in model.graph.initializer:
         tensor.CopyFrom(numpy_helper.from_array(disturbed(tensor.name, numpy_helper.to_array(tensor)), tensor.name))
     return open_session(model).run(None, {name: disturbed(name, array) for name, array in feed.items()})
+
+
+def _noise_nodes(clean, noisy, rounding, generator):
+    """The noise is a fast sine of the value itself, as onnxruntime has no random operators in the newer opsets."""
+    frequency = generator.uniform(1e3, 1e4)
+    amplitude = rounding * math.sqrt(2 / 3)  # This gives it the variance of a uniform error.
+    text = f"""
+        {noisy}_frequency = Constant<value = float {{{frequency}}}>()
+        {noisy}_amplitude = Constant<value = float {{{amplitude}}}>()
+        {noisy}_angle = Mul({clean}, {noisy}_frequency)
+        {noisy}_wave = Sin({noisy}_angle)
+        {noisy}_share = Mul({noisy}_wave, {noisy}_amplitude)
+        {noisy}_error = Mul({noisy}_share, {clean})
+        {noisy} = Add({clean}, {noisy}_error)
+    """
+    return [parser.parse_node(line) for line in text.strip().splitlines()]
 
 
 def second_opinions(case, feed):

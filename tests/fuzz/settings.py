@@ -23,6 +23,9 @@ class Scale:
     """For most first inputs of no particular shape."""
     most_elements: int
     most_multiplications: float
+    most_sorted_rows: int
+    """TopK has a program for each row, and the interpreter runs them one by one."""
+    most_recurrent_steps: int
 
 
 SMALL = Scale(
@@ -43,6 +46,8 @@ SMALL = Scale(
     least_elements=1,
     most_elements=130_000,
     most_multiplications=1e7,
+    most_sorted_rows=100,
+    most_recurrent_steps=20,
 )
 """For the interpreter."""
 
@@ -64,6 +69,8 @@ LARGE = Scale(
     least_elements=10_000,
     most_elements=3_000_000,
     most_multiplications=1e9,
+    most_sorted_rows=100_000,
+    most_recurrent_steps=140,
 )
 """For a GPU: past several tiles, and on both sides of their edges."""
 
