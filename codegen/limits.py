@@ -1,6 +1,8 @@
 """How large a model may be. Each limit is far above what real ones need, and keeps a small file from costing much."""
 
-from collections.abc import Iterable
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import onnx
@@ -10,6 +12,8 @@ from .errors import CompileError
 MOST_NODES = 200_000
 DEEPEST_NESTING = 24
 GREATEST_RANK = 32
+MOST_ELEMENTS = 2**63 - 1
+"""Of one tensor. ONNX counts them in an int64."""
 LONGEST_LIST = 2**14
 """Of a tensor whose elements are sizes or axes."""
 MOST_EXPANDED_BYTES = 2**28
@@ -75,3 +79,18 @@ class Expansion:
 def refuse_rank(rank: int, what: str) -> None:
     if rank > GREATEST_RANK:
         raise CompileError(f"{what} has rank {rank}, and the limit is {GREATEST_RANK}")
+
+
+def refuse_elements(shape: Sequence[object], what: str) -> None:
+    """Only the static extents count, and an empty axis does not excuse the others."""
+    if math.prod(extent for extent in shape if isinstance(extent, int) and extent) > MOST_ELEMENTS:
+        raise CompileError(f"{what} has shape [{', '.join(map(str, shape))}], and the limit is 2**63 - 1 elements")
+
+
+@contextmanager
+def refusing_overflow() -> Iterator[None]:
+    """For the sizes that a model's tensors only lead to, such as that of a convolution's windows."""
+    try:
+        yield
+    except OverflowError as error:
+        raise CompileError("a size does not fit in 64 bits; the limit is 2**63 - 1 elements in a tensor") from error

@@ -6,7 +6,9 @@ from pathlib import Path
 
 from .collector import full_collections_postponed
 from .emit import emit
+from .errors import CompileError
 from .fuse import fuse
+from .limits import refusing_overflow
 from .lower.graph import lower
 from .options import Options
 from .package import example_call, package_files
@@ -48,6 +50,7 @@ def _quietly(stage: str) -> None:
 
 
 @full_collections_postponed()
+@refusing_overflow()
 def build(model: OnnxModel, options: Options, on_stage: OnStage = _quietly) -> Package:
     kept = options.kept([node.origin for node in model.graph.all_nodes()])
     on_stage("lower")
@@ -69,7 +72,10 @@ def build(model: OnnxModel, options: Options, on_stage: OnStage = _quietly) -> P
 def compile_package(
     source: Source, folder: Path, options: Options, *, force: bool = False, on_stage: OnStage = _quietly
 ) -> Summary:
-    folder = folder.resolve()
+    try:
+        folder = folder.resolve()
+    except (OSError, RuntimeError, ValueError) as error:
+        raise CompileError(f"cannot write {folder}: {error}") from None
     check_destination(folder, force=force)
     on_stage("read")
     package = build(read(source), options, on_stage)

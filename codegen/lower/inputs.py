@@ -14,7 +14,7 @@ from ..ir.poly import Size
 from ..ir.program import Argument, Port
 from ..ir.sizes import Dim
 from ..ir.tensors import Input, Tensor
-from ..limits import refuse_rank
+from ..limits import refuse_elements, refuse_rank
 from ..names import LONGEST_NAME, snake_case
 from ..options import Options
 from ..read import Graph
@@ -35,6 +35,7 @@ def bind_inputs(graph: Graph, options: Options, scope: Scope) -> dict[str, Value
         dtype = _declared_type(port)
         refuse_rank(len(port.shape), f"input {port.name!r}")
         shape = tuple(options.dims.get(dim, dim) if isinstance(dim, str) else dim for dim in port.shape)
+        refuse_elements(shape, f"input {port.name!r}")
         bound = replace(port, shape=shape)
         if port.name in options.consts:
             values[port.name] = weight(_constant(bound, dtype, options.consts[port.name]), port.name)
@@ -88,10 +89,10 @@ def _constant(port: Port, dtype: DType, value: Any) -> Array:
     try:
         given = np.asarray(value)
         with np.errstate(all="ignore"):
-            array = given.astype(dtype.numpy)
-    except (TypeError, ValueError, OverflowError) as error:
+            array = given.astype(dtype.numpy) if np.can_cast(given.dtype, np.float64) else None
+    except (TypeError, ValueError, OverflowError, RuntimeError, MemoryError) as error:
         raise CompileError(f"the value for {port.name!r} is not an array of {dtype}: {error}") from None
-    if given.dtype.kind in "OUS" or not (dtype.is_float or np.array_equal(array, given)):
+    if array is None or not (dtype.is_float or np.array_equal(array, given)):
         raise CompileError(f"the value for {port.name!r} does not fit its type, {dtype}")
     fixed = zip(port.shape, array.shape, strict=False)
     if array.ndim != len(port.shape) or any(isinstance(want, int) and want != got for want, got in fixed):
