@@ -3,6 +3,7 @@
 import math
 import re
 import warnings
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
@@ -29,19 +30,18 @@ _LOOKALIKES = {
     rb'(?s).{4}\0{4}\{"': "a safetensors file, which holds weights and no graph",
     rb"GGUF": "a GGUF file",
 }
-_PARSE_ERRORS = DecodeError, text_format.ParseError, json_format.ParseError, onnx.parser.ParseError, UnicodeDecodeError
+_PARSE_ERRORS = text_format.ParseError, json_format.ParseError, onnx.parser.ParseError, ValueError, RuntimeError
+_LONGEST_CAUSE = 300
 
 
 def content_of(path: Path) -> bytes:
-    if path.is_dir():
-        models = [each.name for each in sorted(path.glob("*.onnx"))]
-        raise CompileError(
-            f"{path} is a folder; name the model's file" + f", such as {''.join(models[:1])}" * bool(models)
-        )
     try:
-        return path.read_bytes()
-    except OSError as error:
-        raise CompileError(f"cannot read {path}: {error.strerror}") from None
+        if not path.is_dir():
+            return path.read_bytes()
+        models = [each.name for each in sorted(path.iterdir()) if each.suffix.lower() == ".onnx"]
+    except (OSError, ValueError) as error:
+        raise CompileError(f"cannot read {path}: {getattr(error, 'strerror', error)}") from None
+    raise CompileError(f"{path} is a folder; name the model's file" + f", such as {''.join(models[:1])}" * bool(models))
 
 
 def parsed(content: bytes, title: str, suffix: str = "") -> onnx.ModelProto:
@@ -49,16 +49,39 @@ def parsed(content: bytes, title: str, suffix: str = "") -> onnx.ModelProto:
     for start, kind in _LOOKALIKES.items():
         if re.match(start, content):
             raise CompileError(f"{title} is not an ONNX model: it is {kind}")
-    form = onnx.serialization.registry.get_format_from_file_extension(suffix) or "protobuf"
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            model = onnx.load_model_from_string(content, form)
-    except _PARSE_ERRORS:
-        raise CompileError(f"{title} is not an ONNX model, or is cut short") from None
+    form = onnx.serialization.registry.get_format_from_file_extension(suffix.lower()) or "protobuf"
+    model = _from_binary(content) if form == "protobuf" else _from_text(content, title, form)
+    if model is None:
+        raise CompileError(f"{title} is not an ONNX model, or is cut short")
     if not model.HasField("graph"):
         raise CompileError(f"{title} is not an ONNX model: it {'has no graph' if content else 'is empty'}")
     _mend_text(model)
     return model
+
+
+def _from_binary(content: bytes) -> onnx.ModelProto | None:
+    try:
+        return onnx.load_model_from_string(content)
+    except (DecodeError, UnicodeDecodeError):
+        return None
+
+
+def _from_text(content: bytes, title: str, form: str) -> onnx.ModelProto:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return onnx.load_model_from_string(content, form)
+    except _PARSE_ERRORS as error:
+        if (misnamed := _from_binary(content)) and misnamed.HasField("graph"):
+            return misnamed
+        raise CompileError(f"{title} is not an ONNX model in the {form} format: {_cause(error)}") from None
+
+
+def _cause(error: Exception) -> str:
+    """A parser may quote a whole line, which may be the whole model. The place comes before that, the fault after."""
+    given = next(iter(error.args), None)
+    text = " ".join((given.decode(errors="replace") if isinstance(given, bytes) else str(error)).split())
+    half = _LONGEST_CAUSE // 2
+    return text if len(text) <= _LONGEST_CAUSE else f"{text[:half]} ... {text[-half:]}"
 
 
 def _mend_text(model: onnx.ModelProto) -> None:
@@ -92,24 +115,58 @@ def _fields(message: Any) -> list[tuple[str, Any]]:
     return [(each.name, value) for each, value in message.ListFields() if each.type in kinds]
 
 
+def external_tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
+    """Those that are kept in side files, in any graph, attribute or function."""
+    pending: list[Any] = [model]
+    while pending:
+        message = pending.pop()
+        if not isinstance(message, onnx.TensorProto):
+            for _, value in _fields(message):
+                pending += [value] if isinstance(value, Message) else [v for v in value if isinstance(v, Message)]
+        elif message.data_location == onnx.TensorProto.EXTERNAL:
+            yield message
+
+
+def _folders_along(path: Path) -> set[Path]:
+    """The folder that holds `path`, and the one that each link from there on leads into."""
+    passed: set[Path] = set()
+    while (path := path.parent.resolve() / path.name) not in passed:
+        passed.add(path)
+        if path.is_symlink():
+            path = path.parent / path.readlink()
+    return {each.parent for each in passed}
+
+
+def _is_in_shared_store(path: Path, blobs: Path) -> bool:
+    """In a Hugging Face cache, a repository's CACHE/REPO/blobs/X may be a link to CACHE/blobs/YY/Z."""
+    return blobs.name == "blobs" and path.parent.parent == blobs.parent.parent / "blobs"
+
+
 @dataclass(frozen=True)
 class SideFiles:
-    """Where a model may keep its tensors: beside it, or beside the file that it is a link to, as in a hub's cache."""
+    """Where a model may keep its tensors: beside it, or beside a file that it is a link to, as in a hub's cache."""
 
     folder: Path
     model: Path | None = None
     mapped: dict[Path, MappedFile] = field(default_factory=dict)
+    found: dict[str, Path] = field(default_factory=dict)
+    """By location, each file that has been read, past any links."""
 
     def array(self, tensor: onnx.TensorProto) -> Array:
         fields = {entry.key: entry.value for entry in tensor.external_data}
-        path, dtype = self._path(fields.get("location", "")), DType.from_onnx(tensor.data_type)
+        location = fields.get("location", "")
+        if location not in self.found:
+            self.found[location] = self._path(location)
+        path, dtype = self.found[location], DType.from_onnx(tensor.data_type)
         if min(tensor.dims, default=0) < 0 or not (offset := fields.get("offset", "0")).isdecimal():
             raise CompileError("its shape or its offset is not made of whole numbers from 0 up")
         length = -(-math.prod(tensor.dims) * dtype.bits // 8)
         if fields.get("length", str(length)) != str(length):
             raise CompileError(f"its shape needs {length} bytes, but its length is {fields['length']!r}")
         if (size := path.stat().st_size) < int(offset) + length:
-            raise CompileError(f"its side file {path.name} is cut short: it has {size} of {int(offset) + length} bytes")
+            raise CompileError(
+                f"its side file {location!r} is cut short: it has {size} of {int(offset) + length} bytes"
+            )
         data = self._bytes(path, int(offset), length)
         if dtype.bits < 8:
             packed = onnx.TensorProto(data_type=tensor.data_type, dims=tensor.dims, raw_data=data.tobytes())
@@ -128,9 +185,10 @@ class SideFiles:
         if not location or relative.is_absolute() or ".." in relative.parts:
             raise CompileError(f"its side file {location!r} must be a relative path with no '..'")
         path = (self.folder / relative).resolve()
-        homes = [self.folder.resolve(), *([self.model.resolve().parent] if self.model else [])]
-        if not any(map(path.is_relative_to, homes)):
+        homes = _folders_along(self.model) if self.model else {self.folder.resolve()}
+        shared = homes & _folders_along(self.folder / relative)
+        if not (any(map(path.is_relative_to, homes)) or any(_is_in_shared_store(path, home) for home in shared)):
             raise CompileError(f"its side file {location!r} is a link to outside the model's folder")
         if not path.is_file():
-            raise CompileError(f"its side file {location!r} is missing from {homes[0]}")
+            raise CompileError(f"its side file {location!r} is missing from {self.folder.resolve()}")
         return path

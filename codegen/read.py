@@ -6,7 +6,7 @@ import math
 import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -79,6 +79,8 @@ class OnnxModel:
     metadata: Mapping[str, Any]
     mapped: Sequence[MappedFile] = ()
     """The side files that its large tensors are views of."""
+    side_files: Mapping[str, Path] = field(default_factory=dict)
+    """Where each location that it names really is."""
 
 
 def read(source: Source) -> OnnxModel:
@@ -99,7 +101,8 @@ def read(source: Source) -> OnnxModel:
     graph = _Reader(proto, side_files, digest.update, Expansion(len(content))).graph(proto.graph)
     for name, reader in graph.captured.items():
         raise CompileError(f"{reader} reads {name!r}, which nothing defines")
-    return OnnxModel(title, graph, digest.hexdigest(), _metadata(proto), list(side_files.mapped.values()))
+    mapped = list(side_files.mapped.values())
+    return OnnxModel(title, graph, digest.hexdigest(), _metadata(proto), mapped, side_files.found)
 
 
 def _metadata(model: onnx.ModelProto) -> dict[str, Any]:

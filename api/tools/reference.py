@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 
 from ..codegen.errors import CompileError
-from ..codegen.files import content_of, parsed
+from ..codegen.files import content_of, external_tensors, parsed
 from ..codegen.ir.dtypes import Array, DType
 from ..codegen.read import read
 from .difference import difference
@@ -45,6 +45,9 @@ class Reference:
                 raise CompileError(f"{folder.path} was not compiled from {path}, which has no input or output {name!r}")
         self._consts = {name: np.array(value, DType(inputs[name].onnx_type).numpy) for name, value in consts.items()}
         self._path, self._outputs = path, [entry["name"] for entry in folder.outputs]
+        self._side_files = model.side_files
+        folders = [each.parent for each in model.side_files.values()]
+        self._side_folder = os.path.commonpath(folders or [path.absolute().parent])
         self._sessions = self._both(self._proto())
 
     def outputs(self, feed: Feed) -> dict[str, Expected]:
@@ -66,7 +69,11 @@ class Reference:
         return {names[name]: expected for name, expected in found.items()}
 
     def _proto(self) -> onnx.ModelProto:
+        """onnxruntime follows no link out of the side files' folder, so it is told where each really is."""
         proto = parsed(content_of(self._path), self._path.name, self._path.suffix)
+        for entry in _locations(proto):
+            if entry.value in self._side_files:
+                entry.value = str(self._side_files[entry.value].relative_to(self._side_folder))
         make_weights_unsigned(proto.graph)
         return proto
 
@@ -109,8 +116,7 @@ class Reference:
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         # Or it turns QDQ layers into the products that `make_weights_unsigned` avoids.
         options.add_session_config_entry("session.disable_quant_qdq", "1")
-        side_files = str(self._path.absolute().parent)
-        options.add_session_config_entry("session.model_external_initializers_file_folder_path", side_files)
+        options.add_session_config_entry("session.model_external_initializers_file_folder_path", self._side_folder)
         try:
             return onnxruntime.InferenceSession(proto.SerializeToString(), options, ["CPUExecutionProvider"])
         except Exception as error:
@@ -136,6 +142,10 @@ class Reference:
             known, changed = known | defined(branch), True
         replace_nodes(graph, nodes)
         return changed
+
+
+def _locations(proto: onnx.ModelProto) -> list[onnx.StringStringEntryProto]:
+    return [entry for tensor in external_tensors(proto) for entry in tensor.external_data if entry.key == "location"]
 
 
 def _cause(error: Exception) -> str:

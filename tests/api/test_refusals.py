@@ -1,4 +1,6 @@
+import numpy as np
 import pytest
+import torch
 
 import onnx2triton
 from support import parse
@@ -16,6 +18,19 @@ SQUEEZE = parse("(float[1,n] x, int64[1] axes) => (y) { y = Squeeze(x, axes) }")
         (RELU, {"precision": "fp8"}, "precision must be one of"),
         (RELU, {"dims": {"m": 3}}, "no dynamic dim 'm'; it has 'n'"),
         (RELU, {"dims": {"n": -3}}, "whole number"),
+        (RELU, {"dims": {"n": 10**20}}, r"up to 2\*\*63 - 1, not 100000000000000000000"),
+        (RELU, {"dims": {"n": 10**5000}}, "dim 'n' must be"),
+        (RELU, {"dims": [("n", 3)]}, "dims must be a mapping"),
+        (RELU, {"dims": np.array([1, 2])}, "dims must be a mapping"),
+        (RELU, {"consts": ["x"]}, "consts must be a mapping"),
+        (RELU, {"consts": {0: [1]}}, "consts must be a mapping from names"),
+        (RELU, {"consts": {"x": [1j]}}, "does not fit its type"),
+        (RELU, {"consts": {"x": np.array(["2020"], "datetime64[Y]")}}, "does not fit its type"),
+        (RELU, {"consts": {"x": torch.ones(2, requires_grad=True)}}, "not an array of float32"),
+        (RELU, {"precision": np.array("fp32")}, "precision must be one of"),
+        (RELU, {"keep_fp32": np.array("Relu")}, "keep_fp32 must be"),
+        ("a\0b", {}, "cannot read"),
+        ("long" * 100, {}, "name too long"),
         (RELU, {"consts": {"z": 1}}, "no input 'z'"),
         (SQUEEZE, {}, "--const axes=JSON"),
         (SQUEEZE, {"consts": {"axes": [0.5]}}, "does not fit its type"),
@@ -32,12 +47,17 @@ SQUEEZE = parse("(float[1,n] x, int64[1] axes) => (y) { y = Squeeze(x, axes) }")
         (parse("(float[2] x) => (y) { t = Neg(y)  y = Add(x, t) }"), {}, "cycle"),
         (parse("(float[2] x) => (y) { y = Elu<alpha=2>(x) }"), {}, "'alpha' must be of type FLOAT"),
     ],
-    ids=lambda value: value if isinstance(value, str) else "",
+    ids=lambda value: value if isinstance(value, str) and len(value) < 99 and value.isprintable() else "",
 )
 def test_a_refusal_names_its_cause_and_writes_nothing(tmp_path, model, options, message):
     with pytest.raises(onnx2triton.CompileError, match=message):
         onnx2triton.compile(model, tmp_path / "pkg", **options)
     assert list(tmp_path.iterdir()) == []
+
+
+def test_a_folder_that_cannot_exist(tmp_path):
+    with pytest.raises(onnx2triton.CompileError, match="cannot write"):
+        onnx2triton.compile(RELU, tmp_path / "a\0b" / "pkg")
 
 
 def test_a_name_that_cannot_be_imported(tmp_path):

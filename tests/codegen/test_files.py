@@ -72,16 +72,41 @@ def test_a_checkpoint_and_a_folder_are_named(tmp_path):
     torch.save({"weight": torch.ones(2)}, tmp_path / "model.pt")
     assert_refused(tmp_path / "model.pt", "PyTorch checkpoint")
     assert_refused(with_side_file(tmp_path / "folder").parent, "is a folder.*model.onnx")
+    (tmp_path / "folder/model.onnx").rename(tmp_path / "folder/MODEL.ONNX")
+    assert_refused(tmp_path / "folder", "is a folder.*MODEL.ONNX")
 
 
 @pytest.mark.filterwarnings("ignore:The onnxtxt format")
-@pytest.mark.parametrize("suffix", [".onnxtxt", ".textproto", ".json"])
-def test_text_formats(build, tmp_path, suffix):
-    path = (tmp_path / "modèle 1").with_suffix(suffix)
-    onnx.save(parse("(float[n] x) => (float[n] y) { y = Mul(x, w) }", w=np.float32(3)), path)
+@pytest.mark.parametrize("spelled", [str.lower, str.upper])
+@pytest.mark.parametrize("form", ["onnxtxt", "textproto", "json"])
+def test_text_formats(build, tmp_path, form, spelled):
+    path = tmp_path / f"modèle 1.{spelled(form)}"
+    onnx.save(parse("(float[n] x) => (float[n] y) { y = Mul(x, w) }", w=np.float32(3)), path, form)
     assert build(path)(np.float32([1, 2])).tolist() == [3, 6]
     path.write_text(path.read_text()[:40])
-    assert_refused(path, "not an ONNX model")
+    assert_refused(path, f"not an ONNX model in the {form} format")
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "cause"),
+    [
+        ("m.json", '{\n"graph" {}}', "Expecting ':' delimiter: line 2 column 9"),
+        ("m.json", '{"grph": {}}', 'no field named "grph"'),
+        ("m.txtpb", "ir_version: 9\ngrph {}", '2:1 .* no field named "grph"'),
+        ("m.txtpb", "graph {" + "node { attribute { g {" * 3000, "textproto format: .*(recursion|deep)"),
+        ("m.onnxtxt", "g (float[2] x) => (y) {\n y = Neg(x \n}", r"line: 3 .* Expected character \)"),
+        ("m.onnxtxt", f"g () => (y) {{ {'y = Neg(x) ' * 9000} = }}", r"line: 1 .{,300}$"),
+    ],
+    ids=lambda value: value[:9],
+)
+def test_a_text_models_error_gives_its_place_and_cause(tmp_path, name, text, cause):
+    (tmp_path / name).write_text(text)
+    assert_refused(tmp_path / name, cause)
+
+
+def test_a_binary_model_may_have_a_text_formats_suffix(build, tmp_path):
+    (tmp_path / "model.JSON").write_bytes(model().SerializeToString())
+    assert_right(build(tmp_path / "model.JSON"))
 
 
 def test_side_files_beside_the_model_and_behind_a_caches_links(build, tmp_path):
