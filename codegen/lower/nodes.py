@@ -9,11 +9,16 @@ from ..errors import CompileError
 from ..ir.build import weight
 from ..ir.containers import Held, Value, members
 from ..ir.tensors import Tensor
+from ..limits import refuse_elements, refusing_overflow
 from ..names import snake_case
 from ..read import Graph, Node
-from .registry import OPERATORS, signature_of
+from .registry import lowering_for, signature_of
 from .scope import scope
 from .validate import check_against_schema
+from .versions import opset_of
+
+_HINTS = ("consumed_inputs", "output_sequence")
+"""Attributes of early opsets that only told a runtime what memory or work it could save."""
 
 
 class Values:
@@ -36,7 +41,8 @@ class Values:
         for node in self._graph.nodes:
             scope().origin = node.origin
             try:
-                results = self._lower(node)
+                with refusing_overflow():
+                    results = self._lower(node)
             except CompileError as error:
                 error.args = (f"{node.origin}: {error}",)
                 raise
@@ -53,22 +59,26 @@ class Values:
         if node.function:
             return Subgraph(node.function, self)(*filter(None, inputs))
         check_against_schema(node, inputs)
-        lowering = OPERATORS[node.domain, node.origin.op_type]
+        lowering = lowering_for(node.domain, node.origin.op_type, node.opset)
         signature = signature_of(lowering)
         keywords = {
             snake_case(name): Subgraph(value, self) if isinstance(value, Graph) else value
             for name, value in node.attributes.items()
+            if name not in _HINTS
         }
         context = {"opset": node.opset, "outputs": len(node.outputs)}
         keywords = {name: value for name, value in context.items() if name in signature.parameters} | keywords
         try:
             signature.bind(*inputs, **keywords)
         except TypeError as error:
-            raise CompileError(f"this form of the operator is not supported ({error})") from None
+            raise CompileError(f"this form of the operator in {opset_of(node)} is not supported ({error})") from None
         returned = lowering(*inputs, **keywords)
         results = returned if isinstance(returned, Sequence) else [returned]
         if missing := [name for place, name in enumerate(node.outputs) if name and not any(results[place : place + 1])]:
-            raise CompileError(f"its output {missing[0]!r} is not supported")
+            raise CompileError(f"its output {missing[0]!r} is not supported in {opset_of(node)}")
+        for name, result in zip(node.outputs, results, strict=False):
+            if name and isinstance(result, Tensor):
+                refuse_elements(result.shape, f"its output {name!r}")
         return [scope().untangled(result) if isinstance(result, Tensor) else result for result in results]
 
 

@@ -14,9 +14,8 @@ from ..names import printable, snake_case
 from ..read import Node, OnnxModel
 from .formals import Among
 from .registry import OPERATORS, signature_of
+from .versions import opset_of, schema_of
 
-_EARLY = {"LayerNormalization": 17}
-"""Operators that onnxruntime's optimizer writes into files of any opset, with the opset that adopted each."""
 _ATTRIBUTE_TYPES: dict[object, str] = {
     int: "INT",
     float: "FLOAT",
@@ -50,19 +49,11 @@ def refuse_unsupported(model: OnnxModel) -> None:
 
 
 def check_against_schema(node: Node, inputs: Sequence[Value | None]) -> None:
-    newest = onnx.defs.onnx_opset_version()
-    if not node.domain and node.opset > newest:
-        raise CompileError(f"opset {node.opset} is newer than the installed onnx package knows, which is {newest}")
-    if not onnx.defs.has(node.origin.op_type, node.domain):
+    if (schema := schema_of(node)) is None:
         _check_against_annotations(node, inputs)
         return
-    try:
-        version = max(node.opset, _EARLY.get(node.origin.op_type, 0))
-        schema = onnx.defs.get_schema(node.origin.op_type, version, node.domain)
-    except onnx.defs.SchemaError:
-        raise CompileError(f"opset {node.opset} does not have this operator") from None
     if not schema.min_input <= len(inputs) <= schema.max_input:
-        raise CompileError(f"it cannot take {len(inputs)} inputs")
+        raise CompileError(f"it cannot take {len(inputs)} inputs in {opset_of(node)}")
     _check_attributes(node, schema)
     bound: dict[str, Value] = {}
     for place, value in enumerate(inputs):
@@ -71,7 +62,7 @@ def check_against_schema(node: Node, inputs: Sequence[Value | None]) -> None:
             if formal.option != onnx.defs.OpSchema.FormalParameterOption.Optional:
                 raise CompileError(f"its input {formal.name!r} is missing")
         elif not _fits(form_of(value), formal.types):
-            raise CompileError(f"its input {formal.name!r} cannot be {form_of(value)}")
+            raise CompileError(f"its input {formal.name!r} cannot be {form_of(value)} in {opset_of(node)}")
         elif formal.is_homogeneous and (first := bound.setdefault(formal.type_str, value)).dtype is not value.dtype:
             raise CompileError(f"its inputs must have one type, but are {first.dtype} and {value.dtype}")
 
@@ -87,7 +78,7 @@ def _check_attributes(node: Node, schema: onnx.defs.OpSchema) -> None:
     formals = schema.attributes
     for attribute in node.proto.attribute:
         if attribute.name not in formals:
-            raise CompileError(f"opset {node.opset} gives it no attribute {attribute.name!r}")
+            raise CompileError(f"{opset_of(node)} gives it no attribute {attribute.name!r}")
         wanted: Any = formals[attribute.name].type
         if attribute.type != wanted.value:
             raise CompileError(f"its attribute {attribute.name!r} must be of type {wanted.name}")

@@ -59,6 +59,23 @@ def test_a_model_past_a_limit_is_refused(build, model, cause):
         build(model)
 
 
+@pytest.mark.parametrize(
+    ("shape", "nodes", "cause"),
+    [
+        (f"{2**40},{2**40}", "y = Neg(x)", "input 'x' has shape"),
+        (f"{2**40},n", "y = Size(x)", "input 'x' has shape"),
+        (f"{2**22},n", "twice = Concat<axis=0>(x, x)  y = Size(twice)", "output 'twice' has shape"),
+        ("1,n", "y = Tile(x, long)", "Tile.*output 'y' has shape"),
+        ("1,n", "t = Transpose(x)  y = MatMul(t, x)", "MatMul"),
+        ("1,1,2,2", f"y = MaxPool<kernel_shape={[2**40] * 2}, pads={[2**39] * 4}>(x)", "a size does not fit"),
+    ],
+)
+def test_more_elements_than_an_int64_counts_are_refused(build, shape, nodes, cause):
+    model = parse(f"(float[{shape}] x) => (y) {{ {nodes} }}", long=[2**20, 2**20])
+    with pytest.raises(CompileError, match=rf"{cause}.*2\*\*63 - 1 elements"):
+        build(model, dims={"n": 2**40} if "n" in shape else None)
+
+
 def test_each_call_of_a_function_counts_for_its_bytes(build, monkeypatch):
     monkeypatch.setattr(limits, "MOST_EXPANDED_BYTES", 0)
     model = nested_functions(3, 20)

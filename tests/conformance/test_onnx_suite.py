@@ -4,10 +4,10 @@ import pytest
 import torch
 
 from onnx2triton import CompileError
-from support.conformance import listed_failures, node_cases, simple_cases
+from support.conformance import early_cases, listed_failures, node_cases, simple_cases
 
 DEVICE = "CUDA" if torch.cuda.is_available() else "CPU"
-FAILURES, SIMPLE = listed_failures(), simple_cases()
+FAILURES, MODELS = listed_failures(), simple_cases() | early_cases()
 
 
 @pytest.mark.parametrize("name", sorted(node_cases()))
@@ -20,9 +20,9 @@ def test_node(name, record_property):
         record_property("bound_inputs", node_cases()[name].run(DEVICE))
 
 
-@pytest.mark.parametrize("name", SIMPLE)
-def test_simple_model(name):
-    SIMPLE[name].run(DEVICE)
+@pytest.mark.parametrize("name", MODELS)
+def test_model(name):
+    MODELS[name].run(DEVICE)
 
 
 def test_every_listed_failure_is_a_case():

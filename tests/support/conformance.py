@@ -63,6 +63,12 @@ def simple_cases():
     return {case.name: _from_folder(case) for case in sorted(found, key=lambda case: case.name)}
 
 
+def early_cases():
+    """Models that PyTorch exported in opset 6, with its own results."""
+    found = [case for kind in ("pytorch-converted", "pytorch-operator") for case in load_model_tests(kind=kind)]
+    return {case.name: _from_folder(case) for case in sorted(found, key=lambda case: case.name)}
+
+
 def _from_folder(case):
     folder = Path(case.model_dir)
     model = onnx.load(folder / "model.onnx")

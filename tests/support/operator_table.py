@@ -9,6 +9,7 @@ import onnx
 from onnx2triton.codegen.errors import CompileError, NeedsConstantError
 from onnx2triton.codegen.lower.graph import lower
 from onnx2triton.codegen.lower.registry import OPERATORS
+from onnx2triton.codegen.lower.versions import REVIEWED
 from onnx2triton.codegen.options import Options
 from onnx2triton.codegen.read import read
 
@@ -33,7 +34,8 @@ bound at compile time.
 
 ## Supported
 
-{count} operators, in opsets 7 to {opset}. A test counts for an operator if its graph is one node of it.
+{count} operators, in [opsets 1 to {opset}](operator-notes.md#opsets). A test counts for an operator if its graph is one
+node of it.
 
 | operator | domain | node tests passed |
 |---|---|---|
@@ -85,7 +87,7 @@ def page():
         version=onnx.__version__,
         bound=sum(_needs_binding(case.model) for case in passing),
         count=len(OPERATORS),
-        opset=onnx.defs.onnx_opset_version(),
+        opset=REVIEWED[""],
         rows="\n".join(_row(*operator) for operator in sorted(OPERATORS)),
         refused="\n".join(refused),
     )

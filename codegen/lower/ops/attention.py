@@ -211,18 +211,26 @@ def linear_attention(
     chunk_size: int = 64,
     scale: float = 0.0,
     update_rule: str = "gated_delta",
+    v_num_heads: int = 0,
 ) -> tuple[Tensor, Tensor]:
     """`chunk_size` is a hint that does not change the result."""
     rule = "_".join(["gated"] * bool(decay) + ["delta"] * bool(beta)) or "linear"
     require(update_rule == rule, f"the update_rule {rule!r} with these inputs, not {update_rule!r}")
     require(all(x.rank == 3 for x in (q, k, v, decay, beta) if x), "inputs of rank 3")
-    q, k, v = split_heads(q, q_num_heads), split_heads(k, kv_num_heads), split_heads(v, kv_num_heads)
+    require(v_num_heads >= 0, "a v_num_heads from 0 up")
+    q, k = split_heads(q, q_num_heads), split_heads(k, kv_num_heads)
+    if v_num_heads:
+        require(q_num_heads == kv_num_heads, "as many query heads as key heads, as it has a v_num_heads")
+        require(v_num_heads % kv_num_heads == 0, "a v_num_heads that is a multiple of its kv_num_heads")
+        q, k = repeat_heads(q, v_num_heads), repeat_heads(k, v_num_heads)
+        q_num_heads = kv_num_heads = v_num_heads
+    v = split_heads(v, kv_num_heads)
     (batch, _, steps, depth), value_depth = q.shape, v.shape[3]
     require_shape(k, (batch, kv_num_heads, steps, depth), "a key for each query")
     require_shape(v, (batch, kv_num_heads, steps, value_depth), "a value for each key")
     state_shape, factor = (batch, kv_num_heads, depth, value_depth), scale_for(depth, scale or None, q.dtype)
     state = past_state or build.full(state_shape, 0, q.dtype)
-    require_shape(state, state_shape, "a past_state of [batch, key heads, key size, value size]")
+    require_shape(state, state_shape, "a past_state of [batch, value heads, key size, value size]")
 
     operands = {"q": pointwise(lambda value: value * factor, q, dtype=DType.FLOAT32), "k": k, "v": v, "past": state}
     if decay:

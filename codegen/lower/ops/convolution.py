@@ -215,16 +215,23 @@ def _interpolated(x: Tensor, leading: Shape, origin: Shape, shifts: Sequence[Exp
 
 @op("CausalConvWithState")
 def causal_conv(
-    x: Tensor, w: Tensor, bias: Tensor | None = None, past: Tensor | None = None, *, activation: str = "none"
+    x: Tensor,
+    w: Tensor,
+    bias: Tensor | None = None,
+    past: Tensor | None = None,
+    *,
+    activation: str = "none",
+    dilation: int = 1,
 ) -> tuple[Tensor, Tensor]:
     require(x.rank == w.rank == 3, "an input and weights of rank 3")
     require(activation in ("none", "silu", "swish"), f"a known activation, not {activation!r}")
     require_shape(w, (x.shape[1], 1, w.shape[2]), "one filter for each channel")
     require_at_most(1, w.shape[2], "a kernel that is not empty")
-    length, state = x.shape[2], (*x.shape[:2], w.shape[2] - 1)
+    require(dilation > 0, "a dilation from 1 up")
+    length, state = x.shape[2], (*x.shape[:2], (w.shape[2] - 1) * dilation)
     history = concat(past or full(state, 0, x.dtype), x, axis=2)
-    require_equal(history.shape[2], state[2] + length, "a state one shorter than its kernel")
-    y = biased(_depthwise(history, w, [Window(history.shape[2], length, w.shape[2])], 1), bias)
+    require_equal(history.shape[2], state[2] + length, "a state one shorter than its dilated kernel")
+    y = biased(_depthwise(history, w, [Window(history.shape[2], length, w.shape[2], dilation=dilation)], 1), bias)
     if activation != "none":
         y = pointwise(lambda value: value * apply("sigmoid", value), y)
     return y, view(history, state, lambda index: replaced(index, 2, length + index[2]))

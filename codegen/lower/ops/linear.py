@@ -70,9 +70,15 @@ def gemm(
     beta: float = 1.0,
     trans_a: int = 0,
     trans_b: int = 0,
+    opset: int = 13,
 ) -> Tensor:
-    require(a.rank == b.rank == 2, "two matrices")
-    result = times_transposed(swapped(a) if trans_a else a, b if trans_b else swapped(b))
+    require(a.rank == 2 or (a.rank > 0 and opset >= 29), "an A that is a matrix, or of rank 1 or more from opset 29 on")
+    require(b.rank == 2, "a B that is a matrix")
+    left, right = swapped(a) if trans_a and a.rank > 1 else a, b if trans_b else swapped(b)
+    if a.rank == 1:
+        result = build.reshape(times_transposed(build.reshape(a, (1, *a.shape)), right), right.shape[:1])
+    else:
+        result = times_transposed(left, right)
 
     whole_factors = a.dtype.is_float or (alpha.is_integer() and beta.is_integer())
     working = a.dtype.compute if whole_factors else DType.FLOAT64

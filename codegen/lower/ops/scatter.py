@@ -4,10 +4,13 @@ The result is always a map over the data, so it fuses with its readers. A few up
 with each index in turn. For more, a kernel first gathers what arrives at each place.
 """
 
+import math
+import operator
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from ...errors import CompileError
-from ...ir.build import operand, replaced, tabulate
+from ...ir.build import full, operand, replaced, tabulate
 from ...ir.dtypes import DType
 from ...ir.indexing import flatten, unflatten
 from ...ir.poly import Shape, Size, product
@@ -19,9 +22,11 @@ from ..broadcast import pointwise
 from ..registry import op
 from ..scope import require, require_at_most, require_shape
 from ..values import axis_in
+from .conversion import converted
 from .indexing import checked, require_indexable, require_within, tuple_length
 
 FEW_UPDATES = 8
+_WORD = 2**32
 _KINDS = {"add": "sum", "mul": "prod", "max": "max", "min": "min"}
 
 Target = Callable[[Shape], Sequence[Size]]
@@ -33,6 +38,8 @@ def scatter(data: Tensor, updates: Tensor, target: Target, reduction: str = "non
     The last `sliced` axes of the two tensors are the same, and `target` neither takes nor gives them.
     With no reduction, the last of the updates to one place wins.
     """
+    if reduction == "mean":
+        return _mean(data, updates, partial(scatter, target=target, reduction="add", sliced=sliced))
     if reduction != "none" and reduction not in _KINDS:
         raise CompileError(f"reduction {reduction!r} is not supported")
     batch, slots = updates.shape[: updates.rank - sliced], data.shape[: data.rank - sliced]
@@ -44,6 +51,43 @@ def scatter(data: Tensor, updates: Tensor, target: Target, reduction: str = "non
     wide = _wide(data.dtype)
     arrived = _combined(_KINDS[reduction], places, pointwise(lambda x: x.to(wide), updates, dtype=wide), data.shape)
     return pointwise(lambda old, new: _reduced(reduction, old, new), data, arrived, dtype=data.dtype)
+
+
+def _mean(data: Tensor, updates: Tensor, added: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
+    """Of each element and the updates to it, by sums that cannot overflow. Integers round down."""
+    require(data.dtype is not DType.BOOL, "numbers to take the mean of, not bools")
+    wide = DType.FLOAT64 if data.dtype.is_float else DType.INT64
+
+    def total(part: Callable[[Expr], Expr] = lambda value: value) -> Tensor:
+        return added(*(pointwise(lambda value: part(value).to(wide), x, dtype=wide) for x in (data, updates)))
+
+    count = added(full(data.shape, 1, wide), full(updates.shape, 1, wide))
+    if data.dtype.bits < 64:
+        mean = pointwise(operator.truediv if wide.is_float else _floored, total(), count)
+    elif wide.is_float:
+        mean = pointwise(_mean_of_doubles, total(), total(lambda value: value / _WORD), count)
+    else:
+        high, low = total(lambda value: apply("shift_right", value, 32)), total(lambda value: value & (_WORD - 1))
+        mean = pointwise(_mean_of_words, high, low, count)
+    return converted(mean, data.dtype)
+
+
+def _floored(total: Expr, count: Expr) -> Expr:
+    return where(total < 0, total - (count - 1), total) / count
+
+
+def _mean_of_doubles(total: Expr, scaled_total: Expr, count: Expr) -> Expr:
+    return where(abs(total) < math.inf, total / count, scaled_total / count * _WORD)
+
+
+def _mean_of_words(high: Expr, low: Expr, count: Expr) -> Expr:
+    """Long division of a sum that is given as those of the high and the low 32 bits."""
+    leading = _floored(high, count)
+    return leading * _WORD + ((high - leading * count) * _WORD + low) / count
+
+
+def _require_defined(reduction: str, opset: int) -> None:
+    require(reduction != "mean" or opset >= 29, f"opset 29 for the reduction 'mean', not opset {opset}")
 
 
 def _wide(dtype: DType) -> DType:
@@ -95,8 +139,9 @@ def _replaced(data: Tensor, updates: Tensor, places: Tensor, slots: Shape) -> Te
 
 @op("Scatter", "ScatterElements")
 def scatter_elements(
-    data: Tensor, indices: Tensor, updates: Tensor, *, axis: int = 0, reduction: str = "none"
+    data: Tensor, indices: Tensor, updates: Tensor, *, axis: int = 0, reduction: str = "none", opset: int
 ) -> Tensor:
+    _require_defined(reduction, opset)
     axis = axis_in(axis, data.rank)
     require_within(indices, data, axis)
     require_shape(updates, indices.shape, "updates of the same shape as its indices")
@@ -104,7 +149,8 @@ def scatter_elements(
 
 
 @op("ScatterND")
-def scatter_nd(data: Tensor, indices: Tensor, updates: Tensor, *, reduction: str = "none") -> Tensor:
+def scatter_nd(data: Tensor, indices: Tensor, updates: Tensor, *, reduction: str = "none", opset: int) -> Tensor:
+    _require_defined(reduction, opset)
     depth = tuple_length(indices, data.rank)
     require_indexable(indices, *data.shape[:depth])
     require_shape(updates, (*indices.shape[:-1], *data.shape[depth:]), "one slice of updates for each index tuple")

@@ -111,9 +111,16 @@ def _cosine_window(weights: Sequence[float], count: Tensor, *, output_datatype: 
     return build.tabulate((length,), dtype, height)
 
 
-_WINDOWS = {"HannWindow": (0.5, -0.5), "HammingWindow": (25 / 46, -21 / 46), "BlackmanWindow": (0.42, -0.5, 0.08)}
-for _name, _weights in _WINDOWS.items():
-    op(_name)(partial(_cosine_window, _weights))
+op("HannWindow")(partial(_cosine_window, (0.5, -0.5)))
+op("BlackmanWindow")(partial(_cosine_window, (0.42, -0.5, 0.08)))
+op("HammingWindow", before=29)(partial(_cosine_window, (25 / 46, -21 / 46)))
+
+
+@op("HammingWindow")
+def hamming_window(
+    count: Tensor, *, alpha: float = 0.54, beta: float = 0.46, output_datatype: int = 1, periodic: int = 1
+) -> Tensor:
+    return _cosine_window((alpha, -beta), count, output_datatype=output_datatype, periodic=periodic)
 
 
 @op("MelWeightMatrix")
