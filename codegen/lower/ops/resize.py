@@ -87,7 +87,7 @@ def _changed_axes(
 
 def _extrapolated(x: Tensor, axes: Sequence[Axis], value: float) -> Tensor:
     def element(index: Shape) -> Expr:
-        inside = all_of(axis.holds(axis.coordinate(index[axis.number])) for axis in axes)
+        inside = all_of(axis.samples_inside(index[axis.number]) for axis in axes)
         return where(inside, x.at(index), const(value, x.dtype))
 
     return tabulate(x.shape, x.dtype, element)
@@ -95,23 +95,24 @@ def _extrapolated(x: Tensor, axes: Sequence[Axis], value: float) -> Tensor:
 
 def _nearest(x: Tensor, axes: Sequence[Axis], rounding: str) -> Tensor:
     def source(axis: Axis, place: Size) -> Size:
-        if axis.whole_scale and (axis.transform, rounding) in _REPEATING:
-            return floordiv(place, axis.whole_scale)
-        return axis.source(_rounded(axis, axis.coordinate(place), rounding))
+        if axis.scale.whole and (axis.transform, rounding) in _REPEATING:
+            return floordiv(place, axis.scale.whole)
+        return axis.source(_rounded(axis, place, rounding))
 
     changed = {axis.number: axis for axis in axes}
     shape = [changed[a].after if a in changed else extent for a, extent in enumerate(x.shape)]
     return view(x, shape, lambda index: [source(changed[a], at) if a in changed else at for a, at in enumerate(index)])
 
 
-def _rounded(axis: Axis, coordinate: Expr, rounding: str) -> Expr:
+def _rounded(axis: Axis, place: Size, rounding: str) -> Expr:
+    coordinate, tie_width = axis.to_round(place)
     if rounding == _EARLY_ROUNDING:
         return where(axis.shrinks, apply("ceil", coordinate), apply("floor", coordinate))
     match rounding:
         case "round_prefer_floor":
-            return apply("ceil", coordinate - 0.5)
+            return apply("ceil", coordinate - (tie_width + 0.5))
         case "round_prefer_ceil":
-            return apply("floor", coordinate + 0.5)
+            return apply("floor", coordinate + (tie_width + 0.5))
         case "floor" | "ceil":
             return apply(rounding, coordinate)
     raise CompileError(f"nearest_mode {rounding!r} is not supported")
@@ -156,7 +157,7 @@ def _normalized(total: Expr, weights: Expr) -> Expr:
 
 def _smoothed(x: Tensor, axis: Axis, filter_: Filter, exclude_outside: bool) -> Tensor:
     """The filter widens as the axis shrinks, so its taps are a reduction whose length follows the sizes."""
-    width, scale = 2 * filter_.radius, apply("minimum", axis.over / axis.under, 1)
+    width, scale = 2 * filter_.radius, apply("minimum", axis.scale.over / axis.scale.under, 1)
     # The scale is at least (after - 1/2) / before, however `after` was rounded.
     taps = maximum(ceildiv(2 * width * axis.before, maximum(2 * axis.after - 1, 1)), width)
 
