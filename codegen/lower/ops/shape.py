@@ -4,15 +4,15 @@ from collections.abc import Sequence
 
 from ...errors import CompileError
 from ...ir import build
-from ...ir.bounds import nonnegative
 from ...ir.indexing import inverse, permuted, unflatten
 from ...ir.poly import Shape, Size, product
-from ...ir.scalars import equal, less, where
-from ...ir.sizes import floordiv, maximum, mod, refreshed
+from ...ir.scalars import equal
+from ...ir.sizes import floordiv, mod
 from ...ir.tensors import Tensor
 from ..broadcast import broadcast_index, broadcast_shape
 from ..registry import op
-from ..scope import require, require_at_most, require_equal, scope
+from ..reshaping import target_shape
+from ..scope import require, require_equal
 from ..values import Integers, axes_in, axis_in, sizes
 from .creation import extents
 
@@ -24,44 +24,7 @@ def identity(x: Tensor) -> Tensor:
 
 @op("Reshape")
 def reshape(x: Tensor, shape: Integers, *, allowzero: int = 0) -> Tensor:
-    entries = sizes(shape, "extent")
-    if not allowzero:
-        entries = [_with_zero_copied(entry, x, axis) for axis, entry in enumerate(entries)]
-    require(entries.count(-1) <= 1, "at most one -1 in its shape")
-    target = [entry if entry == -1 else _literal(entry, entries, x) for entry in entries]
-    if -1 in target:
-        rest = product(entry for entry in target if entry != -1)
-        inferred = floordiv(x.numel, rest)
-        if inferred * rest != x.numel or rest == 0:
-            require(less(0, rest), "no empty axis beside the -1 in its shape")
-        target[target.index(-1)] = inferred
-    require_equal(x.numel, product(target), "as many elements after as before")
-    return build.reshape(x, [refreshed(extent) for extent in target])
-
-
-def _with_zero_copied(entry: Size, x: Tensor, axis: int) -> Size:
-    """A symbolic entry is literal where it comes from shapes, with a check where 0 would mean "copy"."""
-    if entry == 0:
-        require(axis < x.rank, "a 0 in its shape only where the input has an axis to copy")
-        return x.shape[axis]
-    if isinstance(entry, int) or axis >= x.rank or entry == x.shape[axis]:
-        return entry
-    if not nonnegative(entry):
-        return scope().derive(where(equal(entry, 0), x.shape[axis], entry), "extent")
-    require(less(0, entry) | equal(x.numel, 0), "no 0 in its shape, unless the input is empty")
-    return entry
-
-
-def _literal(entry: Size, entries: Sequence[Size], x: Tensor) -> Size:
-    """An entry that may turn out to be -1 becomes a dim that the host works out."""
-    if isinstance(entry, int) or nonnegative(entry):
-        require_at_most(0, entry, "extents from -1 up")
-        return entry
-    require_at_most(-1, entry, "extents from -1 up")
-    others = maximum(-product(entries), 1)
-    extent = scope().derive(where(equal(entry, -1), floordiv(x.numel, others), entry), "extent")
-    require_at_most(0, extent, "extents from -1 up")
-    return extent
+    return build.reshape(x, target_shape(x, sizes(shape, "extent"), copies_zeros=not allowzero))
 
 
 @op("Flatten")
