@@ -9,7 +9,7 @@ from ..errors import CompileError
 from ..ir.dtypes import DType
 from ..ir.poly import Poly
 from ..ir.primitives import PRIMITIVES
-from ..ir.scalars import Apply, Cast, Const, Entropy, Expr, SizeValue
+from ..ir.scalars import SMALL_CONSTANT, Apply, Cast, Const, Entropy, Expr, SizeValue
 from ..ir.sizes import Binary, Dim, Max, Min, Quotient
 from ..ir.terms import Term, walk
 from . import spelling
@@ -49,26 +49,48 @@ def _spell(term: Term, parts: Sequence[Code]) -> Code:
             divisor = parts[1] if isinstance(term.right, int) else call("max", parts[1], 1)
             return infix(parts[0], "//" if isinstance(term, Quotient) else "%", divisor)
         case SizeValue():
-            return parts[0]
+            return _wrapped(parts[0], term.dtype) if term.may_wrap else parts[0]
         case Const() if not term.dtype.is_coded:
             return _converted(spelling.constant(term), term.dtype) if term.dtype.is_float else literal(term.value)
         case Cast() if term.target is not DType.BFLOAT16 and not term.target.is_coded:
             value = _converted(parts[0], term.target)
+            if term.target.is_integer and not _holds(term.target, term.value.dtype):
+                return _wrapped(value, term.target)
             return value if term.dtype is term.target else _converted(value, term.dtype)
         case Entropy():
             return call("fresh_entropy")
         case Apply():
-            return _apply(term, parts)
+            return _wrapped(_apply(term, parts), term.dtype) if _may_overflow(term) else _apply(term, parts)
     raise CompileError("a size is computed in a way that the host cannot follow")
 
 
 def _converted(value: Code, dtype: DType) -> Code:
-    if dtype is DType.INT64:
-        return call("int", value)
-    return (
-        call(f"np.{dtype}", value)
-        if dtype.is_float
-        else call("int", call("np.int64", value).method(f"astype(np.{dtype})"))
+    return call(f"np.{dtype}", value) if dtype.is_float else call("int", value)
+
+
+def _wrapped(value: Code, dtype: DType) -> Code:
+    """Python's integers have no bounds, so this keeps the low bits, as the type would."""
+    period, half = (Code(f"2**{bits}", PRECEDENCE["unary"]) for bits in (dtype.bits, dtype.bits - 1))
+    if not dtype.is_signed:
+        return infix(value, "%", period)
+    return infix(infix(infix(value, "+", half), "%", period), "-", half)
+
+
+def _holds(target: DType, source: DType) -> bool:
+    """A float that is out of range for an int64 has no defined value."""
+    if source.is_float:
+        return target is DType.INT64
+    return target.limits[0] <= source.limits[0] and source.limits[1] <= target.limits[1]
+
+
+def _may_overflow(term: Apply) -> bool:
+    """An int64 comes near its limits only by way of a product, a shift or a large constant."""
+    if not (term.dtype.is_integer and term.op in ("add", "sub", "mul", "neg", "not", "abs", "shift_left")):
+        return False
+    return term.dtype is not DType.INT64 or any(
+        (isinstance(part, Apply) and part.op in ("mul", "shift_left") and part.dtype.is_integer)
+        or (isinstance(part, Const) and part.dtype.is_integer and abs(part.value) > SMALL_CONSTANT)
+        for part in walk(term)
     )
 
 

@@ -18,6 +18,7 @@ from ..errors import CompileError
 from . import sizes
 from .bounds import at_most, nonnegative
 from .dtypes import Array, DType, Number
+from .overflow import could_be_extent, fits, fits_index_type
 from .poly import Poly, Size
 from .primitives import PRIMITIVES
 from .terms import Term
@@ -118,13 +119,17 @@ class SizeValue(Expr):
 
     size: Poly
     dtype: DType
+    may_wrap: bool
+    """Whether the size may be out of an int32's range. The number is then its low 32 bits."""
 
     @property
     def parts(self) -> Sequence[Poly]:
         return (self.size,)
 
     def rebuilt(self, parts: Sequence[Any]) -> Expr:
-        return number(parts[0], self.dtype)
+        if self.may_wrap or isinstance(parts[0], int):
+            return number(parts[0], self.dtype)
+        return SizeValue(parts[0], self.dtype, False)
 
 
 @dataclass(frozen=True, eq=False)
@@ -221,14 +226,14 @@ def number(value: Operand, dtype: DType = DType.INT64) -> Expr:
     if not isinstance(value, Poly):
         return const(value, dtype)
     if dtype in (DType.INT32, DType.INT64):
-        return SizeValue(value, dtype)
-    return cast(SizeValue(value, DType.INT64), dtype)
+        return SizeValue(value, dtype, dtype is DType.INT32 and not fits(value, dtype))
+    return cast(number(value), dtype)
 
 
 def size_of(value: Expr) -> Size | None:
     """The size that an integer expression is, if the algebra can say."""
     if isinstance(value, SizeValue):
-        return value.size
+        return None if value.may_wrap else value.size
     return int(value.value) if isinstance(value, Const) and value.dtype.is_integer else None
 
 
@@ -241,8 +246,8 @@ def cast(value: Expr, target: DType) -> Expr:
         return value
     if isinstance(value, Const):
         return const(np.array(value.value, value.dtype.numpy), target)
-    if isinstance(value, SizeValue) and target in (DType.INT32, DType.INT64):
-        return SizeValue(value.size, target)
+    if isinstance(value, SizeValue) and not value.may_wrap and target in (DType.INT32, DType.INT64):
+        return number(value.size, target)
     if target is DType.BOOL:
         return apply("ne", value, 0)
     for coded, other in ((value.dtype, target), (target, value.dtype)):
@@ -343,22 +348,25 @@ _ON_SIZES: dict[str, Callable[..., Size]] = {
     "div": sizes.floordiv,
     "rem": sizes.mod,
 }
+_MODULAR = frozenset({"add", "sub", "mul", "neg"})
+"""These give the same low bits whether or not their operands have wrapped."""
 
 
 def _on_sizes(op: str, args: tuple[Expr, ...]) -> Expr | None:
-    known = [size for arg in args if (size := size_of(arg)) is not None]
-    if len(known) < len(args):
+    sizes_or_none = (arg.size if op in _MODULAR and isinstance(arg, SizeValue) else size_of(arg) for arg in args)
+    if len(known := [size for size in sizes_or_none if size is not None]) < len(args):
         return None
     if PRIMITIVES[op].is_test:
         return _decide(op, known[0] - known[1])
     if op not in _ON_SIZES or (op in ("div", "rem") and not all(map(nonnegative, known))):
         return None
-    if any(arg.free for arg in args):
+    if has_index := any(arg.free for arg in args):
         large = any(isinstance(size, int) and abs(size) > SMALL_CONSTANT for size in known)
         if large or op == "mul":
             return None
     result = _ON_SIZES[op](*known)
-    return None if isinstance(result, int) and not -(2**63) <= result < 2**63 else number(result, args[0].dtype)
+    is_safe = fits_index_type(result) if has_index else could_be_extent(result)
+    return number(result, args[0].dtype) if is_safe else None
 
 
 def _decide(op: str, difference: Size) -> Expr | None:

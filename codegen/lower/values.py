@@ -16,11 +16,11 @@ from ..ir.evaluate import elements_of, evaluate, is_affordable, is_static
 from ..ir.indexing import flatten, unflatten
 from ..ir.poly import Size
 from ..ir.primitives import COMBINERS
-from ..ir.scalars import TRUE, Apply, Const, Expr, Reinterpret, apply, const, number
+from ..ir.scalars import SMALL_CONSTANT, TRUE, Apply, Const, Expr, Reinterpret, SizeValue, apply, const, number
 from ..ir.tensors import Input, Load, Lookup, Map, Reduce, Tensor, in_order, tensors_in
 from ..ir.terms import Term, expand, substitute, walk
 from ..limits import LONGEST_LIST, MOST_SCRATCH
-from .scope import require_equal, scope
+from .scope import require, require_equal, scope
 
 SMALL_TENSOR = 256
 
@@ -42,6 +42,8 @@ def elements(tensor: Tensor) -> list[Expr]:
 
 
 def _unfold(term: Any) -> Expr | None:
+    if isinstance(term, SizeValue) and term.may_wrap:
+        return _checked_to_fit(term)
     if not isinstance(term, Load):
         return None
     tensor, definition = term.tensor, term.tensor.definition
@@ -61,6 +63,19 @@ def _unfold(term: Any) -> Expr | None:
     if isinstance(place := _place(term), int) and _can_evaluate(tensor):
         return const(evaluate(tensor).flat[place], tensor.dtype)
     return None
+
+
+def _checked_to_fit(value: SizeValue) -> Expr | None:
+    """TensorFlow works out shapes in int32. With a check that they do not wrap, they can stay in the algebra.
+
+    A large factor, as in a hash, is meant to wrap.
+    """
+    size = value.size
+    if size.free or any(abs(factor) > SMALL_CONSTANT for _, factor in size.terms):
+        return None
+    least, greatest = value.dtype.limits
+    require((number(size) >= least) & (number(size) <= greatest), "int32 arithmetic on sizes that does not overflow")
+    return SizeValue(size, value.dtype, False)
 
 
 def _can_evaluate(tensor: Tensor) -> bool:

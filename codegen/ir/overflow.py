@@ -1,0 +1,52 @@
+"""Which sizes the algebra may stand in for. Its integers have no bounds, while ONNX's wrap in their own type."""
+
+import math
+from collections import Counter
+
+from .bounds import interval
+from .dtypes import DType
+from .poly import Atom, Size, terms_of
+from .sizes import Binary
+from .terms import walk
+
+MAX_NARROW_DIM = 2**27
+"""With a larger dim, the runtime gives kernels 64-bit indices. It is as in `runtime/stage.py`."""
+MAX_ELEMENTS = 2**31
+"""Of an ordinary tensor."""
+
+
+def fits(size: Size, dtype: DType) -> bool:
+    (low, high), (least, greatest) = interval(size), dtype.limits
+    return least <= low and high <= greatest
+
+
+def fits_index_type(size: Size) -> bool:
+    """Whether a kernel can work out this function of its loop indices in 32 bits, as it does for most calls."""
+
+    def largest(atom: Atom) -> float:
+        return min(max(map(abs, atom.interval())), MAX_NARROW_DIM)
+
+    parts = (part for term in walk(size) if isinstance(term, Binary) and term.free for part in term.parts)
+    return all(
+        sum(abs(factor) * math.prod(map(largest, monomial)) for monomial, factor in terms_of(part)) < 2**31
+        for part in (size, *parts)
+        if isinstance(part, int) or part.free
+    )
+
+
+def could_be_extent(size: Size) -> bool:
+    """False for what would pass 64 bits at ordinary dims, as a hash of them does."""
+    return -(2**63) <= size < 2**63 if isinstance(size, int) else _at_ordinary_dims(size) < 2**63
+
+
+def _at_ordinary_dims(size: Size) -> int:
+    """A bound on its magnitude, if a product of different dims is at most `MAX_ELEMENTS`, and a dim's square 2**40."""
+    total = 0
+    for monomial, factor in terms_of(size):
+        power = max(Counter(monomial).values(), default=0)
+        term = abs(factor) * (max(MAX_ELEMENTS, 2 ** (20 * power)) if power else 1)
+        for atom in monomial:
+            if isinstance(atom, Binary):
+                term *= max(1, _at_ordinary_dims(atom.left) // MAX_ELEMENTS)
+        total += term
+    return total
