@@ -193,5 +193,6 @@ def attention(
         ),
         *(how.dtype, how.precision, zeroed, tile.queries, tile.keys, *depths),
         num_warps=tile.warps,
-        num_stages=stage.target.num_stages(tile.stages),
+        # Where shared memory is small, float32 queries leave no room for another buffer.
+        num_stages=stage.target.num_stages(tile.stages) if how.bytes <= 2 else tile.stages,
     )

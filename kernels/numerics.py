@@ -1,7 +1,18 @@
 """Arithmetic where ONNX means something other than Triton's default: above all, NaN is never dropped."""
 
+from typing import Any
+
 import triton
 import triton.language as tl
+
+
+def without_fma(function: Any) -> Any:
+    """A launch of this kernel, or with this hook, rounds each product before it adds to it.
+
+    Which products become fused multiply-adds differs from kernel to kernel, and with it the last bit of a value.
+    """
+    function.forbids_fma = True
+    return function
 
 
 @triton.jit

@@ -10,6 +10,7 @@ import triton.language as tl
 
 from .dense import Operand, loader
 from .launch import Extent, Memory, Stage, block_for, blocks, capacity
+from .numerics import without_fma
 from .table import fetch_all, wait_for_inputs
 
 
@@ -80,6 +81,7 @@ def _any_in_row(flags):
     return tl.max(flags.to(tl.int32), 1) != 0
 
 
+@without_fma  # An overlap often equals the threshold exactly.
 @triton.jit
 def suppression_kernel(
     arguments, boxes_args, threshold_args,

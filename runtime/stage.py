@@ -13,6 +13,8 @@ from ..kernels.launch import AnyTile, Blocks, Extent, Memory, Size, Target, capa
 
 # Indices are 32 bits wide below this, which leaves room for the spare lanes of a last tile.
 NARROW_LIMIT = 2**31 - 2**24
+# And only while no dim is larger than this, as generated code may add a few dims to an index.
+MAX_NARROW_DIM = 2**27
 
 
 @dataclass(eq=False)
@@ -106,7 +108,8 @@ class Recording:
         def options(number: int, launch: Launch) -> dict[str, Any]:
             # Kernels read the table before they wait, so the first must not start ahead of its copy.
             overlaps = number > 0 and self.target.capability >= 90 and "launch_cooperative_grid" not in launch.options
-            common = {"INDEX": tl.int64 if wide else tl.int32, "launch_pdl": overlaps, "enable_fp_fusion": True}
+            may_fuse = not any(getattr(each, "forbids_fma", False) for each in (launch.kernel, *launch.args))
+            common = {"INDEX": tl.int64 if wide else tl.int32, "launch_pdl": overlaps, "enable_fp_fusion": may_fuse}
             return launch.options | common
 
         return [
@@ -148,8 +151,10 @@ def _reach_of(value: Any) -> int:
     match value:
         case Buffer():
             return value.count
-        case Size() | int():
-            return capacity(value)
+        case Size(capacity=most, factor=factor):
+            return NARROW_LIMIT if most > MAX_NARROW_DIM * factor else max(most, factor)
+        case int():
+            return value
         case torch.Tensor():
             return value.numel()
     return 0

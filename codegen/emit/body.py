@@ -7,6 +7,8 @@ from typing import Any
 
 from ..ir.bounds import nonnegative
 from ..ir.dtypes import DType
+from ..ir.exactness import computes, may_contract
+from ..ir.overflow import fits
 from ..ir.poly import Atom, Poly, lone_atom
 from ..ir.scalars import TRUE, Apply, Cast, Const, Conversion, Expr, Parameter, Reinterpret, SizeValue, size_of
 from ..ir.sizes import Binary, Dim, Index, Max, Min, Quotient
@@ -15,7 +17,6 @@ from ..ir.terms import Term, free_indices, postorder, subterms, walk
 from ..names import Namer
 from ..plan.access import Read, Write
 from ..plan.memory import Memory
-from ..plan.precision import magnifies_error
 from . import spelling
 from .naming import idiom_name, operand_name, size_name, value_name
 from .text import INDENT, Code, call, infix, literal, polynomial
@@ -29,9 +30,22 @@ Argument = Tensor | Poly | Origin
 
 class Body:
     def __init__(
-        self, root: Term, variables: Sequence[Index], memory: Memory, index_type: str, *, is_rough: bool = False
+        self,
+        root: Term,
+        variables: Sequence[Index],
+        memory: Memory,
+        index_type: str,
+        *,
+        is_exact: bool,
+        is_rough: bool = False,
     ) -> None:
-        self.memory, self.index_type, self._is_rough = memory, index_type, is_rough
+        self.memory, self.index_type = memory, index_type
+        own = _from_parameters(root) if is_rough else set()
+        self._quick = {term for term in own if spelling.has_quick_form(term)}
+        # What follows from a kernel's own tile is computed nowhere else, and after a quick function no tie is exact.
+        shared = [term for term in walk(root) if isinstance(term, Apply) and term not in own]
+        self._is_exact = is_exact and (not self._quick or computes(*shared))
+        self.forbids_fma = self._is_exact and may_contract(root)
         self.tile = [variable for variable in variables if variable.name != "batch"]
         self.lines: list[str] = []
         self.arguments: dict[Argument, str] = {}
@@ -42,8 +56,6 @@ class Body:
         self.terms = list(postorder([root], self._operands))
         self._uses = Counter(part for term in self.terms for part in self._operands(term))
         self._reader = {part: term for term in reversed(self.terms) for part in self._operands(term)}
-        self._exact = set(walk(*filter(magnifies_error, self.terms)))
-        self._addends = {addend for term in self._exact for addend in _addends(term)}
         self._names: dict[Term, str] = {}
         self._code: dict[Any, Code] = {variable: Code(variable.name) for variable in variables}
         self._length: Counter[Any] = Counter()
@@ -156,19 +168,18 @@ class Body:
         raise AssertionError(f"no spelling for {term}")
 
     def _cast(self, term: Cast, value: Code) -> Code:
-        if isinstance(term.value, SizeValue):
+        if isinstance(term.value, SizeValue) and not term.value.may_wrap:
             value = self._code[term.value.size]
         return spelling.conversion(value, term.value.dtype, term.target)
 
     def _apply(self, term: Apply, args: list[Code]) -> Code:
         sizes = [size for arg in term.args if (size := size_of(arg)) is not None]
-        if term.dtype is DType.BOOL and len(sizes) == len(args):
+        literals_fit = all(fits(size, DType.INT32) for size in sizes if isinstance(size, int))
+        if term.dtype is DType.BOOL and len(sizes) == len(args) and literals_fit:
             args = [self.code(size) for size in sizes]  # Indices compare in their own type.
-        may_be_quick = self._is_rough and term.op in spelling.QUICK and term.dtype is DType.FLOAT32
-        if may_be_quick and term not in self._exact and any(isinstance(part, Parameter) for part in walk(term)):
+        if term in self._quick:
             return call(f"quick_{term.op}", *args)
-        # A product is inexact only where it merges with a sum.
-        return spelling.primitive(term, args, exact=term in (self._addends if term.op == "mul" else self._exact))
+        return spelling.primitive(term, args, exact=self._is_exact)
 
     def _lookup(self, term: Lookup, value: Code, extent: Code, live: Code) -> Code:
         if term.checker:
@@ -209,6 +220,14 @@ def _known_to_host(root: Term) -> set[Term]:
     return found
 
 
+def _from_parameters(root: Term) -> set[Term]:
+    found: set[Term] = set()
+    for term in walk(root):
+        if isinstance(term, Parameter) or not found.isdisjoint(subterms(term)):
+            found.add(term)
+    return found
+
+
 def _has_terms_that_cancel(offset: Poly) -> bool:
     """Each may overflow 32 bits. Their sum wraps back, which it would not if they were added to the pointer in turn."""
     return any(factor < 0 and any(atom.free for atom in monomial) for monomial, factor in offset.terms)
@@ -223,12 +242,3 @@ def _size_operation(term: Binary, left: Code, right: Code) -> Code:
         return call("tl.minimum" if isinstance(term, Min) else "tl.maximum", left, right)
     symbol, flooring = ("//", "floor_div") if isinstance(term, Quotient) else ("%", "floor_mod")
     return infix(left, symbol, right) if nonnegative(term.left) else call(flooring, left, right)
-
-
-def _addends(term: Term) -> list[Expr]:
-    """What a sum adds, seen through the signs and choices that a compiler may move."""
-
-    def inner(part: Expr) -> Sequence[Expr]:
-        return part.args if isinstance(part, Apply) and part.op in ("neg", "where") else ()
-
-    return list(postorder(term.args, inner)) if isinstance(term, Apply) and term.op in ("add", "sub") else []

@@ -27,12 +27,13 @@ class Function(NamedTuple):
     lines: list[str]
     arguments: dict[Argument, str]
     """What it is handed, in order, with its name for each."""
+    forbids_fma: bool
     fetched: frozenset[int] = frozenset()
     """The parameters that refer to the table."""
 
 
 def kernel_function(launch: Generated, memory: Memory) -> Function:
-    body = Body(launch.write, launch.variables, memory, "INDEX")
+    body = Body(launch.write, launch.variables, memory, "INDEX", is_exact=launch.kernel.is_exact)
     body.argument(launch.write.tensor, "out_ptr")
     extents = [body.size(variable.extent, _EXTENT_NAMES[variable.name]) for variable in launch.variables]
     blocks = _open(launch, body, extents)
@@ -47,7 +48,7 @@ def kernel_function(launch: Generated, memory: Memory) -> Function:
     arguments = _in_order(body)
     fetched = (place for place, key in enumerate(arguments) if isinstance(key, Poly) or key in memory.outside_arena)
     parameters = [*arguments.values()] + [f"{name}: tl.constexpr" for name in (*blocks, "INDEX")]
-    return Function(parameters, body.lines, arguments, frozenset(fetched))
+    return Function(parameters, body.lines, arguments, body.forbids_fma, frozenset(fetched))
 
 
 def _open(launch: Generated, body: Body, extents: Sequence[Code]) -> list[str]:
@@ -134,7 +135,9 @@ def _hoist(roots: Sequence[Term], col: Index, body: Body) -> None:
 
 
 def hook_function(callback: Callback, memory: Memory) -> Function:
-    body = Body(callback.body, callback.variables, memory, "row.dtype", is_rough=callback.is_rough)
+    body = Body(
+        callback.body, callback.variables, memory, "row.dtype", is_exact=callback.is_exact, is_rough=callback.is_rough
+    )
     given = [callback.given] if callback.given else []
     body.namer.taken.update(given)
     for variable in callback.variables[1:]:
@@ -143,7 +146,7 @@ def hook_function(callback: Callback, memory: Memory) -> Function:
     body.add(body.code(callback.body).text if isinstance(callback.body, Write) else body.returned(callback.body))
     arguments = _in_order(body)
     unpack = [f"{unpacking([*arguments.values()])} = args"] if arguments else []
-    return Function([*given, "batch", "row", "col", "args"], unpack + body.lines, arguments)
+    return Function([*given, "batch", "row", "col", "args"], unpack + body.lines, arguments, body.forbids_fma)
 
 
 def _in_order(body: Body) -> dict[Argument, str]:

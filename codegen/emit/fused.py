@@ -47,14 +47,15 @@ class _Definition:
         namer = Namer(_IDENTIFIER.findall(" ".join(lines)))
         names = {name: namer.fresh("extent") for name in self.function.arguments.values() if name in self.varying}
         signature, *body = (_renamed(line, names) for line in lines)
-        return ["@triton.jit", f"def {self.name}({signature}):", *indented([f'"""{self.summary}"""', *body])]
+        decorators = ["@without_fma"] * self.function.forbids_fma + ["@triton.jit"]
+        return [*decorators, f"def {self.name}({signature}):", *indented([f'"""{self.summary}"""', *body])]
 
 
 class FusedModule:
     def __init__(self, memory: Memory) -> None:
         self.memory = memory
         self._namer = Namer()
-        self._definitions: dict[str, _Definition] = {}
+        self._definitions: dict[tuple[str, bool], _Definition] = {}
 
     def kernel(self, launch: Generated) -> tuple[str, list[Argument]]:
         """The name of the launch's kernel, and what to pass to it."""
@@ -80,7 +81,7 @@ class FusedModule:
         return self._add(hook_function(callback, self.memory), name, summary)
 
     def _add(self, function: Function, wish: str, summary: str) -> tuple[str, list[Argument]]:
-        key = _without_names(function)
+        key = _without_names(function), function.forbids_fma
         if key not in self._definitions:
             name = self._namer.fresh(f"apply_{wish}" if is_reserved(wish) else wish, "kernel")
             self._definitions[key] = _Definition(name, summary, function)

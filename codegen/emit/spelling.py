@@ -8,6 +8,7 @@ import numpy as np
 from .. import library
 from ..ir.dtypes import DType
 from ..ir.scalars import Apply, Const, Expr, Reinterpret
+from ..ir.terms import Term
 from .text import Code, call, infix, literal, prefix
 
 OPERATORS = {
@@ -24,8 +25,6 @@ OPERATORS = {
     "lt": "<",
     "ge": ">=",
 }
-QUICK = frozenset({"erf", "tanh"})
-"""The primitives that have a quicker, rougher form in `kernels/numerics.py`."""
 _MIRRORED = {"<": ">", ">=": "<="}
 _IN_LANGUAGE = frozenset({"abs", "ceil", "cos", "erf", "exp", "floor", "log", "sigmoid", "sin", "sqrt"})
 _FLOAT32 = np.finfo(np.float32)
@@ -83,14 +82,14 @@ def reinterpretation(term: Reinterpret, value: Code) -> Code:
     return value if term.target is term.dtype else value.method(f"to({type_name(term.dtype)})")
 
 
-def primitive(term: Apply, args: Sequence[Code], *, exact: bool) -> Code:
-    """`exact` asks for a quotient or a product that is correctly rounded, and on its own.
+def has_quick_form(term: Term) -> bool:
+    """Whether `kernels/numerics.py` has a quicker, rougher function for it."""
+    return isinstance(term, Apply) and term.op in ("erf", "tanh") and term.dtype is DType.FLOAT32
 
-    The quick division, or a fused multiply-add, could tip a later rounding.
-    """
+
+def primitive(term: Apply, args: Sequence[Code], *, exact: bool) -> Code:
+    """`exact` asks for a quotient that is correctly rounded. The quick division could tip a later decision."""
     op, dtype = term.op, term.args[-1].dtype
-    if exact and op == "mul" and dtype.is_float:
-        return call("libdevice.mul_rn", *map(typed, term.args, args))
     symbol = OPERATORS.get(op)
     if symbol in _MIRRORED and isinstance(term.args[0], Const) and dtype.is_float:
         return infix(args[1], _MIRRORED[symbol], args[0])

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from ..ir.exactness import Exactness, bodies_of, computes, decided_in, find_exactness
 from ..ir.inline import is_view
 from ..ir.program import Program
 from ..ir.scalars import TRUE, Expr, Parameter, const
@@ -30,6 +31,9 @@ class Kernel:
     """The nodes that compute something in `value`."""
     hook_origins: dict[str, tuple[Origin, ...]]
     """And those that do in each hook."""
+    is_exact: bool
+    """Whether `value` computes something that the model decides by, and so must give the bits that any kernel would."""
+    exact_hooks: frozenset[str]
 
     @property
     def reads(self) -> list[Tensor]:
@@ -45,9 +49,11 @@ class Fusion:
     program: Program
     kernels: list[Kernel]
     declined: dict[Tensor, str]
+    exactness: Exactness
 
 
 def expand_groups(program: Program, grouping: Grouping) -> Fusion:
+    exactness = find_exactness(program.tensors())
     stored = {group.result for group in grouping.groups}
     for group in grouping.groups:
         if group.call and not group.call.tile:
@@ -55,14 +61,14 @@ def expand_groups(program: Program, grouping: Grouping) -> Fusion:
     # Expansion simplifies further than grouping could, and may leave a kernel with no reader.
     needed, kernels = set(program.roots), []
     for group in reversed(grouping.groups):
-        kernel = _expand(group, stored)
+        kernel = _expand(group, stored, exactness)
         if not needed.isdisjoint(kernel.writes):
             needed.update(kernel.reads)
             kernels.append(kernel)
-    return Fusion(program, kernels[::-1], grouping.declined)
+    return Fusion(program, kernels[::-1], grouping.declined, exactness)
 
 
-def _expand(group: Group, stored: set[Tensor]) -> Kernel:
+def _expand(group: Group, stored: set[Tensor], exactness: Exactness) -> Kernel:
     loops, call = group.loops, group.call
 
     def defined(load: Load, variables: Sequence[Index]) -> Expr:
@@ -81,7 +87,10 @@ def _expand(group: Group, stored: set[Tensor]) -> Kernel:
     def expanded(value: Expr, variables: Sequence[Index]) -> Expr:
         def step(term: Any) -> Expr | None:
             is_computed = isinstance(term, Load) and isinstance(term.tensor.definition, Map | Reduce | Result)
-            return defined(term, variables) if is_computed and term.tensor not in stored else None
+            if not is_computed or term.tensor in stored:
+                return None
+            inlined = defined(term, variables)
+            return inlined.to(term.tensor.dtype) if term.tensor in exactness.rounded else inlined
 
         result: Expr = expand(substitute(value, {}), step)
         return result
@@ -92,9 +101,20 @@ def _expand(group: Group, stored: set[Tensor]) -> Kernel:
     value = expanded(defined(Load(group.result, loops.index, TRUE), loops.variables), loops.variables)
     origins, own_origins = _origins(list(group.members)), _computing(group, None)
     hook_origins = {name: _computing(group, hook) for name, hook in call.hooks.items()} if call else {}
+    is_exact = _is_exact(group, None, value, exactness)
+    own_hooks = call.hooks.items() if call else ()
+    exact_hooks = frozenset(name for name, hook in own_hooks if _is_exact(group, hook, hooks[name].body, exactness))
     return Kernel(
-        group.result, loops, group.order, value, group.reduces, call, hooks, origins, own_origins, hook_origins
+        *(group.result, loops, group.order, value, group.reduces, call, hooks),
+        *(origins, own_origins, hook_origins, is_exact, exact_hooks),
     )
+
+
+def _is_exact(group: Group, hook: Hook | None, value: Expr, exactness: Exactness) -> bool:
+    """The decision may be in this expression, or in any that reads or repeats a part of it."""
+    members = [member for member, hooks in group.members.items() if hook in hooks and member in exactness.exact]
+    bodies = [body for member in members if not isinstance(member.definition, Result) for body in bodies_of(member)]
+    return computes(*bodies, *decided_in(value))
 
 
 def _computing(group: Group, hook: Hook | None) -> tuple[Origin, ...]:

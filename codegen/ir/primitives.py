@@ -89,8 +89,5 @@ PRIMITIVES = {
     "random_bits": Primitive(_philox, cost=64),
 }
 
-# A result that jumps, or that wraps round a period, magnifies any error in its operand.
-SENSITIVE = frozenset({"floor", "ceil", "rint", "rem", "sin", "cos", "tan"})
-
 COMBINERS = {"sum": "add", "prod": "mul", "max": "maximum", "min": "minimum", "peak": "maximum"}
 """The primitive behind each kind of reduction. `peak` is a `max` that is free to skip NaNs, which is cheaper."""

@@ -275,6 +275,16 @@ def readers_of(tensors: Sequence[Tensor]) -> dict[Tensor, list[Tensor]]:
     return readers
 
 
+def is_product(tensor: Tensor) -> bool:
+    """Whether it comes from tensor cores, as the result of a matmul, an attention or a recurrent layer does."""
+    return isinstance(tensor.definition, Result) and tensor.definition.call.multiplies is not None
+
+
+def is_sum(tensor: Tensor) -> bool:
+    """Whether it is a reduction that accumulates, and does not just pick one element."""
+    return isinstance(tensor.definition, Reduce) and tensor.definition.kind in ("sum", "prod")
+
+
 def call_of(tensor: Tensor, kernel: str) -> Call | None:
     """The call that defines the tensor, if it is a call of `kernel`."""
     definition = tensor.definition

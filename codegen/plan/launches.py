@@ -55,6 +55,8 @@ class Callback:
     """The name of the tile that the kernel hands to it, if it does."""
     is_rough: bool = False
     """Whether that tile comes from a product of 16-bit operands, whose own error hides that of a quicker function."""
+    is_exact: bool = False
+    """As a kernel's."""
 
 
 Setting = Size | str | DType | Tensor | Origin | Callback
@@ -159,10 +161,12 @@ def _call(kernel: Kernel, memory: Memory) -> Called:
     is_rough = memory.dots.get(call) in NARROW
     for name, hook in kernel.hooks.items():
         if not isinstance(hook.body, Parameter):
-            arguments[name] = _dense_operand(hook, memory) or _callback(hook, memory, is_rough)
+            is_exact = name in kernel.exact_hooks
+            arguments[name] = _dense_operand(hook, memory) or _callback(hook, memory, is_rough, is_exact)
     if call.tile:
         if not isinstance(kernel.value, Parameter):
-            arguments["epilogue"] = _callback(Hook(call.tile, kernel.value, is_operand=False), memory, is_rough)
+            epilogue = Hook(call.tile, kernel.value, is_operand=False)
+            arguments["epilogue"] = _callback(epilogue, memory, is_rough, kernel.is_exact)
         arguments["out"] = _destination(kernel, memory)
     else:
         arguments.update(call.results)
@@ -183,13 +187,13 @@ def _dense_operand(hook: Hook, memory: Memory) -> Tensor | None:
     return None
 
 
-def _callback(hook: Hook, memory: Memory, is_rough: bool) -> Callback:
+def _callback(hook: Hook, memory: Memory, is_rough: bool, is_exact: bool) -> Callback:
     lanes = Lanes(memory, hook.axes[1:])
     body = lanes.addressed(hook.body, hook.axes[2] if hook.is_one_row else None)
     if hook.is_operand:
-        return Callback(hook.axes, lanes.zero_padded(body))
+        return Callback(hook.axes, lanes.zero_padded(body), is_exact=is_exact)
     given = next((term.name for term in walk(body) if isinstance(term, Parameter)), "tile")
-    return Callback(hook.axes, body, given, is_rough)
+    return Callback(hook.axes, body, given, is_rough, is_exact)
 
 
 def _destination(kernel: Kernel, memory: Memory) -> Tensor | Callback:

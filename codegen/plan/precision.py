@@ -1,26 +1,32 @@
 """Which float32 tensors the 16-bit precisions store in 16 bits, and how each product is multiplied.
 
-Large weights, the operands of products and what flows out of products are narrowed. Statistics,
-masks, positions and angles are not, and neither is anything that the caller sees.
+Large weights, the operands of products and what flows out of products are narrowed, unless their size or their use
+needs float32. Both are read off the graph as it was before fusion, so neither depends on which tensors are stored.
 """
 
-import math
-from collections.abc import Sequence, Set
-
-import ml_dtypes
-import numpy as np
+from collections.abc import Mapping, Sequence, Set
 
 from ..fuse.kernels import Fusion, Kernel
+from ..fuse.profit import only_moves
 from ..ir.dtypes import DType
+from ..ir.exactness import angles_in, bodies_of, float_operands, rounded_in, upstream
 from ..ir.inline import is_view
-from ..ir.paging import pieces
-from ..ir.primitives import SENSITIVE
-from ..ir.scalars import Apply, Cast, Const, Reinterpret
-from ..ir.tensors import Call, Function, Input, Map, Origin, Result, Tensor, Weight
+from ..ir.scalars import Apply, Expr
+from ..ir.tensors import Call, Input, Map, Origin, Result, Tensor, Weight, in_order, is_product, readers_of
 from ..ir.terms import Term, walk
+from .magnitudes import Magnitudes
 
 NARROW = {"fp16": DType.FLOAT16, "bf16": DType.BFLOAT16}
 LARGE_WEIGHT = 2**14
+MAX_EXACT_DEPTH = 4
+"""How many products in a row may be kept in float32 for the sake of an angle, a rounding or a logarithm after them.
+
+That covers positions, coordinates and filter banks. What comes out of a deeper network has that network's error anyway.
+"""
+
+_SINGULAR_OPERAND = {"log": 0, "sqrt": 0, "pow": 0, "div": 1}
+"""The operand whose small values these primitives magnify."""
+_PROPORTIONAL = frozenset({"add", "sub", "mul", "div", "neg", "abs", "minimum", "maximum", "where"})
 
 
 def choose_precision(fusion: Fusion, precision: str, kept: Set[Origin]) -> tuple[dict[Tensor, DType], dict[Call, str]]:
@@ -28,25 +34,34 @@ def choose_precision(fusion: Fusion, precision: str, kept: Set[Origin]) -> tuple
     calls = {kernel.call: kernel for kernel in fusion.kernels if kernel.call and kernel.call.multiplies}
     own = {dtype: name for name, dtype in NARROW.items()} | {DType.INT8: "int8"}
     dots = {call: own.get(call.multiplies or DType.FLOAT32, "tf32x3") for call in calls}
+    if precision == "fp32":
+        return {}, dots
     tensors = fusion.program.tensors()
     spared = _spared([kernel for kernel in fusion.kernels if not kept.isdisjoint(_computed(kernel))], tensors)
-    free = {
-        call: operands
+    singular = upstream(tensors, _singular_operands, _proportional_operands)
+    exact_cones = _exact_cones(tensors, singular)
+    free = [
+        call
         for call, kernel in calls.items()
-        if call.multiplies is DType.FLOAT32 and spared.isdisjoint([kernel.result, *(operands := _operands(kernel))])
-    }
+        if call.multiplies is DType.FLOAT32
+        and spared.isdisjoint([kernel.result, *_operands(kernel)])
+        and exact_cones.isdisjoint(call.results.values())
+    ]
     if precision not in NARROW:
-        return {}, dots | dict.fromkeys(free if precision == "tf32" else (), precision)
-    too_large = _beyond_range(tensors, float(ml_dtypes.finfo(NARROW[precision].numpy).max))
-    wanted = _activations(tensors) | set(filter(_is_large_weight, tensors))
-    for call, operands in free.items():
-        if too_large.isdisjoint(operands):
-            dots[call] = precision
-            wanted.update(operands)
-    wanted -= spared | too_large | _needed_exactly(tensors) | set(fusion.program.roots)
-    wanted -= {tensor for tensor in tensors if _is_workspace(tensor)}
-    narrowed = (each for each in wanted if each.dtype is DType.FLOAT32 and not isinstance(each.definition, Input))
-    return dict.fromkeys(narrowed, NARROW[precision]), dots
+        return {}, dots | dict.fromkeys(free, precision)
+    magnitudes = Magnitudes(tensors, NARROW[precision])
+    narrow_dots = {call: precision for call in free if not magnitudes.operands_out_of_range(call)}
+    operands, only_multiplied = _multiplied(tensors, narrow_dots)
+    wanted = _activations(tensors) | set(filter(_is_large_weight, tensors)) | operands
+    wanted -= spared | singular | exact_cones | fusion.exactness.exact | set(fusion.program.roots)
+    narrowed = (
+        tensor
+        for tensor in wanted
+        if tensor.dtype is DType.FLOAT32
+        and not (isinstance(tensor.definition, Input) or _is_workspace(tensor) or magnitudes.is_out_of_range(tensor))
+        and (tensor in only_multiplied or not magnitudes.is_amplified(tensor))
+    )
+    return dict.fromkeys(narrowed, NARROW[precision]), dots | narrow_dots
 
 
 def _operands(kernel: Kernel) -> list[Tensor]:
@@ -72,14 +87,6 @@ def _is_large_weight(tensor: Tensor) -> bool:
     return isinstance(tensor.definition, Weight) and tensor.rank > 1 and tensor.definition.array.size >= LARGE_WEIGHT
 
 
-def _terms(tensor: Tensor) -> list[Term]:
-    return list(walk(tensor.definition.body)) if isinstance(tensor.definition, Function) else []
-
-
-def _is_product(tensor: Tensor) -> bool:
-    return isinstance(tensor.definition, Result) and tensor.definition.call.multiplies is not None
-
-
 def _is_workspace(tensor: Tensor) -> bool:
     """A kernel that takes no epilogue may compute in its result, as a recurrence or a scatter does."""
     return isinstance(tensor.definition, Result) and tensor.definition.call.tile is None
@@ -88,39 +95,56 @@ def _is_workspace(tensor: Tensor) -> bool:
 def _activations(tensors: Sequence[Tensor]) -> set[Tensor]:
     found: set[Tensor] = set()
     for tensor in tensors:
-        if _is_product(tensor) or (isinstance(tensor.definition, Map) and not found.isdisjoint(tensor.sources)):
+        if is_product(tensor) or (isinstance(tensor.definition, Map) and not found.isdisjoint(tensor.sources)):
             found.add(tensor)
     return found
 
 
-def _beyond_range(tensors: Sequence[Tensor], largest: float) -> set[Tensor]:
-    """Tensors that a finite constant too large for the narrow type flows into, as far as an exponential."""
-    found: set[Tensor] = set()
-    for tensor in tensors:
-        terms = _terms(tensor)
-        if isinstance(tensor.definition, Weight) and tensor.dtype is DType.FLOAT32:
-            magnitudes = map(np.abs, pieces(tensor.definition.array))
-            large = any(((each > largest) & (each < math.inf)).any() for each in magnitudes)
-        elif not terms or any(isinstance(term, Apply) and term.op == "exp" for term in terms):
-            large = False
-        else:
-            constants = (abs(term.value) for term in terms if isinstance(term, Const) and term.dtype.is_float)
-            large = not found.isdisjoint(tensor.sources) or any(largest < value < math.inf for value in constants)
-        if large and tensor.dtype.is_float:
-            found.add(tensor)
-    return found
+def _multiplied(tensors: Sequence[Tensor], calls: Mapping[Call, str]) -> tuple[set[Tensor], set[Tensor]]:
+    """The operands of these calls, seen through any movement; and those of them that nothing else reads.
 
+    A call would round the latter as it loads them, so to store them rounded changes nothing.
+    """
+    readers = readers_of(tensors)
+    operands: set[Tensor] = set()
+    exclusive: set[Tensor] = set()
 
-def _needed_exactly(tensors: Sequence[Tensor]) -> set[Tensor]:
-    """What becomes an angle, a whole number or a code, back to the product that it came from."""
-    found: set[Tensor] = set()
+    def multiplies(reader: Tensor, tensor: Tensor, onward: Set[Tensor]) -> bool:
+        if isinstance(reader.definition, Result) and (call := reader.definition.call) in calls:
+            return any(hook.is_operand and tensor in hook.sources for hook in call.hooks.values())
+        return reader in onward and isinstance(reader.definition, Map) and only_moves(reader)
+
     for tensor in reversed(tensors):
-        if (tensor in found and not _is_product(tensor)) or any(map(magnifies_error, _terms(tensor))):
-            found.update(source for source in tensor.sources if source.dtype.is_float)
-    return found
+        if any(multiplies(reader, tensor, operands) for reader in readers[tensor]):
+            operands.add(tensor)
+            if all(multiplies(reader, tensor, exclusive) for reader in readers[tensor]):
+                exclusive.add(tensor)
+    return operands, exclusive
 
 
-def magnifies_error(term: Term) -> bool:
-    if isinstance(term, Cast):
-        return term.value.dtype.is_float and (term.target.is_integer or term.target.is_coded)
-    return isinstance(term, Reinterpret) or (isinstance(term, Apply) and term.op in SENSITIVE)
+def _singular_operands(tensor: Tensor) -> list[Expr]:
+    """What it takes the logarithm or a root of, or divides by. There, a value that underflows is a large error."""
+    applied = (term for term in walk(*bodies_of(tensor)) if isinstance(term, Apply) and term.dtype.is_float)
+    return [term.args[_SINGULAR_OPERAND[term.op]] for term in applied if term.op in _SINGULAR_OPERAND]
+
+
+def _proportional_operands(term: Term) -> list[Expr]:
+    """Those that are small where the term is. Not so for a square, which underflows long before its root does."""
+    if isinstance(term, Apply) and (term.op not in _PROPORTIONAL or (term.op == "mul" and len(set(term.args)) == 1)):
+        return []
+    return float_operands(term)
+
+
+def _exact_cones(tensors: Sequence[Tensor], singular: Set[Tensor]) -> set[Tensor]:
+    """The shallow products whose error a later operator would magnify, with all that they read."""
+
+    def magnified(tensor: Tensor) -> list[Expr]:
+        # A quantizer's steps are coarser than the error of a 16-bit product.
+        is_quantizer = tensor.dtype.bits <= 8 and tensor.dtype is not DType.BOOL
+        return [] if is_quantizer else [*angles_in(*bodies_of(tensor)), *rounded_in(*bodies_of(tensor))]
+
+    depths: dict[Tensor, int] = {}
+    for tensor in tensors:
+        depths[tensor] = is_product(tensor) + max((depths[source] for source in tensor.sources), default=0)
+    reached = singular | upstream(tensors, magnified)
+    return set(in_order(each for each in reached if is_product(each) and depths[each] <= MAX_EXACT_DEPTH))
