@@ -52,7 +52,9 @@ fuzz-gpu: .venv/test.installed
 sanitize: .venv/test.installed
 	PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --error-exitcode 1 --target-processes application-only \
 		--launch-timeout 600 .venv/bin/python -m pytest -q --separate-buffers tests/kernels tests/models/test_exported.py \
-		-k "not (gpu_tiles or test_chips or torchscript)"
+		-k "not (gpu_tiles or test_chips or test_assembler or torchscript)" --repeats 1
+	compute-sanitizer --tool racecheck --error-exitcode 1 --target-processes application-only \
+		--launch-timeout 600 .venv/bin/python -m pytest -q tests/kernels/test_races.py --repeats 1
 
 # mypy cannot follow the mapping from folders to packages, so it checks a copy that is laid out as installed.
 lint: .venv/lint.installed

@@ -60,7 +60,7 @@ def hide_initial_accumulators(ptx: str) -> str:
         if target not in accumulators or operands in accumulators or opcode.endswith(".f32"):
             return assignment[0]
         if opcode.startswith("mov") and "%" not in operands:
-            return f"{assignment[0]} mov.f32 {target}, {target};"  # This costs no instruction, but hides only a literal.
+            return f"{assignment[0]} mov.f32 {target}, {target};"  # It is free, but hides only a literal.
         return f"{assignment[0]} prmt.b32 {target}, {target}, 0, 0x3210;"
 
     return _ASSIGNMENT.sub(hidden, ptx)

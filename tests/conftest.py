@@ -23,6 +23,7 @@ sys.path.sort(key=lambda entry: Path(entry).resolve() == Path(__file__).resolve(
 def pytest_addoption(parser):
     parser.addoption("--graphs", type=int, default=100, help="how many random graphs to try")
     parser.addoption("--mutants", type=int, default=300, help="how many damaged models to try")
+    parser.addoption("--repeats", type=int, default=50, help="how many times to look for a race")
     parser.addoption("--compile-for", choices=CHIPS, help="use this chip's tiles, and also compile every launch for it")
     parser.addoption("--separate-buffers", action="store_true", help="give each buffer an allocation of its own")
     parser.addoption("--spare-capacity", type=int, default=1, help="multiply capacities, as a warmed plan may")

@@ -1,16 +1,13 @@
 """The kernels compile for real chips, within their shared memory. This needs no GPU."""
 
 import re
-import subprocess
-from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-import triton
 
 from support import normal, parse
-from support.devices import CHIPS, H100, compile_for, load_compiling_for
+from support.devices import CHIPS, H100, compile_for, disassembled, load_compiling_for
 from support.transformer import encoder_inputs, encoder_layer
 
 
@@ -70,6 +67,25 @@ def test_a_recurrent_layer_spread_over_programs(build, chip, precision):
     assert "resident_kernel" in [each.name for each in compile_for(CHIPS[chip], model.package, normal(3, 32, 8))]
 
 
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+@pytest.mark.parametrize(("hidden", "batch"), [(32, 128), (128, 64), (128, 512), (256, 256)])
+def test_programs_that_wait_for_each_other_take_no_tensor_memory(build, precision, hidden, batch):
+    graph = f"(float[s,b,8] x) => (y) {{ y = LSTM<hidden_size={hidden}>(x, w, r) }}"
+    model = build(parse(graph, w=normal(1, 4 * hidden, 8), r=normal(1, 4 * hidden, hidden)), precision=precision)
+    kernels = compile_for(CHIPS["sm_100"], model.package, normal(3, batch, 8))
+    assert not any(each.metadata.launch_cooperative_grid and each.metadata.tmem_size for each in kernels)
+
+
+@pytest.mark.parametrize("chip", CHIPS)
+@pytest.mark.parametrize("width", [4096, 5003])
+def test_a_large_product_loads_one_step_while_it_multiplies_another(build, chip, width):
+    graph = "(float16[4096,768] x) => (y) { a = Relu(x)  y = MatMul(a, w) }"
+    model = build(parse(graph, w=np.ones((768, width), np.float16)))
+    _, product = compile_for(CHIPS[chip], model.package, np.zeros((4096, 768), np.float16))
+    buffers = re.findall(r"local_alloc : \(\) -> !ttg.memdesc<(\d+)x\d+x\d+xf16", product.asm["ttgir"])
+    assert buffers and min(map(int, buffers)) >= 2
+
+
 def test_static_padding_takes_no_paired_additions(build):
     """The assembler drops their constants."""
     graph = "(float16[32,64,56,56] x) => (y) { a = Relu(x)  b = Conv<pads=[1,1,1,1]>(a, w)  y = Softmax<axis=1>(b) }"
@@ -83,12 +99,9 @@ def test_static_padding_takes_no_paired_additions(build):
 
 
 @pytest.mark.parametrize("batch", [1, 64])
-def test_an_encoder_spills_no_registers(build, batch, tmp_path):
-    tool = Path(triton.__file__).parent / "backends" / "nvidia" / "bin" / "cuobjdump"
+def test_an_encoder_spills_no_registers(build, batch):
     for kernel in compile_for(H100, build(encoder_layer(), precision="fp16").package, *encoder_inputs(batch, 128)):
-        (tmp_path / "kernel.cubin").write_bytes(kernel.asm["cubin"])
-        usage = subprocess.check_output([tool, "-res-usage", tmp_path / "kernel.cubin"], text=True)
-        assert re.search(r"STACK:(\d+)", usage)[1] == "0", kernel.name
+        assert re.search(r"STACK:(\d+)", disassembled(kernel, "-res-usage"))[1] == "0", kernel.name
 
 
 def test_products_with_two_accumulators_overlap(build):

@@ -7,22 +7,17 @@ import numpy as np
 import pytest
 
 from support import RunsOn, assert_close, normal, onnxruntime_run, parse
+from support.devices import tiles_in_turn
 
 
 def check_each(model, kind, feed, tolerance):
     """Run with the first tile of each `kind` that any launch is offered, and return those kinds."""
-    device, (expected,) = RunsOn.device_of(model.model), onnxruntime_run(model.source, feed)
-    with device.watched() as plans:
-        model(**feed)
-    firsts = {}
-    for choice in (launch.choice for plan in plans for launch in plan.launches if launch.choice):
-        for tile in choice.candidates:
-            firsts.setdefault(kind(tile), {}).setdefault(choice.problem, tile)
-    for tiles in firsts.values():
-        device.use_tiles(tiles)
+    (expected,), kinds = onnxruntime_run(model.source, feed), set()
+    for each in tiles_in_turn(model.model, feed, kind):
+        kinds.add(each)
         for _ in range(2):  # A split must leave its counters as it found them.
             assert_close(model(**feed), expected, tolerance)
-    return set(firsts)
+    return kinds
 
 
 def way(tile):

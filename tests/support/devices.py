@@ -2,6 +2,8 @@
 
 import enum
 import importlib
+import subprocess
+import tempfile
 from contextlib import contextmanager
 
 import torch
@@ -99,6 +101,28 @@ def load_compiling_for(chip, package):
 
     device.execute = execute
     return package.load(device)
+
+
+def disassembled(kernel, *flags):
+    """What cuobjdump says of a compiled kernel."""
+    with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
+        file.write(kernel.asm["cubin"])
+        file.flush()
+        command = [triton.knobs.nvidia.cuobjdump.path, *flags, file.name]
+        return subprocess.run(command, check=True, capture_output=True, text=True).stdout
+
+
+def tiles_in_turn(model, feed, kind):
+    """Yield each `kind` of tile that a launch is offered, while the model uses the first of that kind."""
+    device, firsts = RunsOn.device_of(model), {}
+    with device.watched() as plans:
+        model.run(None, feed)
+    for choice in (launch.choice for plan in plans for launch in plan.launches if launch.choice):
+        for tile in choice.candidates:
+            firsts.setdefault(kind(tile), {}).setdefault(choice.problem, tile)
+    for each, tiles in firsts.items():
+        device.use_tiles(tiles)
+        yield each
 
 
 class _Separate(dict):
