@@ -23,6 +23,8 @@ torch {torch} and Triton {triton}, the default tile rules and no tuning file. `m
 ![Speed against torch.compile]({chart})
 
 The geometric mean is **{mean:.2f}**, and the least of the {count} ratios is {least:.2f}.
+It holds for these workloads only. The tile rules were fitted to them, and other models can be much slower than
+`torch.compile`, so [time your own](command-line.md#bench).
 
 {fp16}
 
