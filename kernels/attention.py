@@ -176,7 +176,7 @@ def attention(
     hooks = (*loads, score, weigh or Hook(None), epilogue, storer(out, queries, value_depth))
     extents, how = (batch, queries, keys), DOTS[dot]
     depths = block_for(depth, 2 * depth, 16), block_for(value_depth, 2 * value_depth, 16)
-    row_bytes = max(depths) * max(how.bytes, *(load.widest for load in loads))
+    row_bytes = max(depths) * max(how.bytes, *(load.widest for load in loads[1:]))
     sizes = [*map(capacity, extents)]
     tile = stage.choose(
         ("attention", *sizes, *depths, dot, *hooks),

@@ -122,9 +122,14 @@ def _multiplied(tensors: Sequence[Tensor], calls: Mapping[Call, str]) -> tuple[s
     return operands, exclusive
 
 
+def _fine_bodies(tensor: Tensor) -> list[Expr]:
+    """Its expressions, unless it is a quantizer, whose steps are coarser than the error of 16 bits."""
+    return [] if tensor.dtype.bits <= 8 and tensor.dtype is not DType.BOOL else bodies_of(tensor)
+
+
 def _singular_operands(tensor: Tensor) -> list[Expr]:
     """What it takes the logarithm or a root of, or divides by. There, a value that underflows is a large error."""
-    applied = (term for term in walk(*bodies_of(tensor)) if isinstance(term, Apply) and term.dtype.is_float)
+    applied = (term for term in walk(*_fine_bodies(tensor)) if isinstance(term, Apply) and term.dtype.is_float)
     return [term.args[_SINGULAR_OPERAND[term.op]] for term in applied if term.op in _SINGULAR_OPERAND]
 
 
@@ -139,9 +144,7 @@ def _exact_cones(tensors: Sequence[Tensor], singular: Set[Tensor]) -> set[Tensor
     """The shallow products whose error a later operator would magnify, with all that they read."""
 
     def magnified(tensor: Tensor) -> list[Expr]:
-        # A quantizer's steps are coarser than the error of a 16-bit product.
-        is_quantizer = tensor.dtype.bits <= 8 and tensor.dtype is not DType.BOOL
-        return [] if is_quantizer else [*angles_in(*bodies_of(tensor)), *rounded_in(*bodies_of(tensor))]
+        return [*angles_in(*_fine_bodies(tensor)), *rounded_in(*_fine_bodies(tensor))]
 
     depths: dict[Tensor, int] = {}
     for tensor in tensors:
