@@ -82,7 +82,7 @@ def case_of(graph, selection=None):
         exact=frozenset(value.name for value in outputs if value.is_exact),
         rounded=frozenset(value.name for value in graph.values.values() if _may_be_rounded(value)),
         kept_float32=frozenset(value.name for value in graph.values.values() if value.stays_float32),
-        is_repeatable=not any(_adds_in_any_order(graph, node) for node in all_nodes(model.graph)),
+        is_repeatable=not any(_adds_in_any_order(graph, node) for node in all_nodes(model.graph.node)),
     )
 
 

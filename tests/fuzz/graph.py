@@ -9,9 +9,10 @@ from onnx import helper
 
 from .dice import UnsuitableError, need
 from .oracle import open_session
-from .protos import declare, make_model, nodes_for, outer_names
+from .protos import all_nodes, declare, make_model, nodes_for, outer_names
 from .values import EXACT_OPERATORS, Value, has_few_bits
 
+PRODUCTS = frozenset("Attention Conv ConvInteger ConvTranspose Einsum Gemm GRU LSTM MatMul MatMulInteger RNN".split())
 HIGHEST_RANK = 6
 MOST_DRAWS = 40
 ATTEMPTS_FOR_A_STEP = 5
@@ -47,6 +48,7 @@ class Graph:
             made = step(self, self.pick())
             for value in made if isinstance(made, list) else [made]:
                 self.offer(value)
+            need(sum(node.op_type in PRODUCTS for node in all_nodes(self.nodes)) <= self.scale.most_products)
         except UnsuitableError:
             for record, length in zip(records, lengths, strict=True):
                 del record[length:]

@@ -47,20 +47,22 @@ def _outcomes(case, model, answers):
         except Exception as error:
             outcomes = [Outcome(_verdict_for(error), describe(error))]
         else:
-            if run in first_outputs and case.is_repeatable:
-                outcomes = _changes(case, first_outputs[run], outputs)
-            else:
-                first_outputs[run] = outputs
-                outcomes = answers[run].compare(outputs)
+            changed = _changed_outputs(case, first_outputs[run], outputs) if run in first_outputs else []
+            outcomes = answers[run].compare(outputs) if changed or run not in first_outputs else []
+            if changed and case.is_repeatable:
+                outcomes.append(Outcome(Verdict.UNSTABLE, f"{changed[0]} has other bits than at the first such call"))
+            first_outputs.setdefault(run, outputs)
         shapes = " ".join(f"{name}{list(array.shape)}" for name, array in feeds[run].items())
         for verdict, detail in outcomes:
             yield Outcome(verdict, f"call {number} with {shapes}: {detail}")
 
 
-def _changes(case, earlier, later):
-    for port, before, after in zip(case.model.graph.output, earlier, later, strict=True):
-        if before.shape != after.shape or before.tobytes() != after.tobytes():
-            yield Outcome(Verdict.UNSTABLE, f"{port.name} has other bits than at the first call with these inputs")
+def _changed_outputs(case, earlier, later):
+    return [
+        port.name
+        for port, before, after in zip(case.model.graph.output, earlier, later, strict=True)
+        if before.shape != after.shape or before.tobytes() != after.tobytes()
+    ]
 
 
 def _verdict_for(error):

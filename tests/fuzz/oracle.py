@@ -89,6 +89,7 @@ def second_opinions(case, feed):
 
 def _suits_reference(model, feed):
     # It takes a scale of 0.2 as float32's 0.20000000298, and picks other pixels than torch and onnxruntime do.
-    if any(node.op_type == "Resize" and attribute_of(node, "mode") == b"nearest" for node in all_nodes(model.graph)):
+    resizes = [node for node in all_nodes(model.graph.node) if node.op_type == "Resize"]
+    if any(attribute_of(node, "mode") == b"nearest" for node in resizes):
         return False
     return sum(array.size for array in feed.values()) <= MOST_REFERENCE_ELEMENTS

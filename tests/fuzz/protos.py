@@ -27,12 +27,12 @@ def bodies(node):
     return [attribute.g for attribute in node.attribute if attribute.type == attribute.GRAPH]
 
 
-def all_nodes(graph):
+def all_nodes(nodes):
     """With those of branches and loops."""
-    for node in graph.node:
+    for node in nodes:
         yield node
         for body in bodies(node):
-            yield from all_nodes(body)
+            yield from all_nodes(body.node)
 
 
 def attribute_of(node, name):
@@ -72,7 +72,7 @@ def retyped(model, dtype, kept):
     for tensor in model.graph.initializer:
         convert(tensor)
     graphs = [model.graph]
-    for node in all_nodes(model.graph):
+    for node in all_nodes(model.graph.node):
         graphs += bodies(node)
         for attribute in node.attribute:
             if attribute.type == attribute.TENSOR:

@@ -13,6 +13,7 @@ import numpy as np
 import onnx
 
 from .cases import case_of
+from .judge import describe
 from .protos import as_text
 from .settings import Scale
 from .shrink import shrink
@@ -69,7 +70,10 @@ class Runner:
         if outcome.verdict.is_failure or self._options.is_verbose:
             self._say(f"seed {seed} {outcome.verdict} {outcome.detail}")
         if outcome.verdict.is_failure and outcome.verdict is not Verdict.FUZZER_ERROR:
-            self._follow_up(worker, seed, outcome)
+            try:
+                self._follow_up(worker, seed, outcome)
+            except Exception as error:  # One report is not worth the rest of the run.
+                self._say(f"# Seed {seed} could not be shrunk or saved: {describe(error)}")
 
     def _follow_up(self, worker, seed, outcome):
         graph = draw_graph(seed, self._options.scale)

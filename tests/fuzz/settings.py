@@ -5,7 +5,7 @@ from dataclasses import dataclass
 FLOAT16_FILE = "float16"
 """Stands among the precisions for a file whose own tensors are float16, and which is compiled as it is."""
 
-PRECISIONS = {"fp32": 10, "tf32": 2, "fp16": 3, "bf16": 2, FLOAT16_FILE: 3}
+PRECISIONS = {"fp32": 8, "tf32": 2, "fp16": 3, "bf16": 2, FLOAT16_FILE: 3}
 OPSETS = [11, 13, 14, 17, 17, 18, 18, 19, 21, 21, 23, 23]
 
 
@@ -23,6 +23,8 @@ class Scale:
     """For most first inputs of no particular shape."""
     most_elements: int
     most_multiplications: float
+    most_products: int
+    """Triton takes far longer to compile these than any other kernel. A spelled attention has five."""
     most_sorted_rows: int
     """TopK has a program for each row, and the interpreter runs them one by one."""
     most_recurrent_steps: int
@@ -46,6 +48,7 @@ SMALL = Scale(
     least_elements=1,
     most_elements=130_000,
     most_multiplications=1e7,
+    most_products=20,
     most_sorted_rows=100,
     most_recurrent_steps=20,
 )
@@ -69,6 +72,7 @@ LARGE = Scale(
     least_elements=10_000,
     most_elements=3_000_000,
     most_multiplications=1e9,
+    most_products=7,
     most_sorted_rows=100_000,
     most_recurrent_steps=140,
 )

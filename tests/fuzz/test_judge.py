@@ -59,7 +59,7 @@ def scaling(build, factor):
 def test_a_wrong_operator_in_a_large_graph_is_shrunk_to_that_node(build):
     def build_wrongly(source, **options):
         source = copy.deepcopy(source)
-        for node in all_nodes(source.graph):
+        for node in all_nodes(source.graph.node):
             if node.op_type == "CumSum":
                 node.ClearField("attribute")
         return build(source, **options)

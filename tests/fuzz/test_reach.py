@@ -32,7 +32,7 @@ def test_the_first_seeds_reach_every_step_family_and_setting():
     for seed in range(600):
         graph = draw_graph(seed, SMALL)
         steps.update(graph.steps)
-        operators.update(node.op_type for node in all_nodes(case_of(graph).model.graph))
+        operators.update(node.op_type for node in all_nodes(case_of(graph).model.graph.node))
         settings.append(graph.settings)
 
     for entry in (entry for theme in THEMES for entry in theme.steps):

@@ -14,7 +14,7 @@ LARGEST_INTEGER = 2e6
 EXACT_OPERATORS = frozenset(
     """
     Abs Add Cast Ceil Clip Compress Concat ConcatFromSequence ConstantOfShape Conv ConvTranspose CumSum DepthToSpace
-    DequantizeLinear Einsum Expand Flatten Floor Gather GatherElements GatherND Gemm GlobalMaxPool Hardmax Identity
+    DequantizeLinear Expand Flatten Floor Gather GatherElements GatherND Gemm GlobalMaxPool Hardmax Identity
     MatMul Max MaxPool Min Mul Neg OneHot Pad PRelu ReduceL1 ReduceMax ReduceMin ReduceSum Relu Reshape ReverseSequence
     Round ScatterElements ScatterND Sign Slice SpaceToDepth Split Squeeze Sub Sum Tile TopK Transpose Trilu Unique
     Unsqueeze Where

@@ -19,7 +19,7 @@ class Verdict(enum.StrEnum):
 
     WRONG = "WRONG"
     UNSTABLE = "UNSTABLE"
-    """The same inputs gave other bits."""
+    """The same inputs gave other bits, though both answers are within the tolerance."""
     ALIASED = "ALIASED"
     """An input or an earlier output was changed."""
     REFUSED = "REFUSED"

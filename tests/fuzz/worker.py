@@ -86,9 +86,12 @@ class Worker:
 
     def _receive(self, seconds):
         left = self._deadline - time.monotonic()
-        if left > 0 and self._pipe.poll(min(seconds, left)):
+        if left <= 0 or not self._pipe.poll(min(seconds, left)):
+            raise TimeoutError if seconds < left else OutOfTimeError
+        try:
             return self._pipe.recv()
-        raise TimeoutError if seconds < left else OutOfTimeError
+        except ConnectionResetError as error:  # It died before it had read its job.
+            raise EOFError from error
 
 
 def examine_on(device, scratch, case):

@@ -40,7 +40,7 @@ def nearest(graph, x):
 
 
 def nearest_as_torch_exports(graph, x):
-    """By scales that float32 cannot hold. 5 / 0.2 must still be 25, and not just under it."""
+    """By scales that float32 cannot hold. 1 / 0.2 must still be 5, and not just under it."""
     scales = [0.1, 0.2, 1 / 3, 0.4, 0.6, 0.8, 1.2, 1.2, 1.6, 3]
     return _scaled(graph, x, scales, mode="nearest", nearest_mode="floor", coordinate_transformation_mode="asymmetric")
 
