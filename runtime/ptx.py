@@ -2,10 +2,10 @@
 
 import hashlib
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from triton.backends.nvidia.compiler import CUDABackend
 
@@ -21,8 +21,38 @@ _TWO_ADDITIONS = (
 _REPEATED_WAIT = re.compile(
     r"(?P<kept>(?P<wait>wgmma\.wait_group\.sync\.aligned 0;)(?:(?!wgmma|\$L__BB).)*)(?P=wait)", re.DOTALL
 )
-_ACCUMULATORS = re.compile(r"wgmma\.mma_async\S*\s+\{([^}]*)\}")
-_ASSIGNMENT = re.compile(r"(?P<opcode>\b[a-z][\w.]*)\s+(?P<target>%r\d+),\s*(?P<operands>[^;]*);")
+_INSTRUCTION = re.compile(r"(?P<opcode>\b[a-z]\w*\.[\w.:]+)\s+(?P<targets>%\w+|\{[^}]*\}),\s*(?P<operands>[^;]*);")
+_REGISTER = re.compile(r"%\w+")
+_COPY = re.compile(r"mov\.|cvt\.u\d+\.u\d+$")
+_ROUNDING_TO_16_BITS = re.compile(r"cvt\..*f16(x2)?\.f32$")
+
+
+class Instruction(NamedTuple):
+    """One that writes to registers."""
+
+    opcode: str
+    targets: list[str]
+    sources: list[str]
+
+    @staticmethod
+    def of(found: re.Match[str]) -> "Instruction":
+        return Instruction(found["opcode"], _REGISTER.findall(found["targets"]), _REGISTER.findall(found["operands"]))
+
+    @property
+    def is_copy(self) -> bool:
+        return _COPY.match(self.opcode) is not None
+
+    def reads(self, registers: set[str]) -> bool:
+        return not registers.isdisjoint(self.sources)
+
+
+def _results(instructions: Sequence[Instruction], opcode: Callable[[str], object]) -> set[str]:
+    """The registers that such instructions write to, with all that those are copied to."""
+    found = {target for each in instructions if opcode(each.opcode) for target in each.targets}
+    copies = [each for each in instructions if each.is_copy]
+    while more := {target for each in copies if each.reads(found) for target in each.targets} - found:
+        found |= more
+    return found
 
 
 def split_paired_additions(ptx: str) -> str:
@@ -45,25 +75,49 @@ def hide_initial_accumulators(ptx: str) -> str:
     """ptxas 12.8 and 12.9 track which bits of a register are known, and miss that wgmma changes its accumulators.
 
     They then apply an integer instruction, such as the xor that negates a float, to the value from before the product.
-    The tracking skips float instructions and byte permutations, so each initial value passes through one of those.
+    The tracking stops at a byte permutation, so each initial value passes through one that changes nothing.
     """
-    accumulators = {name.strip() for names in _ACCUMULATORS.findall(ptx) for name in names.split(",")}
-    if not accumulators:
+    instructions = [*map(Instruction.of, _INSTRUCTION.finditer(ptx))]
+    accumulators = _results(instructions, lambda opcode: opcode.startswith("wgmma.mma_async"))
+    if all(_ignores_known_bits(each) for each in instructions if each.reads(accumulators)):
         return ptx
-    copies = [(target, source) for opcode, target, source in _ASSIGNMENT.findall(ptx) if opcode.startswith("mov")]
-    while more := {target for target, source in copies if source in accumulators} - accumulators:
-        accumulators |= more
 
-    def hidden(assignment: re.Match[str]) -> str:
-        opcode, target, operands = assignment.groups()
+    def hidden(found: re.Match[str]) -> str:
+        each = Instruction.of(found)
         # A copy of an accumulator is left alone, as the tensor cores may still be writing to it.
-        if target not in accumulators or operands in accumulators or opcode.endswith(".f32"):
-            return assignment[0]
-        if opcode.startswith("mov") and "%" not in operands:
-            return f"{assignment[0]} mov.f32 {target}, {target};"  # It is free, but hides only a literal.
-        return f"{assignment[0]} prmt.b32 {target}, {target}, 0, 0x3210;"
+        if each.opcode.startswith("wgmma") or (each.is_copy and each.reads(accumulators)):
+            return found[0]
+        initial = (name for name in each.targets if name in accumulators and re.fullmatch(r"%r\d+", name))
+        return found[0] + "".join(f" prmt.b32 {name}, {name}, 0, 0x3210;" for name in initial)
 
-    return _ASSIGNMENT.sub(hidden, ptx)
+    return _INSTRUCTION.sub(hidden, ptx)
+
+
+def _ignores_known_bits(instruction: Instruction) -> bool:
+    return instruction.opcode == "mov.b32" or instruction.opcode.endswith(".f32")
+
+
+def keep_masks_of_halves(ptx: str) -> str:
+    """ptxas 12.8 and 12.9 can drop an `and` of a float that was just rounded to 16 bits, such as that which is its abs.
+
+    The same function as a lookup table is safe.
+    """
+    halves = _results([*map(Instruction.of, _INSTRUCTION.finditer(ptx))], _ROUNDING_TO_16_BITS.match)
+
+    def kept(found: re.Match[str]) -> str:
+        opcode, target, operands = found.groups()
+        if opcode not in ("and.b16", "and.b32") or not Instruction.of(found).reads(halves):
+            return found[0]
+        if opcode == "and.b32":
+            return f"lop3.b32 {target}, {operands}, 0, 0xC0;"
+        first, second = operands.split(",")
+        return (
+            f"{{ .reg .b16 half; .reg .b32 first, second; mov.b16 half, {first}; cvt.u32.u16 first, half;"
+            f" mov.b16 half,{second}; cvt.u32.u16 second, half;"
+            f" lop3.b32 first, first, second, 0, 0xC0; cvt.u16.u32 {target}, first; }}"
+        )
+
+    return _INSTRUCTION.sub(kept, ptx)
 
 
 @contextmanager
@@ -72,7 +126,10 @@ def mended_ptx() -> Iterator[None]:
     make_ptx, cache_key = CUDABackend.make_ptx, CUDABackend.hash
 
     def mended(*args: Any, **kwargs: Any) -> str:
-        return hide_initial_accumulators(drop_repeated_waits(split_paired_additions(make_ptx(*args, **kwargs))))
+        ptx: str = make_ptx(*args, **kwargs)
+        for mend in (split_paired_additions, drop_repeated_waits, hide_initial_accumulators, keep_masks_of_halves):
+            ptx = mend(ptx)
+        return ptx
 
     CUDABackend.make_ptx, CUDABackend.hash = mended, lambda backend: f"{cache_key(backend)}-{_DIGEST}"
     try:

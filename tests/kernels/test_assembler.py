@@ -1,10 +1,13 @@
 """The machine code does what the PTX says, where NVIDIA's assembler is known to get that wrong. This needs no GPU."""
 
 import re
+import subprocess
 
+import ml_dtypes
 import numpy as np
 import pytest
 import torch
+import triton
 from onnx import TensorProto
 from triton.backends.nvidia.compiler import CUDABackend
 
@@ -42,12 +45,30 @@ INTEGER_EPILOGUES = [
 ]
 
 
+def machine_code(kernel):
+    """Each instruction's opcode and operands."""
+    return re.findall(r"/\*\w{4}\*/\s+(?:@\S+ )?(\S+) ?([^;]*);", disassembled(kernel.asm["cubin"], "-sass"))
+
+
+def registers(text, count=1):
+    return {int(number) + step for number in re.findall(r"\bR(\d+)", text) for step in range(count)}
+
+
 def assert_products_survive(model, x):
-    """The assembler leaves a product with no result in the place of one that it takes to be dead."""
+    """The assembler may drop a product's result, or any one of the registers that hold it, in favour of a constant."""
     (kernel,) = compile_for(H100, model.package, x)
-    written = kernel.asm["ptx"].count("wgmma.mma_async")
-    assembled = re.findall(r"\b[HI]GMMA\S* (R\w+)", disassembled(kernel, "-sass"))
-    assert written and len(assembled) >= written and "RZ" not in assembled
+    code = machine_code(kernel)
+    products = [place for place, (opcode, _) in enumerate(code) if "GMMA" in opcode]
+    assert len(products) >= kernel.asm["ptx"].count("wgmma.mma_async") > 0
+    assert not any(code[place][1].startswith("RZ") for place in products)
+    opcode, operands = code[products[-1]]
+    unread = registers(operands.split(",")[0], int(re.search(r"64x(\d+)", opcode)[1]) // 2)
+    for opcode, operands in code[products[-1] + 1 :]:
+        target, _, sources = operands.partition(",")
+        width = {"128": 4, "64": 2, "4": 4, "2": 2}.get(opcode.rpartition(".")[2], 1) if opcode.startswith("ST") else 1
+        unread -= registers(sources, width)
+        assert opcode.startswith("ST") or unread.isdisjoint(registers(target)), f"{opcode} {operands} loses a result"
+    assert not unread
 
 
 @pytest.mark.parametrize("epilogue", FLOAT_EPILOGUES)
@@ -71,6 +92,43 @@ def test_an_integer_epilogue_keeps_its_product(build, epilogue):
     assert_products_survive(model, x := integers(np.int8, 64, 512) // 2)
     if torch.cuda.is_available():
         model.check(x)
+
+
+MASKED_HALVES = """.version 8.7
+.target sm_80
+.address_size 64
+.visible .entry masked(.param .u64 address) {{
+    .reg .b16 %rs<4>; .reg .b32 %r<4>; .reg .b64 %rd0;
+    ld.param.u64 %rd0, [address];
+    ld.global.v2.b32 {{%r0, %r1}}, [%rd0];
+    {rounding}
+    and.b16 %rs2, %rs0, 32767;
+    and.b16 %rs3, %rs1, 32767;
+    st.global.v2.b16 [%rd0], {{%rs2, %rs3}};
+}}"""
+
+
+@pytest.mark.parametrize("chip", ["sm_80", "sm_90"])
+@pytest.mark.parametrize(
+    "rounding",
+    [
+        "cvt.rn.f16.f32 %rs0, %r0; cvt.rn.f16.f32 %rs1, %r1;",
+        "cvt.rn.bf16.f32 %rs0, %r0; cvt.rn.bf16.f32 %rs1, %r1;",
+        "cvt.rn.f16x2.f32 %r2, %r0, %r1; mov.b32 {%rs0, %rs1}, %r2;",
+    ],
+)
+def test_both_halves_of_a_word_keep_their_masks(tmp_path, chip, rounding):
+    (tmp_path / "masked.ptx").write_text(ptx.keep_masks_of_halves(MASKED_HALVES.format(rounding=rounding)))
+    subprocess.run([triton.knobs.nvidia.ptxas.path, "-arch", chip, "masked.ptx"], cwd=tmp_path, check=True)
+    assert disassembled((tmp_path / "elf.o").read_bytes(), "-sass").count("0x7fff,") == 2
+
+
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
+@pytest.mark.parametrize(("rows", "cols"), [(1, 1), (5, 3), (70, 33), (64, 64)])
+def test_a_16_bit_product_loses_its_sign(build, dtype, rows, cols):
+    name = np.dtype(dtype).name
+    model = build(f"({name}[{rows},32] a, {name}[32,{cols}] b) => (y) {{ p = MatMul(a, b)  y = Abs(p) }}")
+    assert (model(np.ones((rows, 32), dtype), np.full((32, cols), -1, dtype)) == 32).all()
 
 
 def test_a_kernel_that_was_cached_with_other_mends_is_built_again(build, monkeypatch, tmp_path):

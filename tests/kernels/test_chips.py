@@ -101,7 +101,7 @@ def test_static_padding_takes_no_paired_additions(build):
 @pytest.mark.parametrize("batch", [1, 64])
 def test_an_encoder_spills_no_registers(build, batch):
     for kernel in compile_for(H100, build(encoder_layer(), precision="fp16").package, *encoder_inputs(batch, 128)):
-        assert re.search(r"STACK:(\d+)", disassembled(kernel, "-res-usage"))[1] == "0", kernel.name
+        assert re.search(r"STACK:(\d+)", disassembled(kernel.asm["cubin"], "-res-usage"))[1] == "0", kernel.name
 
 
 def test_products_with_two_accumulators_overlap(build):

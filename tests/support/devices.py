@@ -103,10 +103,10 @@ def load_compiling_for(chip, package):
     return package.load(device)
 
 
-def disassembled(kernel, *flags):
+def disassembled(cubin, *flags):
     """What cuobjdump says of a compiled kernel."""
     with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
-        file.write(kernel.asm["cubin"])
+        file.write(cubin)
         file.flush()
         command = [triton.knobs.nvidia.cuobjdump.path, *flags, file.name]
         return subprocess.run(command, check=True, capture_output=True, text=True).stdout
