@@ -1,5 +1,7 @@
 """Steps that only move elements, and so come down to index arithmetic."""
 
+import math
+
 import numpy as np
 
 from ..dice import need
@@ -61,6 +63,8 @@ def split(graph, x):
     axis = any_axis(graph, x)
     if graph.dice.chance(0.5):
         count = graph.dice.one_of(2, 2, 3)
+        # Releases of onnxruntime differ on whether the last part may be empty.
+        need(all((count - 1) * math.ceil(extent / count) < extent for extent in x.extents[axis]))
         return graph.add("Split", x, axis=axis, num_outputs=count if graph.opset >= 18 else None, results=count)
     extent = dim(graph, x, axis)
     first = computed_size(graph, extent)
@@ -135,7 +139,7 @@ def partition(graph, x):
 def tile(graph, x):
     need(x.rank)
     repeats = [graph.dice.one_of(1, 1, 2, 3) for _ in x.shape]
-    graph.need_room(x.sizes * np.prod(repeats))
+    graph.need_room(x.sizes * math.prod(repeats))
     return graph.add("Tile", x, repeats)
 
 
