@@ -7,9 +7,9 @@ import numpy as np
 import onnx
 from onnx.backend.base import BackendRep
 
+from .codegen.frontend.read import read
 from .codegen.options import Options
 from .codegen.pipeline import build
-from .codegen.read import read
 from .loading import load_temporary
 from .variants import Variants
 

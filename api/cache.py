@@ -22,11 +22,11 @@ import onnx
 
 from .codegen import library
 from .codegen.errors import CompileError
+from .codegen.frontend.read import OnnxModel
 from .codegen.options import Options
-from .codegen.package import GENERATOR, digest
+from .codegen.package.manifest import GENERATOR, digest
+from .codegen.package.write import write
 from .codegen.pipeline import Package, build
-from .codegen.read import OnnxModel
-from .codegen.write import write
 from .loading import import_package, load_temporary
 
 if TYPE_CHECKING:

@@ -11,8 +11,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING
 
+from .codegen.package.write import write
 from .codegen.pipeline import Package
-from .codegen.write import write
 from .forking import fork_safe_lock
 
 if TYPE_CHECKING:

@@ -7,17 +7,17 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from .cache import load_cached
+from .codegen.frontend.read import read
 from .codegen.ir.program import Port
 from .codegen.options import Options
-from .codegen.package import described
-from .codegen.read import read
+from .codegen.package.manifest import described
 from .forking import fork_guard
 from .variants import Variants
 
 if TYPE_CHECKING:
     import torch
 
-    from .runtime.signature import ModelMetadata, NodeArg
+    from .runtime.io.signature import ModelMetadata, NodeArg
 
 Providers = Sequence[str | tuple[str, Mapping[str, Any]]]
 
@@ -78,7 +78,7 @@ class InferenceSession:
         return model.get_outputs() if model else [*map(_node_arg, self._declared_outputs)]
 
     def get_modelmeta(self) -> "ModelMetadata":
-        from .runtime.signature import ModelMetadata
+        from .runtime.io.signature import ModelMetadata
 
         return ModelMetadata(**copy.deepcopy(self._metadata))
 
@@ -88,7 +88,7 @@ class InferenceSession:
 
 
 def _node_arg(port: Port) -> "NodeArg":
-    from .runtime.signature import NodeArg
+    from .runtime.io.signature import NodeArg
 
     return NodeArg.of(described(port)) if port.onnx_type else NodeArg(port.name, "tensor(undefined)", [])
 

@@ -6,17 +6,17 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from .codegen.errors import NeedsConstantError
+from .codegen.frontend.read import OnnxModel
 from .codegen.ir.dtypes import Array
 from .codegen.ir.program import Port
 from .codegen.options import Options
-from .codegen.package import described
-from .codegen.read import OnnxModel
+from .codegen.package.manifest import described
 from .forking import fork_guard, fork_safe_lock
 
 if TYPE_CHECKING:
     from .runtime.model import Model
 
-MOST_VARIANTS = 16
+MAX_VARIANTS = 16
 """How many stay loaded. Each holds a copy of the weights."""
 
 
@@ -70,7 +70,7 @@ class Variants:
                 return None
             accounted = {*self.bound, *(each.name for each in model.get_overridable_initializers())}
             self.bound += [port.name for port in self.overridable if port.name not in accounted]
-            if len(self._loaded) > MOST_VARIANTS:
+            if len(self._loaded) > MAX_VARIANTS:
                 self._loaded.popitem(last=False)
         self._loaded.move_to_end(key)
         return self._loaded[key]
@@ -80,7 +80,7 @@ def _on_host(port: Port, value: Any) -> Array:
     """The value as an array of its own, checked as any other input is."""
     import torch
 
-    from .runtime.signature import Input, to_numpy
+    from .runtime.io.signature import Input, to_numpy
 
     entry = described(port)
     array: Array = to_numpy(Input(entry, torch.device("cpu")).prepare(value).detach(), entry["dtype"]).copy()

@@ -7,8 +7,8 @@ from typing import Any
 
 import torch
 
-from onnx2triton.kernels.matmul import matmul
-from onnx2triton.runtime.gpu import Gpu
+from onnx2triton.kernels.matmul.tiled import matmul
+from onnx2triton.runtime.cuda.gpu import Gpu
 
 from .packages import checked_error
 from .timing import Measure, graphed, median_ms
@@ -32,11 +32,11 @@ def _prepared(m: int, n: int, k: int) -> Callable[[], dict[str, Any]]:
     device.hold([("x", x), *((str(turn), torch.randn(n, k, device="cuda").half()) for turn in range(REPEATS))])
     result = x.new_empty(m, n)
 
-    def forward(stage: Any, weights: Any, last: Any) -> None:
-        inner = stage.buffer(m * n, torch.float16)
+    def forward(recorder: Any, weights: Any, last: Any) -> None:
+        inner = recorder.buffer(m * n, torch.float16)
         for turn in range(REPEATS):
             out = inner if turn < REPEATS - 1 else last
-            matmul(stage, a=weights["x"], b=weights[str(turn)], out=out, batch=1, m=m, n=n, k=k, dot="fp16")
+            matmul(recorder, a=weights["x"], b=weights[str(turn)], out=out, batch=1, m=m, n=n, k=k, dot="fp16")
 
     def ours() -> torch.Tensor:
         device.play(forward, (), (result,))

@@ -1,1 +1,1 @@
-"""ONNX file to package. `pipeline.py` lists the stages."""
+"""ONNX file to package. `pipeline.py` lists the passes."""

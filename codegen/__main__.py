@@ -1,14 +1,14 @@
-"""Print what the stages make of a model: `python -m onnx2triton.codegen model.onnx`."""
+"""Print what the passes make of a model: `python -m onnx2triton.codegen model.onnx`."""
 
 import argparse
 
 from .errors import CompileError
+from .frontend.read import read
 from .fuse import fuse
 from .fuse.kernels import Fusion
 from .ir.printing import numbered, show, show_program
 from .lower.graph import lower
 from .options import Options
-from .read import read
 from .rewrite import rewrite
 
 

@@ -5,12 +5,13 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable
 from importlib import resources
+from pathlib import Path
 
 
 def sources(folder: str) -> dict[str, str]:
-    """The text of each module in `kernels` or `runtime`, by file name."""
-    files = sorted(resources.files(f"onnx2triton.{folder}").iterdir(), key=lambda file: file.name)
-    return {file.name: file.read_text("utf-8") for file in files if file.name.endswith(".py")}
+    """The text of each module in `kernels` or `runtime`, by its path in that folder."""
+    root = Path(str(resources.files(f"onnx2triton.{folder}")))
+    return {file.relative_to(root).as_posix(): file.read_text("utf-8") for file in sorted(root.rglob("*.py"))}
 
 
 @functools.cache
@@ -19,7 +20,7 @@ def modules_by_name() -> dict[str, str]:
     found = defaultdict(list)
     for file, text in sources("kernels").items():
         for name in re.findall(r"^(?:def|class) ([A-Za-z]\w*)", text, re.MULTILINE):
-            found[name].append(file.removesuffix(".py"))
+            found[name].append(file.removesuffix(".py").replace("/", "."))
     return {name: modules[0] for name, modules in found.items() if len(modules) == 1}
 
 

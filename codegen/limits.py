@@ -9,21 +9,21 @@ import onnx
 
 from .errors import CompileError
 
-MOST_NODES = 200_000
+MAX_NODES = 200_000
 DEEPEST_NESTING = 24
 GREATEST_RANK = 32
-MOST_ELEMENTS = 2**63 - 1
+MAX_ELEMENTS = 2**63 - 1
 """Of one tensor. ONNX counts them in an int64."""
-LONGEST_LIST = 2**14
+MAX_LIST_LENGTH = 2**14
 """Of a tensor whose elements are sizes or axes."""
-MOST_EXPANDED_BYTES = 2**28
+MAX_EXPANDED_BYTES = 2**28
 """What sparse tensors and repeated calls of functions may expand to, beyond `FAIR_EXPANSION` times the file's size."""
 FAIR_EXPANSION = 32
 
 # Past these, a constant is not folded, but computed at run time.
-MOST_SCRATCH = 2**25
+MAX_SCRATCH = 2**25
 """The elements by which the steps of one evaluation may together exceed its weights and its result."""
-MOST_FOLDED_BYTES = 2**28
+MAX_FOLDED_BYTES = 2**28
 """Of all folded constants, beyond twice the model's own weights."""
 
 
@@ -58,17 +58,15 @@ def refuse_oversized(model: onnx.ModelProto) -> None:
 
     whole = measure(model.graph.node, 0)
     refuse_past(whole.nesting)
-    if whole.nodes > MOST_NODES:
-        raise CompileError(
-            f"it has {whole.nodes:,} nodes, with those of its functions, and the limit is {MOST_NODES:,}"
-        )
+    if whole.nodes > MAX_NODES:
+        raise CompileError(f"it has {whole.nodes:,} nodes, with those of its functions, and the limit is {MAX_NODES:,}")
 
 
 class Expansion:
     """Counts the bytes that reading makes beyond those in the file."""
 
     def __init__(self, file_bytes: int) -> None:
-        self._bytes, self._limit = 0, MOST_EXPANDED_BYTES + FAIR_EXPANSION * file_bytes
+        self._bytes, self._limit = 0, MAX_EXPANDED_BYTES + FAIR_EXPANSION * file_bytes
 
     def add(self, count: int, what: str) -> None:
         self._bytes += max(count, 0)
@@ -83,7 +81,7 @@ def refuse_rank(rank: int, what: str) -> None:
 
 def refuse_elements(shape: Sequence[object], what: str) -> None:
     """Only the static extents count, and an empty axis does not excuse the others."""
-    if math.prod(extent for extent in shape if isinstance(extent, int) and extent) > MOST_ELEMENTS:
+    if math.prod(extent for extent in shape if isinstance(extent, int) and extent) > MAX_ELEMENTS:
         raise CompileError(f"{what} has shape [{', '.join(map(str, shape))}], and the limit is 2**63 - 1 elements")
 
 

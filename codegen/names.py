@@ -7,11 +7,11 @@ from collections.abc import Iterable
 
 from .library import modules_by_name
 
-LONGEST_NAME = 40
+MAX_NAME_LENGTH = 40
 
 # What generated modules import besides the kernel library, and what their functions are handed.
 OURS = frozenset(
-    "itertools np torch triton tl libdevice fused host self device stage weights sizes forward run args".split()
+    "itertools np torch triton tl libdevice fused host self device recorder weights sizes forward run args".split()
 )
 
 
@@ -37,9 +37,9 @@ def is_reserved(name: str) -> bool:
 
 def _shortened(name: str) -> str:
     """Cut between words, unless the first alone is too long."""
-    if len(name) <= LONGEST_NAME:
+    if len(name) <= MAX_NAME_LENGTH:
         return name
-    return name[: LONGEST_NAME + 1].rpartition("_")[0] or name[:LONGEST_NAME]
+    return name[: MAX_NAME_LENGTH + 1].rpartition("_")[0] or name[:MAX_NAME_LENGTH]
 
 
 class Namer:

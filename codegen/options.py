@@ -10,7 +10,7 @@ from typing import Any
 
 from .errors import CompileError
 from .ir.tensors import Origin
-from .limits import MOST_ELEMENTS
+from .limits import MAX_ELEMENTS
 
 PRECISIONS = ("fp32", "tf32", "fp16", "bf16")
 
@@ -53,7 +53,7 @@ def _by_name(option: str, given: Any) -> dict[str, Any]:
 
 
 def _extent(name: str, size: object) -> int:
-    if isinstance(size, bool) or not isinstance(size, Integral) or not 0 <= int(size) <= MOST_ELEMENTS:
+    if isinstance(size, bool) or not isinstance(size, Integral) or not 0 <= int(size) <= MAX_ELEMENTS:
         raise CompileError(f"dim {name!r} must be a whole number from 0 up to 2**63 - 1, not {_shown(size)}")
     return int(size)
 

@@ -4,25 +4,25 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from .collector import full_collections_postponed
 from .emit import emit
+from .emit.weight_file import StoredWeight
 from .errors import CompileError
+from .frontend.read import OnnxModel, Source, read
 from .fuse import fuse
+from .gc_tuning import full_collections_postponed
 from .limits import refusing_overflow
 from .lower.graph import lower
 from .options import Options
-from .package import example_call, package_files
+from .package.manifest import example_call, package_files
+from .package.report import report
+from .package.write import check_destination, write
 from .plan import plan
-from .read import OnnxModel, Source, read
-from .report import report
 from .rewrite import rewrite
-from .weight_file import StoredWeight
-from .write import check_destination, write
 
-STAGES = ("read", "lower", "rewrite", "fuse", "plan", "emit", "write")
+PASSES = ("read", "lower", "rewrite", "fuse", "plan", "emit", "write")
 
-OnStage = Callable[[str], None]
-"""It is told of each of `STAGES` as that starts."""
+OnPass = Callable[[str], None]
+"""It is told of each of `PASSES` as that starts."""
 
 
 @dataclass(frozen=True)
@@ -45,23 +45,23 @@ class Package:
     summary: Summary
 
 
-def _quietly(stage: str) -> None:
+def _quietly(name: str) -> None:
     pass
 
 
 @full_collections_postponed()
 @refusing_overflow()
-def build(model: OnnxModel, options: Options, on_stage: OnStage = _quietly) -> Package:
+def build(model: OnnxModel, options: Options, on_pass: OnPass = _quietly) -> Package:
     kept = options.kept([node.origin for node in model.graph.all_nodes()])
-    on_stage("lower")
+    on_pass("lower")
     program = lower(model, options)
-    on_stage("rewrite")
+    on_pass("rewrite")
     program = rewrite(program)
-    on_stage("fuse")
+    on_pass("fuse")
     fusion = fuse(program)
-    on_stage("plan")
+    on_pass("plan")
     planned = plan(fusion, options.precision, kept)
-    on_stage("emit")
+    on_pass("emit")
     emitted = emit(planned)
     facts = report(model, planned, emitted)
     counts = facts["nodes"], len(facts["launches"]), facts["kernels"], len(facts["read_backs"]), facts["weight_bytes"]
@@ -70,15 +70,15 @@ def build(model: OnnxModel, options: Options, on_stage: OnStage = _quietly) -> P
 
 
 def compile_package(
-    source: Source, folder: Path, options: Options, *, force: bool = False, on_stage: OnStage = _quietly
+    source: Source, folder: Path, options: Options, *, force: bool = False, on_pass: OnPass = _quietly
 ) -> Summary:
     try:
         folder = folder.resolve()
     except (OSError, RuntimeError, ValueError) as error:
         raise CompileError(f"cannot write {folder}: {error}") from None
     check_destination(folder, force=force)
-    on_stage("read")
-    package = build(read(source), options, on_stage)
-    on_stage("write")
+    on_pass("read")
+    package = build(read(source), options, on_pass)
+    on_pass("write")
     write(folder, package.files, package.weights, force=force)
     return package.summary

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import torch
 
-from .device import Device
+from .execution.device import Device
 
 Tensors = Sequence[torch.Tensor]
 Item = TypeVar("Item")

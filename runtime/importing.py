@@ -36,7 +36,7 @@ def import_afresh(name: str) -> Code:
         del sys.modules[each]
         vars(package).pop(each.removeprefix(f"{name}."), None)
     folder, loaders = Path(package.__path__[0]), [(ExtensionFileLoader, EXTENSION_SUFFIXES), (_Loader, SOURCE_SUFFIXES)]
-    for path in map(str, (folder, folder / "kernels", folder / "runtime")):
+    for path in map(str, (each.parent for each in folder.rglob("__init__.py"))):
         sys.path_importer_cache[path] = FileFinder(path, *loaders)
     # The first checks Triton's version, before any kernel needs a newer one.
     _, fused, model, _ = (

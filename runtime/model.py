@@ -10,16 +10,16 @@ from typing import Any, Self
 
 import torch
 
-from . import tuning, warmup
-from .device import Device
+from .cpu.interpreter import Interpreter
+from .execution import tuning, warmup
+from .execution.device import Device
 from .forking import after_fork, free_if_orphaned
 from .importing import Code, require_current
-from .interpreter import Interpreter
+from .io.signature import ModelMetadata, NodeArg, Signature, holds_foreign, holds_torch, numpy_type, to_numpy
+from .io.staging import Staging
+from .io.weights import read_weights
 from .manifest import checksum, read_manifest
 from .opening import open_device
-from .signature import ModelMetadata, NodeArg, Signature, holds_foreign, holds_torch, numpy_type, to_numpy
-from .staging import Staging
-from .weights import read_weights
 
 
 class Model:

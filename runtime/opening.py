@@ -4,9 +4,9 @@ import warnings
 
 import torch
 
-from .device import Device
-from .gpu import Gpu
-from .interpreter import Interpreter
+from .cpu.interpreter import Interpreter
+from .cuda.gpu import Gpu
+from .execution.device import Device
 
 
 def find_device(name: str | torch.device | None, *, stacklevel: int) -> torch.device:

@@ -10,7 +10,7 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 LAYERS = ["kernels", "runtime", "codegen", "api"]
-STAGES = ["ir", "read", "lower", "rewrite", "fuse", "plan", "emit", "write", "pipeline"]
+PASSES = ["ir", "frontend", "lower", "rewrite", "fuse", "plan", "emit", "package", "pipeline"]
 
 
 def imported_by(path):
@@ -40,10 +40,10 @@ def test_no_two_modules_or_folders_import_each_other(imports):
     assert order.index(("kernels",)) < order.index(("runtime",)) < order.index(("api",))
 
 
-def test_no_stage_imports_a_later_one(imports):
-    stages = [(source, target) for source, target in imports if source[0] == target[0] == "codegen"]
-    pairs = {(source[1], target[1]) for source, target in stages if source[1] in STAGES and target[1] in STAGES}
-    assert pairs and not [pair for pair in pairs if STAGES.index(pair[0]) < STAGES.index(pair[1])]
+def test_no_pass_imports_a_later_one(imports):
+    passes = [(source, target) for source, target in imports if source[0] == target[0] == "codegen"]
+    pairs = {(source[1], target[1]) for source, target in passes if source[1] in PASSES and target[1] in PASSES}
+    assert pairs and not [pair for pair in pairs if PASSES.index(pair[0]) < PASSES.index(pair[1])]
 
 
 @pytest.mark.parametrize(

@@ -6,10 +6,10 @@ from ..ir.containers import Variable
 from ..ir.program import Program
 from ..ir.sizes import dims_in
 from ..plan import Plan
-from ..weight_file import StoredWeight
 from .fused import FusedModule
 from .model import ModelModule
-from .stages import Stages
+from .segments import Segments
+from .weight_file import StoredWeight
 from .weights import WeightFile
 
 
@@ -43,13 +43,13 @@ def emit(plan: Plan) -> Emitted:
         weights.digest(),
         defaults,
         parameters,
-        _data_dims(plan.program, model.stages),
+        _data_dims(plan.program, model.segments),
         model.names,
-        len(model.stages.variants),
+        len(model.segments.variants),
     )
 
 
-def _data_dims(program: Program, stages: Stages) -> list[str]:
+def _data_dims(program: Program, segments: Segments) -> list[str]:
     settled = program.dims_from_shapes()
-    own = [dim.name for dim in program.stage_of if dim not in settled]
-    return own + [name for size, name in stages.size_names.items() if not settled.issuperset(dims_in(size))]
+    own = [dim.name for dim in program.segment_of if dim not in settled]
+    return own + [name for size, name in segments.size_names.items() if not settled.issuperset(dims_in(size))]

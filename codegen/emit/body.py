@@ -16,12 +16,12 @@ from ..ir.tensors import Lookup, Origin, Reduction, Tensor, Weight
 from ..ir.terms import Term, free_indices, postorder, subterms, walk
 from ..names import Namer
 from ..plan.access import Read, Write
-from ..plan.memory import Memory
-from . import spelling
+from ..plan.memory import MemoryPlan
+from . import triton_syntax
 from .naming import idiom_name, operand_name, size_name, value_name
 from .text import INDENT, Code, call, infix, literal, polynomial
 
-LONGEST_EXPRESSION = 7
+MAX_LINE_OPERATIONS = 7
 """How many operations one line may hold."""
 
 Argument = Tensor | Poly | Origin
@@ -33,15 +33,15 @@ class Body:
         self,
         root: Term,
         variables: Sequence[Index],
-        memory: Memory,
+        memory: MemoryPlan,
         index_type: str,
         *,
         is_exact: bool,
-        is_rough: bool = False,
+        fast_math: bool = False,
     ) -> None:
         self.memory, self.index_type = memory, index_type
-        own = _from_parameters(root) if is_rough else set()
-        self._quick = {term for term in own if spelling.has_quick_form(term)}
+        own = _from_parameters(root) if fast_math else set()
+        self._quick = {term for term in own if triton_syntax.has_quick_form(term)}
         # What follows from a kernel's own tile is computed nowhere else, and after a quick function no tie is exact.
         shared = [term for term in walk(root) if isinstance(term, Apply) and term not in own]
         self._is_exact = is_exact and (not self._quick or computes(*shared))
@@ -128,7 +128,7 @@ class Body:
     def _deserves_line(self, term: Term, code: Code) -> bool:
         if code.text.isidentifier() or isinstance(term, Const | Write | SizeValue):
             return False
-        if isinstance(term, Read | Lookup) or self._length[term] >= LONGEST_EXPRESSION:
+        if isinstance(term, Read | Lookup) or self._length[term] >= MAX_LINE_OPERATIONS:
             return True
         if isinstance(term, Reduction):
             return self._uses[term] > 1 or idiom_name(self._reader[term], self._names) is None
@@ -141,7 +141,7 @@ class Body:
         parts = [self._code[part] if isinstance(part, Term) else literal(part) for part in term.parts]
         match term:
             case Const():
-                return spelling.constant(term)
+                return triton_syntax.constant(term)
             case Parameter():
                 return Code(term.name)
             case Poly():
@@ -149,28 +149,28 @@ class Body:
             case Binary():
                 return _size_operation(term, *parts)
             case SizeValue():
-                return parts[0].method(f"to({spelling.type_name(term.dtype)})")
+                return parts[0].method(f"to({triton_syntax.type_name(term.dtype)})")
             case Cast():
                 return self._cast(term, parts[0])
             case Reinterpret():
-                return spelling.reinterpretation(term, parts[0])
+                return triton_syntax.reinterpretation(term, parts[0])
             case Apply():
                 return self._apply(term, parts)
             case Reduction():
-                return spelling.reduction(term.kind, parts[0], term.dtype)
+                return triton_syntax.reduction(term.kind, parts[0], term.dtype)
             case Lookup():
                 return self._lookup(term, *parts)
             case Read():
                 return self._read(term, parts[1])
             case Write():
                 address = self._address(self.argument(term.tensor, "out_ptr"), term.offset, term.mask.free)
-                return call("tl.store", address, spelling.typed(term.value, parts[0]), parts[2])
+                return call("tl.store", address, triton_syntax.typed(term.value, parts[0]), parts[2])
         raise AssertionError(f"no spelling for {term}")
 
     def _cast(self, term: Cast, value: Code) -> Code:
         if isinstance(term.value, SizeValue) and not term.value.may_wrap:
             value = self._code[term.value.size]
-        return spelling.conversion(value, term.value.dtype, term.target)
+        return triton_syntax.conversion(value, term.value.dtype, term.target)
 
     def _apply(self, term: Apply, args: list[Code]) -> Code:
         sizes = [size for arg in term.args if (size := size_of(arg)) is not None]
@@ -179,12 +179,12 @@ class Body:
             args = [self.code(size) for size in sizes]  # Indices compare in their own type.
         if term in self._quick:
             return call(f"quick_{term.op}", *args)
-        return spelling.primitive(term, args, exact=self._is_exact)
+        return triton_syntax.primitive(term, args, exact=self._is_exact)
 
     def _lookup(self, term: Lookup, value: Code, extent: Code, live: Code) -> Code:
         if term.checker:
             fault = self.argument(term.checker, "fault_ptr")
-            value = call("checked_index", spelling.typed(term.value, value), extent, live, fault)
+            value = call("checked_index", triton_syntax.typed(term.value, value), extent, live, fault)
         return value.method(f"to({self.index_type})")
 
     def _read(self, term: Read, mask: Code) -> Code:
@@ -193,7 +193,7 @@ class Body:
         reader = self._reader.get(term)
         is_only_moved = reader is None or (isinstance(reader, Write) and reader.value is term)
         widens = self.memory.dtype(term.tensor) is not term.dtype and not is_only_moved
-        return code.method(f"to({spelling.type_name(term.dtype)})") if widens else code
+        return code.method(f"to({triton_syntax.type_name(term.dtype)})") if widens else code
 
     def _address(self, pointer: str, offset: Poly | int, spans: frozenset[Term]) -> Code:
         """A pointer must be as wide as its mask, even where the offset does not vary."""
@@ -208,7 +208,7 @@ class Body:
         code = self.code(value)
         if self.lines and self.lines[-1].startswith(f"{code} = "):
             return f"return {self.lines.pop().removeprefix(f'{code} = ')}"
-        return f"return {spelling.typed(value, code)}"
+        return f"return {triton_syntax.typed(value, code)}"
 
 
 def _known_to_host(root: Term) -> set[Term]:

@@ -16,15 +16,15 @@ from .text import INDENT, indented
 
 class HostSteps:
     def __init__(self, program: Program) -> None:
-        self.stages: dict[int, list[Check | Derive]] = defaultdict(list)
-        """The steps of each stage that has any."""
+        self.segments: dict[int, list[Check | Derive]] = defaultdict(list)
+        """The steps of each segment that has any."""
         self._derived_from: dict[Dim, list[Dim]] = {}
         self._meaning: dict[Dim, str] = {}
         for argument in program.arguments:
             self._meaning.update({dim: f"{argument.port.name}.shape[{axis}]" for axis, dim in argument.dims.items()})
         for step in program.steps:
             if isinstance(step, Check | Derive):
-                self.stages[step.stage].append(step)
+                self.segments[step.segment].append(step)
             match step:
                 case Derive():
                     self._derived_from[step.dim] = dims_in(step.value)
@@ -34,9 +34,9 @@ class HostSteps:
                 case Measure(dims=axes, tensor=tensor) if tensor.name:
                     self._meaning.update({dim: f"{tensor.name}.shape[{axis}]" for axis, dim in axes.items()})
 
-    def lines(self, stage: int) -> list[str]:
+    def lines(self, segment: int) -> list[str]:
         lines = []
-        for step in self.stages.get(stage, ()):
+        for step in self.segments.get(segment, ()):
             if isinstance(step, Derive):
                 lines.append(f"{step.dim.name} = {python(step.value)}")
             else:

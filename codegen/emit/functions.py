@@ -13,9 +13,9 @@ from ..ir.sizes import Index
 from ..ir.tensors import Lookup, Reduction, Tensor, Weight
 from ..ir.terms import Term, postorder, subterms, walk
 from ..plan.access import Read, Write
-from ..plan.launches import Callback, Generated, Schedule
-from ..plan.memory import Memory
-from . import spelling
+from ..plan.launches import GeneratedLaunch, HookPlan, Schedule
+from ..plan.memory import MemoryPlan
+from . import triton_syntax
 from .body import Argument, Body
 from .text import Code, unpacking
 
@@ -32,7 +32,7 @@ class Function(NamedTuple):
     """The parameters that refer to the table."""
 
 
-def kernel_function(launch: Generated, memory: Memory) -> Function:
+def kernel_function(launch: GeneratedLaunch, memory: MemoryPlan) -> Function:
     body = Body(launch.write, launch.variables, memory, "INDEX", is_exact=launch.kernel.is_exact)
     body.argument(launch.write.tensor, "out_ptr")
     extents = [body.size(variable.extent, _EXTENT_NAMES[variable.name]) for variable in launch.variables]
@@ -51,7 +51,7 @@ def kernel_function(launch: Generated, memory: Memory) -> Function:
     return Function(parameters, body.lines, arguments, body.forbids_fma, frozenset(fetched))
 
 
-def _open(launch: Generated, body: Body, extents: Sequence[Code]) -> list[str]:
+def _open(launch: GeneratedLaunch, body: Body, extents: Sequence[Code]) -> list[str]:
     """Define the loop variables, and return the block sizes that they take."""
     program = "tl.program_id(0).to(INDEX)"
     match launch.schedule:
@@ -71,7 +71,7 @@ def _open(launch: Generated, body: Body, extents: Sequence[Code]) -> list[str]:
     return ["ROWS", "COLS"]
 
 
-def _columns(launch: Generated, body: Body) -> str:
+def _columns(launch: GeneratedLaunch, body: Body) -> str:
     """A block of columns needs 64 bits only if something multiplies it."""
     col = launch.variables[1]
     polys = [term for term in body.terms if isinstance(term, Poly)]
@@ -87,7 +87,7 @@ def _needs_no_input(term: Term) -> bool:
     )
 
 
-def _loop_over_columns(launch: Generated, body: Body, rows: Code, cols: Code) -> None:
+def _loop_over_columns(launch: GeneratedLaunch, body: Body, rows: Code, cols: Code) -> None:
     """One pass along the row for each round of reductions, and one more if the result is a whole row."""
     col, write = launch.variables[1], launch.write
     with body.block(f"if tl.program_id(0).to(INDEX) * ROWS >= {rows}:"):
@@ -103,14 +103,16 @@ def _loop_over_columns(launch: Generated, body: Body, rows: Code, cols: Code) ->
         _hoist([reduction.value for reduction in reductions], col, body)
         partials = {each: Code(body.namer.fresh(f"partial_{body.name_of(each)}")) for each in reductions}
         for reduction, partial in partials.items():
-            start = spelling.constant(identity_of(reduction.kind, reduction.dtype))
-            body.add(f"{partial} = tl.full((ROWS, COLS), {start}, {spelling.type_name(reduction.dtype)})")
+            start = triton_syntax.constant(identity_of(reduction.kind, reduction.dtype))
+            body.add(f"{partial} = tl.full((ROWS, COLS), {start}, {triton_syntax.type_name(reduction.dtype)})")
         with one_pass():
             for reduction, partial in partials.items():
                 step = Apply(COMBINERS[reduction.kind], (reduction, reduction.value), reduction.dtype)
-                body.add(f"{partial} = {spelling.primitive(step, [partial, body.code(reduction.value)], exact=False)}")
+                body.add(
+                    f"{partial} = {triton_syntax.primitive(step, [partial, body.code(reduction.value)], exact=False)}"
+                )
         for reduction, partial in partials.items():
-            body.define(reduction, spelling.reduction(reduction.kind, partial, reduction.dtype))
+            body.define(reduction, triton_syntax.reduction(reduction.kind, partial, reduction.dtype))
     _hoist(subterms(write), col, body)
     with one_pass() if col in write.free else nullcontext():
         body.add(body.code(write).text)
@@ -134,16 +136,21 @@ def _hoist(roots: Sequence[Term], col: Index, body: Body) -> None:
             body.code(term)
 
 
-def hook_function(callback: Callback, memory: Memory) -> Function:
+def hook_function(hook_plan: HookPlan, memory: MemoryPlan) -> Function:
     body = Body(
-        callback.body, callback.variables, memory, "row.dtype", is_exact=callback.is_exact, is_rough=callback.is_rough
+        hook_plan.body,
+        hook_plan.variables,
+        memory,
+        "row.dtype",
+        is_exact=hook_plan.is_exact,
+        fast_math=hook_plan.fast_math,
     )
-    given = [callback.given] if callback.given else []
+    given = [hook_plan.given] if hook_plan.given else []
     body.namer.taken.update(given)
-    for variable in callback.variables[1:]:
+    for variable in hook_plan.variables[1:]:
         if isinstance(variable.extent, Poly) and variable.extent in body.terms:
             body.size(variable.extent, _EXTENT_NAMES[variable.name])
-    body.add(body.code(callback.body).text if isinstance(callback.body, Write) else body.returned(callback.body))
+    body.add(body.code(hook_plan.body).text if isinstance(hook_plan.body, Write) else body.returned(hook_plan.body))
     arguments = _in_order(body)
     unpack = [f"{unpacking([*arguments.values()])} = args"] if arguments else []
     return Function([*given, "batch", "row", "col", "args"], unpack + body.lines, arguments, body.forbids_fma)

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from .. import library
 from ..ir.poly import Poly
 from ..names import Namer, is_reserved
-from ..plan.launches import Callback, Called, Generated
-from ..plan.memory import Memory
+from ..plan.launches import GeneratedLaunch, HookPlan, LibraryLaunch
+from ..plan.memory import MemoryPlan
 from .body import Argument
 from .functions import Function, hook_function, kernel_function
 from .layout import module
@@ -52,12 +52,12 @@ class _Definition:
 
 
 class FusedModule:
-    def __init__(self, memory: Memory) -> None:
+    def __init__(self, memory: MemoryPlan) -> None:
         self.memory = memory
         self._namer = Namer()
         self._definitions: dict[tuple[str, bool], _Definition] = {}
 
-    def kernel(self, launch: Generated) -> tuple[str, list[Argument]]:
+    def kernel(self, launch: GeneratedLaunch) -> tuple[str, list[Argument]]:
         """The name of the launch's kernel, and what to pass to it."""
         kernel = launch.kernel
         name = kernel_name(kernel.own_origins) or kernel_name(kernel.origins) or "copy"
@@ -65,20 +65,20 @@ class FusedModule:
         over = "" if not kernel.reduces else f" over rows of {length}" if isinstance(length, int) else " over rows"
         return self._add(kernel_function(launch, self.memory), name, f"{op_list(kernel.origins) or 'A copy'}{over}.")
 
-    def hook(self, launch: Called, role: str, callback: Callback) -> tuple[str, list[Argument]]:
+    def hook(self, launch: LibraryLaunch, role: str, hook_plan: HookPlan) -> tuple[str, list[Argument]]:
         kernel = launch.launcher
         if role == "epilogue":
             origins = launch.kernel.own_origins
             name, summary = f"{kernel_name(origins)}_epilogue", f"{op_list(origins)} on a tile of {kernel}'s result."
         elif role == "out":
             name, summary = f"store_{kernel}", f"Store a tile of {kernel}'s result."
-        elif callback.given:
+        elif hook_plan.given:
             name, summary = f"{kernel}_{role}", f"The function `{role}` of {kernel}, on one tile."
         else:
             origins = launch.kernel.hook_origins[role]
             name = f"load_{kernel_name(origins) or role}"
             summary = f"A tile of {kernel}'s operand `{role}`{f', through {op_list(origins)}' * bool(origins)}."
-        return self._add(hook_function(callback, self.memory), name, summary)
+        return self._add(hook_function(hook_plan, self.memory), name, summary)
 
     def _add(self, function: Function, wish: str, summary: str) -> tuple[str, list[Argument]]:
         key = _without_names(function), function.forbids_fma

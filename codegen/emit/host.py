@@ -12,7 +12,7 @@ from ..ir.primitives import PRIMITIVES
 from ..ir.scalars import SMALL_CONSTANT, Apply, Cast, Const, Entropy, Expr, SizeValue
 from ..ir.sizes import Binary, Dim, Max, Min, Quotient
 from ..ir.terms import Term, walk
-from . import spelling
+from . import triton_syntax
 from .text import PRECEDENCE, Code, call, infix, literal, polynomial, prefix
 
 _ON_BOOLS = {"and": "and", "or": "or", "xor": "!="}
@@ -51,7 +51,7 @@ def _spell(term: Term, parts: Sequence[Code]) -> Code:
         case SizeValue():
             return _wrapped(parts[0], term.dtype) if term.may_wrap else parts[0]
         case Const() if not term.dtype.is_coded:
-            return _converted(spelling.constant(term), term.dtype) if term.dtype.is_float else literal(term.value)
+            return _converted(triton_syntax.constant(term), term.dtype) if term.dtype.is_float else literal(term.value)
         case Cast() if term.target is not DType.BFLOAT16 and not term.target.is_coded:
             value = _converted(parts[0], term.target)
             if term.target.is_integer and not _holds(term.target, term.value.dtype):
@@ -96,7 +96,7 @@ def _may_overflow(term: Apply) -> bool:
 
 def _apply(term: Apply, args: Sequence[Code]) -> Code:
     op, dtype = term.op, term.args[-1].dtype
-    symbol = _ON_BOOLS.get(op) if dtype is DType.BOOL and op in _ON_BOOLS else spelling.OPERATORS.get(op)
+    symbol = _ON_BOOLS.get(op) if dtype is DType.BOOL and op in _ON_BOOLS else triton_syntax.OPERATORS.get(op)
     if symbol in _MIRRORED and isinstance(term.args[0], Const):
         return infix(args[1], _MIRRORED[symbol], args[0])
     if symbol:

@@ -14,7 +14,7 @@ from .checks import HostSteps
 from .fused import FusedModule
 from .host import python
 from .layout import module
-from .stages import Stages
+from .segments import Segments
 from .statements import Statements, name_variables
 from .text import call, indented, names_defined, names_used, returning, tuple_of, unpacking
 from .weights import WeightFile
@@ -22,7 +22,7 @@ from .weights import WeightFile
 MANY_ALIKE = 4
 """This many results of one shape and type, such as a decoder's cache, are allocated together."""
 
-_STAGE_FUNCTIONS = "sizes", "forward"
+_SEGMENT_FUNCTIONS = "sizes", "forward"
 _HEADER = '''"""The model, as the host runs it. An edit here takes effect.
 
 `run` is the whole call. `sizes` makes every check and works out the dims. `forward` only launches:
@@ -47,10 +47,10 @@ class ModelModule:
     def __init__(self, plan: Plan, fused: FusedModule, weights: WeightFile) -> None:
         self.plan, self.program = plan, plan.program
         self._host = HostSteps(self.program)
-        busy = {0, *self._host.stages, *(launch.kernel.result.stage or 0 for launch in plan.launches)}
-        dims = [dim.name for dim in self.program.stage_of]
+        busy = {0, *self._host.segments, *(launch.kernel.result.segment or 0 for launch in plan.launches)}
+        dims = [dim.name for dim in self.program.segment_of]
         self._suffixes = dict(zip(sorted(busy), _suffixes(set(dims)), strict=False))
-        namer = Namer(dims + [name + end for end in self._suffixes.values() for name in _STAGE_FUNCTIONS])
+        namer = Namer(dims + [name + end for end in self._suffixes.values() for name in _SEGMENT_FUNCTIONS])
         self.names: dict[Variable, str] = {
             each.value: namer.fresh(each.port.name, "input") for each in self.program.arguments
         }
@@ -59,8 +59,8 @@ class ModelModule:
                 self.names[value] = namer.fresh(port.name, "output")
         name_variables(self.program, self.names, namer)
         self._namer = namer
-        self.stages = Stages(plan, fused, weights, namer, self.names)
-        self._dims = _Ordered(chain(dims, self.stages.size_names.values()))
+        self.segments = Segments(plan, fused, weights, namer, self.names)
+        self._dims = _Ordered(chain(dims, self.segments.size_names.values()))
         self._outside = _Ordered(name for tensor, name in self.names.items() if tensor in plan.memory.outside_arena)
         self._used_later: set[str] = set()
         self._statements = Statements(self.names, self._used_later, self._block)
@@ -89,28 +89,28 @@ class ModelModule:
         lines: deque[str] = deque()
         steps: dict[int, list[Step]] = defaultdict(list)
         for step in block.steps:
-            steps[step.stage].append(step)
+            steps[step.segment].append(step)
 
         def prepend(earlier: list[str]) -> None:
             lines.extendleft(reversed(earlier))
             self._used_later.update(names_used(earlier))
 
         prepend(ending)
-        for stage in reversed(block.stages):
-            prepend(self._forward(stage))
-            prepend(self._sizes(stage))
-            for step in reversed(steps[stage]):
+        for segment in reversed(block.segments):
+            prepend(self._forward(segment))
+            prepend(self._sizes(segment))
+            for step in reversed(steps[segment]):
                 prepend(self._statements.lines(step))
         return list(lines)
 
-    def _sizes(self, stage: int) -> list[str]:
-        """Define the stage's `sizes`, and return its call."""
-        hoisted = self.stages.by_number[stage].hoisted
-        lines = self._host.lines(stage) + [f"{name} = {python(size)}" for size, name in hoisted.items()]
+    def _sizes(self, segment: int) -> list[str]:
+        """Define the segment's `sizes`, and return its call."""
+        hoisted = self.segments.by_number[segment].hoisted
+        lines = self._host.lines(segment) + [f"{name} = {python(size)}" for size, name in hoisted.items()]
         used = names_used(lines)
-        wanted = used | self._used_later if stage == 0 else used
+        wanted = used | self._used_later if segment == 0 else used
         shapes: dict[str, str] = {}
-        for argument in reversed(self.program.arguments) if stage == 0 else ():
+        for argument in reversed(self.program.arguments) if segment == 0 else ():
             if any(dim.name in wanted for dim in argument.dims.values()):
                 dims = map(argument.dims.get, range(len(argument.port.shape)))
                 name = self.names[argument.value]
@@ -123,19 +123,19 @@ class ModelModule:
         defined = names_defined(lines)
         given = shapes | {name: name for name in self._dims.among(used - defined)}
         results = self._dims.among(defined & self._used_later)
-        name = f"sizes{self._suffixes[stage]}"
+        name = f"sizes{self._suffixes[segment]}"
         self._functions.append([f"def {call(name, *given)}:", *indented([*lines, returning(results)])])
         return [f"{unpacking(results)} = " * bool(results) + call(name, *given.values()).text]
 
     def _forward(self, number: int) -> list[str]:
-        """Define the stage's `forward`, and return the statements that play it."""
-        stage, memory = self.stages.by_number[number], self.plan.memory
-        if not stage.launches:
+        """Define the segment's `forward`, and return the statements that play it."""
+        segment, memory = self.segments.by_number[number], self.plan.memory
+        if not segment.launches:
             return []
-        used, name = names_used(stage.launches), f"forward{self._suffixes[number]}"
+        used, name = names_used(segment.launches), f"forward{self._suffixes[number]}"
         dims = self._dims.among(used)
         alike: dict[tuple[str, str], list[str]] = defaultdict(list)
-        for tensor in stage.allocated:
+        for tensor in segment.allocated:
             form = self._statements.operand(tensor.shape), self._statements.operand(memory.dtype(tensor))
             alike[form].append(self.names[tensor])
         stacks: dict[str, list[str]] = {}
@@ -148,14 +148,14 @@ class ModelModule:
                 before.append(f"{stack} = {call('device.stack', len(targets), *form)}")
         stacked = dict.fromkeys(chain(*stacks.values()))
         tensors = self._outside.among(used.difference(stacked))
-        signature = call(name, "stage", "weights", *dims, *tensors, *stacked)
-        self._functions.append([f"def {signature}:", *indented(stage.launches[1:])])
+        signature = call(name, "recorder", "weights", *dims, *tensors, *stacked)
+        self._functions.append([f"def {signature}:", *indented(segment.launches[1:])])
         # Stacks are taken apart once the device is busy.
         after = [f"{unpacking(targets)} = {stack}.unbind()" for stack, targets in stacks.items()]
         return [*before, call("device.play", name, tuple_of(dims), tuple_of(tensors), *stacks).text, *after]
 
 
 def _suffixes(dims: set[str]) -> Iterator[str]:
-    """For the functions of each stage in turn. Dims have their names already, and must not hide one."""
+    """For the functions of each segment in turn. Dims have their names already, and must not hide one."""
     suffixes = chain([""], (f"_{number}" for number in count(2)))
-    return (suffix for suffix in suffixes if dims.isdisjoint(name + suffix for name in _STAGE_FUNCTIONS))
+    return (suffix for suffix in suffixes if dims.isdisjoint(name + suffix for name in _SEGMENT_FUNCTIONS))

@@ -9,7 +9,7 @@ from ..ir.scalars import Apply, Const, Conversion, SizeValue
 from ..ir.sizes import Binary, Index, Min, Quotient, Remainder
 from ..ir.tensors import Input, Lookup, Origin, Reduction, Tensor, Weight
 from ..ir.terms import Term, walk
-from ..names import LONGEST_NAME, printable, snake_case
+from ..names import MAX_NAME_LENGTH, printable, snake_case
 from ..plan.access import Read, in_bounds
 
 _IDIOMS = {
@@ -21,7 +21,7 @@ _IDIOMS = {
     r"add clip mul div": "hard_swish",
     r"mul neg concat mul add": "rotary",
 }
-MOST_WORDS = 4
+MAX_WORDS = 4
 _PLACEHOLDER = re.compile(r"([a-z]|val)_\d+")
 """The end of a name that an exporter made up for a weight."""
 
@@ -46,7 +46,7 @@ _NOUNS = {
     "or": "either",
     "not": "opposite",
 }
-_REDUCED = {"sum": "total", "prod": "product", "max": "largest", "min": "smallest", "peak": "peak"}
+_REDUCED = {"sum": "total", "prod": "product", "max": "largest", "min": "smallest", "max_ignoring_nan": "peak"}
 
 
 def kernel_name(origins: Sequence[Origin]) -> str:
@@ -56,7 +56,7 @@ def kernel_name(origins: Sequence[Origin]) -> str:
     for pattern, idiom in _IDIOMS.items():
         words = re.sub(rf"\b({pattern})\b", idiom, words)
     distinct = list(dict.fromkeys(words.split()))
-    return "_".join(distinct if len(distinct) <= MOST_WORDS else [*distinct[:2], "to", distinct[-1]])
+    return "_".join(distinct if len(distinct) <= MAX_WORDS else [*distinct[:2], "to", distinct[-1]])
 
 
 def op_list(origins: Sequence[Origin]) -> str:
@@ -116,7 +116,7 @@ def operand_name(read: Read, reader: Term | None, is_first: bool, taken: Contain
 def size_name(size: Size) -> str:
     """How the host computes it, in short: `past_plus_1`, `height_over_8`, or `rows` for a product of several dims."""
     name = _size_words(size)
-    return name if len(name) <= LONGEST_NAME else "extent"
+    return name if len(name) <= MAX_NAME_LENGTH else "extent"
 
 
 def _size_words(size: Size) -> str:

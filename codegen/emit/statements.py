@@ -1,4 +1,4 @@
-"""The statements of `run` that come between stages: read-backs, branches, loops and work on lists."""
+"""The statements of `run` that come between segments: read-backs, branches, loops and work on lists."""
 
 from collections.abc import Callable, Container, Mapping, Sequence
 

@@ -4,14 +4,14 @@ import hashlib
 
 from ..ir.tensors import Tensor, Weight
 from ..names import printable
-from ..plan.memory import Memory
-from ..weight_file import StoredWeight
+from ..plan.memory import MemoryPlan
+from .weight_file import StoredWeight
 
-LONGEST_KEY = 200
+MAX_KEY_LENGTH = 200
 
 
 class WeightFile:
-    def __init__(self, memory: Memory) -> None:
+    def __init__(self, memory: MemoryPlan) -> None:
         self.memory = memory
         self.arrays: dict[str, StoredWeight] = {}
         self._keys: dict[Tensor, str] = {}
@@ -37,7 +37,7 @@ class WeightFile:
 
     def _unused(self, wish: str) -> str:
         # The format keeps `__metadata__` for itself.
-        name = printable(wish[:LONGEST_KEY]).strip("_") or "constant"
+        name = printable(wish[:MAX_KEY_LENGTH]).strip("_") or "constant"
         while name in self.arrays:
             name += f".{len(self.arrays)}"
         return name

@@ -9,14 +9,14 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 from ..ir.bounds import at_most
-from ..ir.inline import is_tangled, is_view
+from ..ir.inline import has_complex_index, is_view
 from ..ir.poly import Size, product
 from ..ir.program import Program
 from ..ir.scalars import Expr
-from ..ir.tensors import Call, Hook, Load, Map, Reduce, Result, Tensor
+from ..ir.tensors import KernelCall, Load, Pointwise, Reduce, Result, Tensor, TileFunction
 from ..ir.terms import substitute, walk
 from .legality import Loops, fits_loops, loops_for_epilogue, loops_for_reduction, moves_freely, rows_of, tile_loops
-from .profit import MOST_OPERANDS, MOST_STEPS, REDUCTION_STEPS, measure_chains, steps_of, why_not_inline
+from .profit import MAX_OPERANDS, MAX_STEPS, REDUCTION_STEPS, measure_chains, steps_of, why_not_inline
 
 
 @dataclass(eq=False)
@@ -27,9 +27,9 @@ class Group:
     loops: Loops
     order: tuple[int, ...]
     """The order in which the loops run through the result's axes."""
-    members: dict[Tensor, set[Hook | None]] = field(default_factory=dict)
+    members: dict[Tensor, set[TileFunction | None]] = field(default_factory=dict)
     """Each with the hooks that it is part of, and None if it is part of the result's own expression."""
-    call: Call | None = None
+    call: KernelCall | None = None
     reduces: bool = False
 
 
@@ -39,7 +39,7 @@ class Site:
 
     group: Group
     evaluations: Size
-    hook: Hook | None = None
+    hook: TileFunction | None = None
     steps: int = 0
     loads: dict[Tensor, dict[Load, None]] = field(default_factory=dict)
 
@@ -65,7 +65,7 @@ def form_groups(program: Program) -> Grouping:
 class _Grouper:
     def __init__(self, program: Program) -> None:
         self.tensors, self.roots = program.tensors(), set(program.roots)
-        self.blocks = program.blocks_by_stage()
+        self.blocks = program.blocks_by_segment()
         self.chains = measure_chains(self.tensors)
         self.sites: dict[Tensor, dict[Site, None]] = defaultdict(dict)
         self.decided: set[Tensor] = set()
@@ -73,11 +73,11 @@ class _Grouper:
         self.declined: dict[Tensor, str] = {}
 
     def run(self) -> Grouping:
-        first_results: dict[Call, Tensor] = {}
+        first_results: dict[KernelCall, Tensor] = {}
         for tensor in self.tensors:
             if isinstance(tensor.definition, Result):
                 first_results.setdefault(tensor.definition.call, tensor)
-        needed_calls: set[Call] = set()
+        needed_calls: set[KernelCall] = set()
         for tensor in reversed(self.tensors):
             self.decided.add(tensor)
             uses = [(site, load) for site in self.sites.pop(tensor, ()) for load in site.loads.pop(tensor, ())]
@@ -86,16 +86,16 @@ class _Grouper:
                 # A call with several results runs once, ahead of the readers of any.
                 needed_calls.update([definition.call] * needed)
                 needed = definition.call in needed_calls and first_results[definition.call] is tensor
-            if needed and isinstance(definition, Map | Reduce | Result):
+            if needed and isinstance(definition, Pointwise | Reduce | Result):
                 self._place(tensor, definition, uses)
         return Grouping(self.groups[::-1], self.declined)
 
-    def _place(self, tensor: Tensor, definition: Map | Reduce | Result, uses: list[Use]) -> None:
+    def _place(self, tensor: Tensor, definition: Pointwise | Reduce | Result, uses: list[Use]) -> None:
         if tensor in self.roots:
             reason: str | None = "the host needs it"
         elif any(self._is_deeper(site, tensor) for site, _ in uses) and not moves_freely(tensor):
             reason = "its reader is inside a branch or a loop"
-        elif isinstance(definition, Map):
+        elif isinstance(definition, Pointwise):
             reason = self._inline_map(tensor, definition, uses)
         elif len(uses) != 1:
             reason = "it has several readers"
@@ -108,9 +108,9 @@ class _Grouper:
             self._start_group(tensor, definition)
 
     def _is_deeper(self, site: Site, tensor: Tensor) -> bool:
-        return self.blocks.get(site.group.result.stage) is not self.blocks.get(tensor.stage)
+        return self.blocks.get(site.group.result.segment) is not self.blocks.get(tensor.segment)
 
-    def _start_group(self, tensor: Tensor, definition: Map | Reduce | Result) -> None:
+    def _start_group(self, tensor: Tensor, definition: Pointwise | Reduce | Result) -> None:
         group = Group(tensor, Loops.over(tensor), tuple(range(tensor.rank)), {tensor: {None}})
         self.groups.append(group)
         if isinstance(definition, Result):
@@ -124,7 +124,7 @@ class _Grouper:
         else:
             self._read(Site(group, tensor.numel), definition(group.loops.index))
 
-    def _host(self, group: Group, call: Call) -> None:
+    def _host(self, group: Group, call: KernelCall) -> None:
         group.call = call
         for hook in call.hooks.values():
             self._read(Site(group, product(hook.extents), hook), hook.body)
@@ -135,7 +135,7 @@ class _Grouper:
                 site.loads.setdefault(term.tensor, {})[term] = None
                 self.sites[term.tensor][site] = None
 
-    def _inline_map(self, tensor: Tensor, definition: Map, uses: list[Use]) -> str | None:
+    def _inline_map(self, tensor: Tensor, definition: Pointwise, uses: list[Use]) -> str | None:
         reason = why_not_inline(
             tensor,
             self.chains[tensor],
@@ -145,7 +145,7 @@ class _Grouper:
         )
         if reason or any(_is_full(site) for site, _ in uses if not is_view(tensor)):
             return reason or "its reader's kernel is large enough"
-        if any(is_tangled(load) for _, load in uses):
+        if any(has_complex_index(load) for _, load in uses):
             return "its reader's index is tangled enough"
         for site, load in uses:
             site.steps += steps_of(definition)
@@ -155,7 +155,7 @@ class _Grouper:
 
     def _inline_reduction(self, definition: Reduce, site: Site, use: Load) -> str | None:
         group = site.group
-        if site.steps >= MOST_STEPS:
+        if site.steps >= MAX_STEPS:
             return "its reader's kernel is large enough"
         if (hook := site.hook) and hook.is_one_row and (use.tensor.numel, definition.length) == hook.extents[1:]:
             site.steps += REDUCTION_STEPS
@@ -182,7 +182,7 @@ class _Grouper:
         self._read(site, definition((*use.indices, col.size), use.guard))
         return None
 
-    def _take_epilogue(self, call: Call, site: Site, use: Load) -> str | None:
+    def _take_epilogue(self, call: KernelCall, site: Site, use: Load) -> str | None:
         group = site.group
         if group.call or group.reduces:
             return "its reader's kernel already has a call or a reduction"
@@ -203,4 +203,4 @@ def _evaluations(site: Site, load: Load) -> Size:
 
 
 def _is_full(site: Site) -> bool:
-    return site.steps >= MOST_STEPS or len(site.loads) >= MOST_OPERANDS
+    return site.steps >= MAX_STEPS or len(site.loads) >= MAX_OPERANDS

@@ -9,7 +9,18 @@ from ..ir.inline import is_view
 from ..ir.program import Program
 from ..ir.scalars import TRUE, Expr, Parameter, const
 from ..ir.sizes import Index
-from ..ir.tensors import Call, Hook, Load, Map, Origin, Reduce, Reduction, Result, Tensor, tensors_in
+from ..ir.tensors import (
+    KernelCall,
+    Load,
+    Origin,
+    Pointwise,
+    Reduce,
+    Reduction,
+    Result,
+    Tensor,
+    TileFunction,
+    tensors_in,
+)
 from ..ir.terms import expand, substitute
 from .group import Group, Grouping
 from .legality import Loops
@@ -24,8 +35,8 @@ class Kernel:
     order: tuple[int, ...]
     value: Expr
     reduces: bool
-    call: Call | None
-    hooks: dict[str, Hook]
+    call: KernelCall | None
+    hooks: dict[str, TileFunction]
     origins: tuple[Origin, ...]
     own_origins: tuple[Origin, ...]
     """The nodes that compute something in `value`."""
@@ -73,7 +84,7 @@ def _expand(group: Group, stored: set[Tensor], exactness: Exactness) -> Kernel:
 
     def defined(load: Load, variables: Sequence[Index]) -> Expr:
         match definition := load.tensor.definition:
-            case Map():
+            case Pointwise():
                 return definition(load.indices, load.guard)
             case Reduce() if load.tensor in group.members:
                 # Grouping proved that the load needs no column, whether or not this spelling of it shows that.
@@ -86,7 +97,7 @@ def _expand(group: Group, stored: set[Tensor], exactness: Exactness) -> Kernel:
 
     def expanded(value: Expr, variables: Sequence[Index]) -> Expr:
         def step(term: Any) -> Expr | None:
-            is_computed = isinstance(term, Load) and isinstance(term.tensor.definition, Map | Reduce | Result)
+            is_computed = isinstance(term, Load) and isinstance(term.tensor.definition, Pointwise | Reduce | Result)
             if not is_computed or term.tensor in stored:
                 return None
             inlined = defined(term, variables)
@@ -110,14 +121,14 @@ def _expand(group: Group, stored: set[Tensor], exactness: Exactness) -> Kernel:
     )
 
 
-def _is_exact(group: Group, hook: Hook | None, value: Expr, exactness: Exactness) -> bool:
+def _is_exact(group: Group, hook: TileFunction | None, value: Expr, exactness: Exactness) -> bool:
     """The decision may be in this expression, or in any that reads or repeats a part of it."""
     members = [member for member, hooks in group.members.items() if hook in hooks and member in exactness.exact]
     bodies = [body for member in members if not isinstance(member.definition, Result) for body in bodies_of(member)]
     return computes(*bodies, *decided_in(value))
 
 
-def _computing(group: Group, hook: Hook | None) -> tuple[Origin, ...]:
+def _computing(group: Group, hook: TileFunction | None) -> tuple[Origin, ...]:
     members = [member for member, hooks in group.members.items() if hook in hooks]
     return _origins([member for member in members if not (is_view(member) or isinstance(member.definition, Result))])
 

@@ -9,7 +9,7 @@ from ..ir.inline import is_view
 from ..ir.poly import Shape, Size, product
 from ..ir.scalars import TRUE
 from ..ir.sizes import Index, floordiv, mod
-from ..ir.tensors import Call, Load, Lookup, Map, Tensor
+from ..ir.tensors import KernelCall, Load, Lookup, Pointwise, Tensor
 from ..ir.terms import substitute, walk
 
 
@@ -33,7 +33,7 @@ class Loops:
 def moves_freely(tensor: Tensor) -> bool:
     """Whether a branch or a loop may compute the tensor in its stead: it takes no work, and has no index to report."""
     definition = tensor.definition
-    if not isinstance(definition, Map) or any(isinstance(term, Lookup) for term in walk(definition.body)):
+    if not isinstance(definition, Pointwise) or any(isinstance(term, Lookup) for term in walk(definition.body)):
         return False
     return is_view(tensor) or not definition.sources
 
@@ -72,7 +72,7 @@ def fits_loops(use: Load, length: Size, loops: Loops) -> bool:
     return col.extent == length and col not in use.free
 
 
-def loops_for_epilogue(result: Tensor, use: Load, call: Call) -> tuple[Loops, tuple[int, ...]] | None:
+def loops_for_epilogue(result: Tensor, use: Load, call: KernelCall) -> tuple[Loops, tuple[int, ...]] | None:
     """The call's tile as loops over `result`, and the order in which they run through its axes.
 
     That needs each element of the result to read an element of its own from the call.

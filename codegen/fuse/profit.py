@@ -7,7 +7,7 @@ from ..ir.bounds import at_most
 from ..ir.inline import is_view
 from ..ir.primitives import PRIMITIVES
 from ..ir.scalars import Apply, Cast, Expr
-from ..ir.tensors import Input, Load, Lookup, Map, Reduce, Tensor, Weight
+from ..ir.tensors import Input, Load, Lookup, Pointwise, Reduce, Tensor, Weight
 from ..ir.terms import subterms, walk
 
 # In additions for each element. A kernel that waits on memory has this many to spare.
@@ -15,10 +15,10 @@ SPARE_WORK = 32
 # What several kernels may each do again, to save one launch and a trip through memory.
 SHARED_WORK = 8
 # As an embedding has, with a norm and a residual.
-MOST_CHECKERS = 2
+MAX_INDEX_CHECK_COPIES = 2
 # Past these, a kernel is slow to compile and short of registers.
-MOST_STEPS = 256
-MOST_OPERANDS = 48
+MAX_STEPS = 256
+MAX_OPERANDS = 48
 # A loop over columns repeats the steps before it for each round of reductions.
 REDUCTION_STEPS = 16
 
@@ -39,7 +39,7 @@ def measure_chains(tensors: Iterable[Tensor]) -> dict[Tensor, Chain]:
     chains: dict[Tensor, Chain] = {}
     for tensor in tensors:
         definition = tensor.definition
-        if not isinstance(definition, Map):
+        if not isinstance(definition, Pointwise):
             is_weight = isinstance(definition, Weight)
             chains[tensor] = Chain(0, 1, not (is_weight or isinstance(definition, Input)), is_weight)
             continue
@@ -65,14 +65,14 @@ def _work(body: Expr) -> int:
     return sum(PRIMITIVES[term.op].cost if isinstance(term, Apply) else isinstance(term, Cast) for term in walk(body))
 
 
-def steps_of(definition: Map) -> int:
+def steps_of(definition: Pointwise) -> int:
     """What a map adds to its kernel's size. Triton's time grows with the square of the loads, which so count most."""
     return max(1, sum(isinstance(term, Load | Lookup) for term in walk(definition.body)) - 1)
 
 
 def only_moves(tensor: Tensor) -> bool:
     """Whether a map picks its elements by their place alone, as a view, a pad or a concatenation does."""
-    assert isinstance(tensor.definition, Map)
+    assert isinstance(tensor.definition, Pointwise)
     terms = list(walk(tensor.definition.body))
     computes = any(isinstance(part, Load) for term in terms if not _is_choice(term) for part in subterms(term))
     return (
@@ -88,7 +88,11 @@ def _is_choice(term: object) -> bool:
 def _narrows(tensor: Tensor) -> bool:
     """Whether it only gives a smaller type to what a generated kernel computes, as a pool's last step does."""
     source = tensor.sources[0] if is_view(tensor) else None
-    return source is not None and source.dtype.bits > tensor.dtype.bits and isinstance(source.definition, Map | Reduce)
+    return (
+        source is not None
+        and source.dtype.bits > tensor.dtype.bits
+        and isinstance(source.definition, Pointwise | Reduce)
+    )
 
 
 def why_not_inline(tensor: Tensor, chain: Chain, *, copies: int, repeated: bool, reread: bool) -> str | None:
@@ -103,7 +107,7 @@ def why_not_inline(tensor: Tensor, chain: Chain, *, copies: int, repeated: bool,
         return None
     if copies > 1 and (chain.follows_kernel or chain.work > SHARED_WORK or chain.streams > 1):
         return "it has several readers, and each would repeat its work"
-    if copies > MOST_CHECKERS and chain.checks_indices:
+    if copies > MAX_INDEX_CHECK_COPIES and chain.checks_indices:
         return "it checks indices, and a call waits for the last kernel that does"
     if repeated and chain.work > SPARE_WORK:
         return "it is broadcast, which would repeat its work"

@@ -9,7 +9,7 @@ from .indexing import axes_of, flatten, inverse, permuted, positions, unflatten
 from .poly import Shape, Size, product
 from .scalars import Const, Expr, Operand, const, less, number, where
 from .sizes import Index
-from .tensors import Hook, Map, Reduce, Tensor, Weight
+from .tensors import Pointwise, Reduce, Tensor, TileFunction, Weight
 
 Body = Callable[[Shape], Expr]
 
@@ -24,7 +24,7 @@ def tabulate(shape: Sequence[Size], dtype: DType | None, body: Body) -> Tensor:
     value = body(positions(axes))
     dtype = dtype or value.dtype
     assert value.dtype is dtype.compute, f"a {dtype} tensor cannot hold {value.dtype}"
-    return Tensor(tuple(shape), dtype, Map(axes, value))
+    return Tensor(tuple(shape), dtype, Pointwise(axes, value))
 
 
 def full(shape: Sequence[Size], value: Operand, dtype: DType) -> Tensor:
@@ -86,7 +86,7 @@ def replaced(items: Sequence[Size], axis: int, *values: Size) -> Shape:
 def identity_of(kind: str, dtype: DType) -> Const:
     """What a reduction of nothing gives."""
     least, greatest = dtype.limits
-    return const({"sum": 0, "prod": 1, "max": least, "peak": least, "min": greatest}[kind], dtype)
+    return const({"sum": 0, "prod": 1, "max": least, "max_ignoring_nan": least, "min": greatest}[kind], dtype)
 
 
 def combine(kind: str, shape: Sequence[Size], over: Sequence[Size], body: Callable[[Shape, Shape], Expr]) -> Tensor:
@@ -95,7 +95,7 @@ def combine(kind: str, shape: Sequence[Size], over: Sequence[Size], body: Callab
     value = body(positions(axes), unflatten(step.size, over))
     if step.extent in (0, 1):
         only = value if step.extent == 1 else identity_of(kind, value.dtype)
-        return Tensor(tuple(shape), value.dtype, Map(axes, only))
+        return Tensor(tuple(shape), value.dtype, Pointwise(axes, only))
     return Tensor(tuple(shape), value.dtype, Reduce((*axes, step), value, kind))
 
 
@@ -114,7 +114,7 @@ def tile(batch: Size, rows: Size, cols: Size) -> tuple[Index, ...]:
     return Index("batch", batch), Index("row", rows), Index("col", cols)
 
 
-def operand(tensor: Tensor, batch: Size, rows: Size, cols: Size, *, rereads: bool = False) -> Hook:
+def operand(tensor: Tensor, batch: Size, rows: Size, cols: Size, *, rereads: bool = False) -> TileFunction:
     """The hook that loads `tensor` as `batch` matrices of `rows` by `cols`."""
     axes = tile(batch, rows, cols)
-    return Hook(axes, tensor.at(reshaped_index(positions(axes), (batch, rows, cols), tensor.shape)), rereads)
+    return TileFunction(axes, tensor.at(reshaped_index(positions(axes), (batch, rows, cols), tensor.shape)), rereads)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import CompileError
-from ..limits import MOST_SCRATCH
+from ..limits import MAX_SCRATCH
 from .build import identity_of
 from .dtypes import Array
 from .paging import release, slabs
@@ -15,7 +15,7 @@ from .poly import Poly, Size, atoms_of, linear_in
 from .primitives import COMBINERS, PRIMITIVES
 from .scalars import TRUE, Apply, Cast, Const, Reinterpret, SizeValue, reinterpreted
 from .sizes import Binary, Index, Max, Min, Quotient, Remainder, dims_in
-from .tensors import Function, Load, Lookup, Map, Reduce, Result, Tensor, Weight, call_of, in_order
+from .tensors import Function, Load, Lookup, Pointwise, Reduce, Result, Tensor, Weight, call_of, in_order
 from .terms import Term, walk
 
 _BINARY: dict[type, np.ufunc] = {Quotient: np.floor_divide, Remainder: np.mod, Min: np.minimum, Max: np.maximum}
@@ -40,7 +40,7 @@ def is_affordable(steps: Sequence[Tensor]) -> bool:
     given = sum(step.definition.array.nbytes for step in steps if isinstance(step.definition, Weight))
     # Bytes stand for elements here, since a weight's byte may hold several.
     ordinary = max(given, elements_of(steps[-1].shape))
-    return sum(max(0, _scratch(step) - ordinary) for step in steps) <= MOST_SCRATCH
+    return sum(max(0, _scratch(step) - ordinary) for step in steps) <= MAX_SCRATCH
 
 
 def _scratch(tensor: Tensor) -> int:
@@ -76,7 +76,7 @@ def _values(tensor: Tensor, arrays: Mapping[Tensor, Array]) -> Any:
             combiner: Any = PRIMITIVES[COMBINERS[definition.kind]].numpy
             terms = _tabulate(definition, arrays).astype(tensor.dtype.numpy, copy=False)
             return combiner.reduce(terms, -1, terms.dtype, initial=identity_of(definition.kind, tensor.dtype).value)
-        case Map():
+        case Pointwise():
             return _tabulate(definition, arrays)
         case Result():
             working = np.float32 if tensor.dtype.is_float else np.int32

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from .scalars import Apply, Cast, Const, Expr, Reinterpret, const, is_const
-from .tensors import Function, Load, Map, Reduction, Result, Tensor, is_product, is_sum
+from .tensors import Function, Load, Pointwise, Reduction, Result, Tensor, is_product, is_sum
 from .terms import Term, postorder, subterms, walk
 
 ROUNDINGS = frozenset({"floor", "ceil", "rint", "rem"})
@@ -16,7 +16,7 @@ PERIODIC = frozenset({"sin", "cos", "tan"})
 _COMPARISONS = frozenset({"eq", "ne", "lt", "ge"})
 _SELECTIONS = frozenset({"where", "minimum", "maximum", "neg", "abs"})
 """Their result is one of their operands, up to its sign."""
-_SORTING_KERNELS = frozenset({"topk", "sort_rows", "suppress_boxes"})
+_SORTING_KERNELS = frozenset({"topk", "sort_rows", "nms"})
 
 Operands = Callable[[Term], Sequence[Expr]]
 
@@ -149,7 +149,7 @@ def _selected(term: Term) -> list[Expr]:
 def _has_spare_bits(tensor: Tensor) -> bool:
     """Whether a kernel that computes it, in float32, may hold more bits of it than its type has."""
     dtype, definition = tensor.dtype, tensor.definition
-    if dtype is dtype.compute or not isinstance(definition, Map):
+    if dtype is dtype.compute or not isinstance(definition, Pointwise):
         return dtype is not dtype.compute and isinstance(definition, Result)
 
     def fits(term: Term) -> bool:

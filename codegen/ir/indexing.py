@@ -64,7 +64,7 @@ def typical_stride(offset: Size, index: Index) -> int:
     return stride
 
 
-def tangle(size: Size, *, of_dims: bool = False) -> int:
+def index_complexity(size: Size, *, of_dims: bool = False) -> int:
     """How many divisions and clamps of loop variables, or `of_dims` too, the size has when written out in full.
 
     Views that do not simplify double this with each one that is composed, and the cost of every proof with it.

@@ -4,14 +4,14 @@ import itertools
 from collections.abc import Callable
 from typing import Any
 
-from .indexing import tangle
+from .indexing import index_complexity
 from .scalars import Expr
-from .tensors import Load, Map, Tensor
+from .tensors import Load, Pointwise, Tensor
 from .terms import expand
 
-MOST_TANGLE = 8
-"""A view is not composed with an index of more `tangle`. Real models stay well under it."""
-MOST_INLINED = 2**10
+MAX_INDEX_COMPLEXITY = 8
+"""A view is not composed with an index of more `index_complexity`. Real models stay well under it."""
+MAX_INLINED = 2**10
 
 
 def inline(value: Expr, wanted: Callable[[Tensor], bool] = lambda _: True) -> Expr:
@@ -19,9 +19,9 @@ def inline(value: Expr, wanted: Callable[[Tensor], bool] = lambda _: True) -> Ex
     inlined = itertools.count()
 
     def step(term: Any) -> Expr | None:
-        if not (isinstance(term, Load) and isinstance(term.tensor.definition, Map) and wanted(term.tensor)):
+        if not (isinstance(term, Load) and isinstance(term.tensor.definition, Pointwise) and wanted(term.tensor)):
             return None
-        if is_tangled(term) or next(inlined) >= MOST_INLINED:
+        if has_complex_index(term) or next(inlined) >= MAX_INLINED:
             return None
         return term.tensor.definition(term.indices, term.guard)
 
@@ -29,11 +29,11 @@ def inline(value: Expr, wanted: Callable[[Tensor], bool] = lambda _: True) -> Ex
     return result
 
 
-def is_tangled(load: Load) -> bool:
-    return any(tangle(index) > MOST_TANGLE for index in load.indices)
+def has_complex_index(load: Load) -> bool:
+    return any(index_complexity(index) > MAX_INDEX_COMPLEXITY for index in load.indices)
 
 
 def is_view(tensor: Tensor) -> bool:
     """Whether the tensor only renumbers the elements of one other."""
     definition = tensor.definition
-    return isinstance(definition, Map) and isinstance(definition.body, Load) and len(definition.sources) == 1
+    return isinstance(definition, Pointwise) and isinstance(definition.body, Load) and len(definition.sources) == 1

@@ -5,7 +5,7 @@ from .dtypes import DType
 from .indexing import positions
 from .poly import Shape, Size
 from .scalars import Expr, reinterpret
-from .tensors import Call, Map, Tensor
+from .tensors import KernelCall, Pointwise, Tensor
 
 
 def matmul_call(a: Tensor, b: Tensor, extents: Shape, shape: Shape) -> Tensor:
@@ -13,7 +13,7 @@ def matmul_call(a: Tensor, b: Tensor, extents: Shape, shape: Shape) -> Tensor:
     batch, m, n, k = extents
     hooks = {"a": operand(a, batch, m, k, rereads=True), "b": operand(b, batch, n, k, rereads=True)}
     settings = {"batch": batch, "m": m, "n": n, "k": k}
-    call = Call("matmul", hooks, settings, tile(batch, m, n), multiplies=a.dtype)
+    call = KernelCall("matmul", hooks, settings, tile(batch, m, n), multiplies=a.dtype)
     return call.result("out", shape, a.dtype.accumulator)
 
 
@@ -31,7 +31,7 @@ def less_128(x: Tensor) -> Tensor:
 
 def before_less_128(tensor: Tensor) -> Tensor | None:
     """The tensor that `less_128` made this one of."""
-    if isinstance(own := tensor.definition, Map) and len(own.sources) == 1 and tensor.dtype is DType.INT8:
+    if isinstance(own := tensor.definition, Pointwise) and len(own.sources) == 1 and tensor.dtype is DType.INT8:
         (x,) = own.sources
         is_alike = (x.shape, x.dtype) == (tensor.shape, DType.UINT8)
         return x if is_alike and own.body is _signed(x.at(positions(own.axes))) else None

@@ -10,7 +10,7 @@ from .sizes import Binary
 from .terms import walk
 
 MAX_NARROW_DIM = 2**27
-"""With a larger dim, the runtime gives kernels 64-bit indices. It is as in `runtime/stage.py`."""
+"""With a larger dim, the runtime gives kernels 64-bit indices. It is as in `runtime/execution/recorder.py`."""
 MAX_ELEMENTS = 2**31
 """Of an ordinary tensor."""
 

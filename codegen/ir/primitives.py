@@ -29,7 +29,7 @@ def _erf(x: Array) -> Array:
 
 
 def _philox(counter: Array, key: Array) -> Array:
-    """As `random_bits` in `kernels/philox.py`. Each word of 32 bits is held in 64, which has room for a product."""
+    """As `random_bits` in `kernels/core/philox.py`. Each 32-bit word is held in 64 bits, to fit a product."""
     word = np.uint64(2**32)
     (b, a), (high_key, low_key) = (np.divmod(each.astype(np.uint64), word) for each in (counter, key))
     c = d = np.zeros_like(a)
@@ -89,5 +89,5 @@ PRIMITIVES = {
     "random_bits": Primitive(_philox, cost=64),
 }
 
-COMBINERS = {"sum": "add", "prod": "mul", "max": "maximum", "min": "minimum", "peak": "maximum"}
-"""The primitive behind each kind of reduction. `peak` is a `max` that is free to skip NaNs, which is cheaper."""
+COMBINERS = {"sum": "add", "prod": "mul", "max": "maximum", "min": "minimum", "max_ignoring_nan": "maximum"}
+"""The primitive behind each kind of reduction. `max_ignoring_nan` is cheaper than `max`, which must keep a NaN."""

@@ -9,7 +9,7 @@ from .poly import Poly
 from .program import Assign, Block, Branch, Check, Derive, Loop, Measure, Program, ReadBack, Step
 from .scalars import TRUE, Apply, Cast, Const, Entropy, Parameter, Reinterpret
 from .sizes import Binary
-from .tensors import Load, Lookup, Map, Reduce, Reduction, Result, Tensor
+from .tensors import Load, Lookup, Pointwise, Reduce, Reduction, Result, Tensor
 from .terms import Term, walk
 
 
@@ -78,7 +78,7 @@ def _show_tensor(tensor: Tensor, names: dict[Tensor, str]) -> str:
     match definition:
         case Reduce():
             text = f"{definition.kind} over {definition.length} of {show(definition.body, names)}"
-        case Map():
+        case Pointwise():
             text = show(definition.body, names)
         case Result():
             hooks = [f"{name}={show(hook.body, names)}" for name, hook in definition.call.hooks.items()]

@@ -1,6 +1,6 @@
 """A whole model: its tensors, and the steps that the host takes between launching them.
 
-Launches are grouped in stages, numbered in the order of the text. Every step is taken as its `stage` starts.
+Launches are grouped in segments, numbered in the order of the text. Every step is taken as its `segment` starts.
 """
 
 from __future__ import annotations
@@ -44,7 +44,7 @@ class Argument:
 
 @dataclass(frozen=True, eq=False)
 class Step:
-    stage: int
+    segment: int
 
     @property
     def operands(self) -> Sequence[object]:
@@ -110,18 +110,18 @@ class Assign(Step):
 
 @dataclass(eq=False)
 class Block:
-    """Stages that run together or not at all: the whole model, a branch, or the body of a loop."""
+    """Segments that run together or not at all: the whole model, a branch, or the body of a loop."""
 
-    first_stage: int = 0
+    first_segment: int = 0
     counters: tuple[Dim, ...] = ()
     """Those of the loops that repeat it, outermost first."""
     steps: list[Step] = field(default_factory=list)
     results: Sequence[Value] = ()
 
     @property
-    def stages(self) -> list[int]:
+    def segments(self) -> list[int]:
         """Its own, without those of the blocks inside it."""
-        return sorted({self.first_stage, *(step.stage for step in self.steps)})
+        return sorted({self.first_segment, *(step.segment for step in self.steps)})
 
     def nested(self) -> Iterator[Block]:
         """This block and all that are inside it."""
@@ -184,11 +184,11 @@ class Program:
     arguments: list[Argument] = field(default_factory=list)
     main: Block = field(default_factory=Block)
     outputs: list[tuple[Port, Value]] = field(default_factory=list)
-    stage_of: dict[Dim, int] = field(default_factory=dict)
-    """Every dim, in the order of definition, with the first stage in which the host knows it."""
+    segment_of: dict[Dim, int] = field(default_factory=dict)
+    """Every dim, in the order of definition, with the first segment in which the host knows it."""
 
-    def first_stage_knowing(self, *terms: Term | int) -> int:
-        return max((self.stage_of[dim] for dim in dims_in(*terms)), default=0)
+    def first_segment_knowing(self, *terms: Term | int) -> int:
+        return max((self.segment_of[dim] for dim in dims_in(*terms)), default=0)
 
     @property
     def steps(self) -> list[Step]:
@@ -206,13 +206,13 @@ class Program:
         """The dims that the shapes of the inputs settle, whatever their values."""
         found = {dim for argument in self.arguments for dim in argument.dims.values()}
         derived = {step.dim: step.value for step in self.steps if isinstance(step, Derive)}
-        for dim in self.stage_of:
+        for dim in self.segment_of:
             if dim in derived and found.issuperset(dims_in(derived[dim])):
                 found.add(dim)
         return found
 
-    def blocks_by_stage(self) -> dict[int | None, Block]:
-        return {stage: block for block in self.main.nested() for stage in block.stages}
+    def blocks_by_segment(self) -> dict[int | None, Block]:
+        return {segment: block for block in self.main.nested() for segment in block.segments}
 
     @property
     def roots(self) -> list[Tensor]:

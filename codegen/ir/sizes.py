@@ -27,7 +27,7 @@ from .poly import (
 )
 from .terms import Term, substitute, walk
 
-LARGEST_SIZE = 2**62
+MAX_SIZE = 2**62
 
 
 @dataclass(eq=False)
@@ -35,7 +35,7 @@ class Knowledge:
     """What is known of a dim. Checks narrow it as a model is lowered."""
 
     least: int = 0
-    greatest: int = LARGEST_SIZE
+    greatest: int = MAX_SIZE
     same_as: Size | None = None
 
 

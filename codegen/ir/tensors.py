@@ -45,7 +45,7 @@ class Tensor:
     definition: Definition
     name: str = ""
     origins: tuple[Origin, ...] = ()
-    stage: int | None = None
+    segment: int | None = None
     """The stretch of the program, between two host steps, that may compute it."""
 
     @property
@@ -181,7 +181,7 @@ class Function:
         return body
 
 
-class Map(Function):
+class Pointwise(Function):
     """Each element is the body at its own index."""
 
 
@@ -217,7 +217,7 @@ class Reduction(Expr):
 
 
 @dataclass(frozen=True, eq=False)
-class Hook(Function):
+class TileFunction(Function):
     """A function of (batch, row, col) that a hand-written kernel calls on its tiles."""
 
     rereads: bool = False
@@ -229,11 +229,11 @@ class Hook(Function):
 
 
 @dataclass(eq=False)
-class Call:
+class KernelCall:
     """A launch of the function `kernel` in `kernels/`, whose keyword arguments are the keys of these mappings."""
 
     kernel: str
-    hooks: Mapping[str, Hook]
+    hooks: Mapping[str, TileFunction]
     settings: Mapping[str, Size | str | DType]
     tile: tuple[Index, ...] | None = None
     """For a kernel with one result that takes an epilogue: the (batch, row, col) that it flattens to."""
@@ -252,14 +252,14 @@ class Call:
 
 @dataclass(frozen=True, eq=False)
 class Result:
-    call: Call
+    call: KernelCall
 
     @property
     def sources(self) -> Sequence[Tensor]:
         return self.call.sources
 
 
-Definition = Input | Weight | Map | Reduce | Result
+Definition = Input | Weight | Pointwise | Reduce | Result
 
 
 def in_order(roots: Iterable[Tensor]) -> list[Tensor]:
@@ -285,7 +285,7 @@ def is_sum(tensor: Tensor) -> bool:
     return isinstance(tensor.definition, Reduce) and tensor.definition.kind in ("sum", "prod")
 
 
-def call_of(tensor: Tensor, kernel: str) -> Call | None:
+def call_of(tensor: Tensor, kernel: str) -> KernelCall | None:
     """The call that defines the tensor, if it is a call of `kernel`."""
     definition = tensor.definition
     return definition.call if isinstance(definition, Result) and definition.call.kernel == kernel else None

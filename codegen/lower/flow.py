@@ -12,7 +12,7 @@ from ..ir.dtypes import DType
 from ..ir.poly import Size
 from ..ir.program import Assign, Block, Branch, Carried, HostOperand, Loop, Measure
 from ..ir.scalars import FALSE, TRUE, Expr
-from ..ir.sizes import LARGEST_SIZE, Dim, maximum, refreshed
+from ..ir.sizes import MAX_SIZE, Dim, maximum, refreshed
 from ..ir.tensors import Input, Tensor, Weight
 from .scope import require, scope
 from .values import host_scalar, refuse_as_unknown
@@ -50,7 +50,7 @@ def _at_hand(value: Value) -> Value:
 
 
 def _variable(form: Form, name: str = "") -> tuple[Variable, list[Measure]]:
-    """A variable that is set as the current stage starts, and the step that gives each unsettled extent a dim."""
+    """A variable that is set as the current segment starts, and the step that gives each unsettled extent a dim."""
     if form.is_sequence or form.is_optional:
         return Held(form, name), []
     if form.extents is None:
@@ -63,7 +63,7 @@ def _variable(form: Form, name: str = "") -> tuple[Variable, list[Measure]]:
         shape.append(dims[axis].size if extent is None else refreshed(extent))
     tensor = Tensor(tuple(shape), form.dtype, Input(), name)
     scope().claim([tensor])
-    return tensor, [Measure(scope().stage, dims, tensor)] if dims else []
+    return tensor, [Measure(scope().segment, dims, tensor)] if dims else []
 
 
 def _variables(forms: Sequence[Form], names: Sequence[str] = ()) -> tuple[list[Variable], list[Measure]]:
@@ -74,9 +74,9 @@ def _variables(forms: Sequence[Form], names: Sequence[str] = ()) -> tuple[list[V
 def on_host(function: str, form: Form, *arguments: HostOperand) -> Variable:
     """The result of a function in `runtime/host.py`."""
     held = [_at_hand(each) if isinstance(each, Value) else each for each in arguments]
-    stage = scope().next_stage()
+    segment = scope().next_segment()
     target, measures = _variable(form)
-    scope().block.steps += [Assign(stage, target, function, held), *measures]
+    scope().block.steps += [Assign(segment, target, function, held), *measures]
     return target
 
 
@@ -89,10 +89,10 @@ def unwrapped(optional: Value) -> Value:
     return on_host("element", replace(form, is_optional=False), optional, scope().origin)
 
 
-def count_on_host(function: str, value: Held, name: str, greatest: int = LARGEST_SIZE) -> Size:
+def count_on_host(function: str, value: Held, name: str, greatest: int = MAX_SIZE) -> Size:
     """A number that a function in `runtime/host.py` tells of a variable. No launch has to finish for that."""
     dim = scope().new_dim(name, (0, greatest))
-    scope().block.steps.append(Assign(scope().stage, dim, function, [value]))
+    scope().block.steps.append(Assign(scope().segment, dim, function, [value]))
     return dim.size
 
 
@@ -100,7 +100,7 @@ def _seen_outside(value: Value, block: Block) -> Form:
     """The form of one of the block's results, without the dims that end with the block."""
 
     def lasting(extent: Size | None) -> Size | None:
-        if extent is None or scope().program.first_stage_knowing(refreshed(extent)) >= block.first_stage:
+        if extent is None or scope().program.first_segment_knowing(refreshed(extent)) >= block.first_segment:
             return None
         return refreshed(extent)
 
@@ -110,7 +110,7 @@ def _seen_outside(value: Value, block: Block) -> Form:
 
 def _is_own(result: Value, block: Block) -> bool:
     """Whether the block gives this result memory that no other tensor has."""
-    if not (isinstance(result, Tensor) and (result.stage or 0) >= block.first_stage):
+    if not (isinstance(result, Tensor) and (result.segment or 0) >= block.first_segment):
         return False
     is_new = not isinstance(result.definition, Input) or result in scope().unshared
     return is_new and block.results.count(result) == 1
@@ -165,9 +165,9 @@ def branch(flag: Tensor, then: Arm, otherwise: Arm) -> Sequence[Value]:
             refuse_as_unknown([flag], "its branches give different ranks, so its condition")
         # This is how exporters spell a squeeze of an axis that they saw to be 1.
         return only(condition, then, "to take its then_branch, as the other gives another rank (bind dims with --dim)")
-    stage = scope().next_stage()
+    segment = scope().next_segment()
     targets, measures = _variables(forms)
-    scope().block.steps += [Branch(stage, scope().origin, condition, blocks[0], blocks[1], targets), *measures]
+    scope().block.steps += [Branch(segment, scope().origin, condition, blocks[0], blocks[1], targets), *measures]
     for target, *results in zip(targets, blocks[0].results, blocks[1].results, strict=True):
         if all(map(_is_own, results, blocks)):
             scope().unshared.add(target)
@@ -187,7 +187,7 @@ def repeat(
     """
     initial = [_at_hand(value) for value in initial]
     forms = [form_of(value) for value in initial]
-    last = LARGEST_SIZE if trips is None else min(max(interval(trips)[1] - 1, 0), LARGEST_SIZE)
+    last = MAX_SIZE if trips is None else min(max(interval(trips)[1] - 1, 0), MAX_SIZE)
     rewind = scope().checkpoint()
     while True:
         with scope().nested() as block:
@@ -206,11 +206,11 @@ def repeat(
         rewind()
         forms = widened
     require(all(isinstance(item, Tensor) for item in trip.collected), "tensors as the results of each trip")
-    stage = scope().next_stage()
+    segment = scope().next_segment()
     finals, measures = _variables(forms, names)
     collected = [Held(replace(form, is_sequence=True)) for form in given[len(forms) :]]
     carried = list(map(Carried, initial, current, finals))
-    loop = Loop(stage, scope().origin, counter, trips, starts, trip.goes_on, block, carried, collected)
+    loop = Loop(segment, scope().origin, counter, trips, starts, trip.goes_on, block, carried, collected)
     scope().block.steps += [loop, *measures]
     if starts is FALSE:
         return Looped(finals, collected, 0)

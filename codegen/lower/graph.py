@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import TypeVar
 
 from ..errors import NeedsConstantError
+from ..frontend.read import OnnxModel
 from ..ir.build import copy
 from ..ir.containers import Form, Listed, Value, form_of
 from ..ir.indexing import positions
@@ -13,7 +14,6 @@ from ..ir.program import Port, Program
 from ..ir.sizes import Index, refreshed
 from ..ir.tensors import Function, Input, Result, Tensor, Weight
 from ..options import Options
-from ..read import OnnxModel
 from . import ops  # noqa: F401  (registers the operators)
 from .inputs import bind_inputs
 from .nodes import Values

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import CompileError, refuse_unknown
+from ..frontend.read import Graph
 from ..ir.build import weight
 from ..ir.containers import Form, Held, Value, members
 from ..ir.dtypes import Array, DType
@@ -15,9 +16,8 @@ from ..ir.program import Argument, Port
 from ..ir.sizes import Dim
 from ..ir.tensors import Input, Tensor
 from ..limits import refuse_elements, refuse_rank
-from ..names import LONGEST_NAME, snake_case
+from ..names import MAX_NAME_LENGTH, snake_case
 from ..options import Options
-from ..read import Graph
 from .scope import Scope
 
 # Exporters write these for any dim that they have no name for.
@@ -78,7 +78,7 @@ def _argument(port: Port, dtype: DType, default: Array | None, scope: Scope) -> 
 
 
 def _dim_name(port: Port, axis: int, label: str | None, scope: Scope) -> str:
-    if label is None or _NUMBERED.fullmatch(label) or not 0 < len(snake_case(label)) <= LONGEST_NAME:
+    if label is None or _NUMBERED.fullmatch(label) or not 0 < len(snake_case(label)) <= MAX_NAME_LENGTH:
         return f"{port.name}_dim{axis}"
     return f"{port.name}_{label}" if label in scope.labels.values() else label
 

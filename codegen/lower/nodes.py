@@ -6,12 +6,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from ..errors import CompileError
+from ..frontend.read import Graph, Node
 from ..ir.build import weight
 from ..ir.containers import Held, Value, members
 from ..ir.tensors import Tensor
 from ..limits import refuse_elements, refusing_overflow
 from ..names import snake_case
-from ..read import Graph, Node
 from .registry import lowering_for, signature_of
 from .scope import scope
 from .validate import check_against_schema
@@ -79,7 +79,7 @@ class Values:
         for name, result in zip(node.outputs, results, strict=False):
             if name and isinstance(result, Tensor):
                 refuse_elements(result.shape, f"its output {name!r}")
-        return [scope().untangled(result) if isinstance(result, Tensor) else result for result in results]
+        return [scope().with_simple_extents(result) if isinstance(result, Tensor) else result for result in results]
 
 
 @dataclass(frozen=True)

@@ -12,17 +12,17 @@ from ..errors import UnmetNeedError
 from ..ir.bounds import interval, nonnegative
 from ..ir.build import view
 from ..ir.containers import Variable
-from ..ir.indexing import tangle
+from ..ir.indexing import index_complexity
 from ..ir.poly import Atom, Shape, Size, atoms_of, linear_in, lone_atom
 from ..ir.program import Block, Check, Derive, Program, ReadBack
 from ..ir.scalars import FALSE, TRUE, Apply, Expr, equal, number, size_of
-from ..ir.sizes import LARGEST_SIZE, Dim, Knowledge, Max, Min, Quotient, dims_in, refreshed
+from ..ir.sizes import MAX_SIZE, Dim, Knowledge, Max, Min, Quotient, dims_in, refreshed
 from ..ir.tensors import Input, Origin, Result, Tensor
 from ..ir.terms import Term, postorder, substitute
 from ..names import Namer
 
 ANY_INTEGER = (-(2**63), 2**63)
-MOST_SIZE_TANGLE = 12
+MAX_SIZE_COMPLEXITY = 12
 
 _current: ContextVar[Scope] = ContextVar("scope")
 
@@ -31,7 +31,7 @@ class Scope:
     def __init__(self) -> None:
         self.program = Program()
         self.origin = Origin("", "input", -1)
-        self.stage = 0
+        self.segment = 0
         self.streams = count()
         """Numbers for independent sources of randomness."""
         self.labels: dict[Atom | None, str] = {}
@@ -61,20 +61,20 @@ class Scope:
         finally:
             _current.reset(token)
 
-    def next_stage(self) -> int:
-        self.stage += 1
-        return self.stage
+    def next_segment(self) -> int:
+        self.segment += 1
+        return self.segment
 
     @contextmanager
     def nested(self, holds: Expr = TRUE) -> Iterator[Block]:
         """A block that runs only where `holds`. Nothing that it checks, learns or reads is relied on after it."""
         outside = self.block, self._checked, self._derived, self._read, self.broadcast_of, self._shapes_outside
-        knowledge = [(dim.known, dict(vars(dim.known))) for dim in self.program.stage_of]
-        self.block, self._shapes_outside = Block(self.next_stage(), self.block.counters), {}
+        knowledge = [(dim.known, dict(vars(dim.known))) for dim in self.program.segment_of]
+        self.block, self._shapes_outside = Block(self.next_segment(), self.block.counters), {}
         self._checked, self._derived, self._read = {*self._checked, holds}, dict(self._derived), dict(self._read)
         self.broadcast_of = dict(self.broadcast_of)
         try:
-            self._learn(substitute(holds, {}), self.stage)
+            self._learn(substitute(holds, {}), self.segment)
             yield self.block
         finally:
             for known, before in knowledge:
@@ -84,11 +84,11 @@ class Scope:
             self.block, self._checked, self._derived, self._read, self.broadcast_of, self._shapes_outside = outside
 
     def checkpoint(self) -> Callable[[], None]:
-        """A function that takes back the stages and dims of any nested blocks that were tried since."""
-        stage, dims, names = self.stage, dict(self.program.stage_of), deepcopy(self._names)
+        """A function that takes back the segments and dims of any nested blocks that were tried since."""
+        segment, dims, names = self.segment, dict(self.program.segment_of), deepcopy(self._names)
 
         def rewind() -> None:
-            self.stage, self.program.stage_of, self._names = stage, dict(dims), deepcopy(names)
+            self.segment, self.program.segment_of, self._names = segment, dict(dims), deepcopy(names)
             self._made.clear()
 
         return rewind
@@ -98,20 +98,20 @@ class Scope:
         self._shapes_outside.setdefault(tensor, tensor.shape)
         tensor.shape = tuple(map(refreshed, tensor.shape))
 
-    def earliest_stage(self, term: Term | int) -> int:
+    def earliest_segment(self, term: Term | int) -> int:
         """Where a step on these dims is taken: as soon as they are known, though never outside its own block."""
-        return max(self.program.first_stage_knowing(term), self.block.first_stage)
+        return max(self.program.first_segment_knowing(term), self.block.first_segment)
 
     def new_dim(
         self,
         name: str,
-        span: tuple[float, float] = (0, LARGEST_SIZE),
-        stage: int | None = None,
+        span: tuple[float, float] = (0, MAX_SIZE),
+        segment: int | None = None,
         *,
         stretches: bool = False,
     ) -> Dim:
         dim = Dim(self._names.fresh(name, "dim"), Knowledge(int(span[0]), int(span[1])))
-        self.program.stage_of[dim] = self.stage if stage is None else stage
+        self.program.segment_of[dim] = self.segment if segment is None else segment
         if stretches:
             self.broadcast_of[dim] = frozenset([dim])
         return dim
@@ -120,16 +120,16 @@ class Scope:
         """Credit the current node with whichever of these tensors and their sources are new."""
 
         def new(candidates: Iterable[Tensor]) -> list[Tensor]:
-            return [tensor for tensor in candidates if tensor.stage is None]
+            return [tensor for tensor in candidates if tensor.segment is None]
 
         for tensor in postorder(new(tensors), lambda tensor: new(tensor.sources)):
-            tensor.stage, tensor.origins = self.stage, (self.origin,)
+            tensor.segment, tensor.origins = self.segment, (self.origin,)
             if isinstance(tensor.definition, Input | Result) or not self.from_data.isdisjoint(tensor.sources):
                 self.from_data.add(tensor)
 
     def once(self, function: Callable[[Tensor], Tensor], tensor: Tensor) -> Tensor:
-        """`function` of the tensor, shared among the nodes of one stage so that it is computed once."""
-        key = function, tensor, self.stage
+        """`function` of the tensor, shared among the nodes of one segment so that it is computed once."""
+        key = function, tensor, self.segment
         if key not in self._made:
             self._made[key] = function(tensor)
         return self._made[key]
@@ -140,13 +140,13 @@ class Scope:
             return size
         return self._derived_dim(value, name)
 
-    def untangled(self, tensor: Tensor) -> Tensor:
+    def with_simple_extents(self, tensor: Tensor) -> Tensor:
         """The tensor, with a dim of its own for any extent that a long chain of nodes has made too involved."""
         shape = tuple(map(self._stand_in, tensor.shape))
         return tensor if shape == tensor.shape else view(tensor, shape, lambda index: index)
 
     def _stand_in(self, extent: Size) -> Size:
-        if tangle(extent, of_dims=True) <= MOST_SIZE_TANGLE:
+        if index_complexity(extent, of_dims=True) <= MAX_SIZE_COMPLEXITY:
             return extent
         dim = self._derived_dim(number(extent), "extent")
         self._stand_ins.add(lone_atom(dim))
@@ -154,9 +154,9 @@ class Scope:
 
     def _derived_dim(self, value: Expr, name: str) -> Size:
         if value not in self._derived:
-            stage = self.earliest_stage(value)
-            dim = self.new_dim(name, _span(value), stage)
-            self.block.steps.append(Derive(stage, dim, value))
+            segment = self.earliest_segment(value)
+            dim = self.new_dim(name, _span(value), segment)
+            self.block.steps.append(Derive(segment, dim, value))
             self._derived[value] = dim.size
         return refreshed(self._derived[value])
 
@@ -166,9 +166,9 @@ class Scope:
         if tensor not in self._read:
             self.claim([tensor])
             is_given = isinstance(tensor.definition, Input)
-            self.stage += not is_given
+            self.segment += not is_given
             dims = tuple(self.new_dim(name, span, stretches=is_given) for _ in range(tensor.numel))
-            self.block.steps.append(ReadBack(self.stage, dims, tensor))
+            self.block.steps.append(ReadBack(self.segment, dims, tensor))
             self._read[tensor] = [dim.size for dim in dims]
         return [refreshed(size) for size in self._read[tensor]]
 
@@ -186,34 +186,34 @@ class Scope:
         if condition in self._checked:
             return
         self._checked.add(condition)
-        stage = self.earliest_stage(condition)
-        self.block.steps.append(Check(stage, condition, self.origin, purpose))
-        self._learn(condition, stage)
+        segment = self.earliest_segment(condition)
+        self.block.steps.append(Check(segment, condition, self.origin, purpose))
+        self._learn(condition, segment)
 
-    def _learn(self, condition: Expr, stage: int) -> None:
-        """Narrow dims by a check that is made as `stage` starts. Earlier stages have run by then, so theirs stay."""
+    def _learn(self, condition: Expr, segment: int) -> None:
+        """Narrow dims by a check that is made as `segment` starts. The dims of earlier segments stay as they are."""
         if not isinstance(condition, Apply):
             return
         if condition.op == "and":
             for part in condition.args:
-                self._learn(part, stage)
+                self._learn(part, segment)
         left, right = size_of(condition.args[0]), size_of(condition.args[-1])
         if left is None or right is None:
             return
         if condition.op == "eq":
             self._learn_zero(left - right)
         elif condition.op in ("ge", "lt"):
-            self._learn_nonnegative(left - right if condition.op == "ge" else right - left - 1, stage)
+            self._learn_nonnegative(left - right if condition.op == "ge" else right - left - 1, segment)
 
     def _learn_zero(self, difference: Size) -> None:
-        newest = max(dims_in(difference), key=list(self.program.stage_of).index)
+        newest = max(dims_in(difference), key=list(self.program.segment_of).index)
         slope, rest = linear_in(difference, newest)
-        if newest in self._stand_ins and tangle(rest, of_dims=True):
+        if newest in self._stand_ins and index_complexity(rest, of_dims=True):
             return
         if slope in (1, -1) and newest not in dims_in(rest) and nonnegative(-slope * rest):
             newest.known.same_as = -slope * rest
 
-    def _learn_nonnegative(self, size: Size, stage: int) -> None:
+    def _learn_nonnegative(self, size: Size, segment: int) -> None:
         if len(atoms_of(size)) != 1:
             return
         atom = atoms_of(size)[0]
@@ -221,16 +221,16 @@ class Scope:
         if not (isinstance(slope, int) and isinstance(rest, int)):
             return
         rising, limit = slope > 0, -(rest // slope) if slope > 0 else rest // -slope
-        if isinstance(atom, Dim) and self.earliest_stage(atom) == stage:
+        if isinstance(atom, Dim) and self.earliest_segment(atom) == segment:
             if rising:
                 atom.known.least = max(atom.known.least, limit)
             else:
                 atom.known.greatest = min(atom.known.greatest, limit)
         elif isinstance(atom, Quotient) and isinstance(step := atom.right, int):
-            self._learn_nonnegative(atom.left - limit * step if rising else (limit + 1) * step - 1 - atom.left, stage)
+            self._learn_nonnegative(atom.left - limit * step if rising else (limit + 1) * step - 1 - atom.left, segment)
         elif isinstance(atom, Min if rising else Max):
             for case in atom.cases():
-                self._learn_nonnegative(slope * case + rest, stage)
+                self._learn_nonnegative(slope * case + rest, segment)
 
 
 def _span(value: Expr) -> tuple[float, float]:

@@ -8,12 +8,12 @@ from typing import Any, get_args
 import onnx
 
 from ..errors import CompileError
+from ..frontend.read import Node, OnnxModel
 from ..ir.containers import Form, Value, form_of
 from ..ir.tensors import Tensor
 from ..names import printable, snake_case
-from ..read import Node, OnnxModel
-from .formals import Among
 from .registry import OPERATORS, signature_of
+from .type_constraints import Among
 from .versions import opset_of, schema_of
 
 _ATTRIBUTE_TYPES: dict[object, str] = {

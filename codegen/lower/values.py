@@ -17,9 +17,9 @@ from ..ir.indexing import flatten, unflatten
 from ..ir.poly import Size
 from ..ir.primitives import COMBINERS
 from ..ir.scalars import SMALL_CONSTANT, TRUE, Apply, Const, Expr, Reinterpret, SizeValue, apply, const, number
-from ..ir.tensors import Input, Load, Lookup, Map, Reduce, Tensor, in_order, tensors_in
+from ..ir.tensors import Input, Load, Lookup, Pointwise, Reduce, Tensor, in_order, tensors_in
 from ..ir.terms import Term, expand, substitute, walk
-from ..limits import LONGEST_LIST, MOST_SCRATCH
+from ..limits import MAX_LIST_LENGTH, MAX_SCRATCH
 from .scope import require, require_equal, scope
 
 SMALL_TENSOR = 256
@@ -32,8 +32,10 @@ def elements(tensor: Tensor) -> list[Expr]:
     """Each element as an expression of dims, with loads left only where the device's data is needed."""
     if not isinstance(tensor.numel, int):
         raise CompileError(f"the length of {tensor.name!r} fixes a rank, so it must be static; bind it with --dim")
-    if tensor.numel > LONGEST_LIST:
-        raise CompileError(f"{tensor.name!r} lists {tensor.numel:,} sizes or axes, and the limit is {LONGEST_LIST:,}")
+    if tensor.numel > MAX_LIST_LENGTH:
+        raise CompileError(
+            f"{tensor.name!r} lists {tensor.numel:,} sizes or axes, and the limit is {MAX_LIST_LENGTH:,}"
+        )
     scope().claim([tensor])
     done: dict[Any, Any] = {}
     places = (unflatten(place, tensor.shape) for place in range(tensor.numel))
@@ -53,7 +55,7 @@ def _unfold(term: Any) -> Expr | None:
         known: Expr = substitute(listed[place], {})
         if not _needs_device(known):
             return known
-    if isinstance(definition, Map) and (_is_small(tensor.numel) or not from_data):
+    if isinstance(definition, Pointwise) and (_is_small(tensor.numel) or not from_data):
         return definition(term.indices, term.guard)
     if from_data or not isinstance(definition, Reduce):
         return None
@@ -80,7 +82,7 @@ def _checked_to_fit(value: SizeValue) -> Expr | None:
 
 def _can_evaluate(tensor: Tensor) -> bool:
     steps = in_order([tensor])
-    return all(map(is_static, steps)) and elements_of(tensor.shape) <= MOST_SCRATCH and is_affordable(steps)
+    return all(map(is_static, steps)) and elements_of(tensor.shape) <= MAX_SCRATCH and is_affordable(steps)
 
 
 def _is_small(size: Size) -> bool:
@@ -168,7 +170,7 @@ def refuse_as_unknown(tensors: Sequence[Tensor], what: str) -> NoReturn:
         raise CompileError(f"{what} must be known at compile time, but comes from a branch, a loop or a sequence")
     inputs = tuple(source.name for source in given)
     if not inputs and all(map(is_static, steps)) and not all(map(_can_evaluate, tensors)):
-        raise CompileError(f"{what} must be known at compile time, where the limit is {MOST_SCRATCH:,} elements")
+        raise CompileError(f"{what} must be known at compile time, where the limit is {MAX_SCRATCH:,} elements")
     if not inputs:
         raise CompileError(f"{what} must be known at compile time, but depends on dynamic dims; bind them with --dim")
     flags = " ".join(f"--const {shlex.quote(name)}=JSON" for name in inputs)

@@ -3,7 +3,7 @@
 import onnx
 
 from ..errors import CompileError
-from ..read import Node
+from ..frontend.read import Node
 
 REVIEWED = {"": 29, "ai.onnx.ml": 5, "com.microsoft": 1}
 """By domain, the newest opset whose changes the lowerings follow. docs/adding-an-operator.md says how to raise one."""

@@ -7,13 +7,13 @@ from ..fuse.kernels import Fusion
 from ..ir.program import Program
 from ..ir.tensors import Origin, Tensor
 from .launches import Launch, plan_launch
-from .memory import Memory, plan_memory
+from .memory import MemoryPlan, plan_memory
 
 
 @dataclass(frozen=True)
 class Plan:
     program: Program
-    memory: Memory
+    memory: MemoryPlan
     launches: list[Launch]
     declined: dict[Tensor, str]
     """Why each stored tensor did not join its readers."""

@@ -11,7 +11,7 @@ from ..ir.scalars import TRUE, Apply, Cast, Const, Expr, number
 from ..ir.sizes import Index
 from ..ir.tensors import Load, Lookup, Reduction, Tensor
 from ..ir.terms import Term, free_indices, substitute
-from .memory import Memory
+from .memory import MemoryPlan
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,7 +63,7 @@ def _conjuncts(mask: Expr) -> set[Expr]:
 class Lanes:
     """The loop variables whose tiles can overhang their extents."""
 
-    memory: Memory
+    memory: MemoryPlan
     masked: tuple[Index, ...]
 
     def mask(self, variables: Collection[Term]) -> Expr:

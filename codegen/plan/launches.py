@@ -11,19 +11,19 @@ from ..ir.indexing import flatten, inverse, permuted, positions, typical_stride,
 from ..ir.poly import Size, lone_atom, product
 from ..ir.scalars import TRUE, Expr, Parameter
 from ..ir.sizes import Index
-from ..ir.tensors import Hook, Load, Lookup, Origin, Tensor
+from ..ir.tensors import Load, Lookup, Origin, Tensor, TileFunction
 from ..ir.terms import free_indices, substitute, walk
 from .access import Lanes, Write
-from .memory import Memory
+from .memory import MemoryPlan
 from .precision import NARROW
 
-LONGEST_BLOCK = 8192
+MAX_BLOCK_COLS = 8192
 """The longest row that a program holds in registers."""
-LONGEST_STRIDED_BLOCK = 128
+MAX_STRIDED_BLOCK_COLS = 128
 
 
 class Schedule(Enum):
-    """The values name launchers in `kernels/generated.py`."""
+    """The values name launchers in `kernels/core/generated.py`."""
 
     FLAT = "elementwise"
     TILED = "transposing"
@@ -32,7 +32,7 @@ class Schedule(Enum):
 
 
 @dataclass(frozen=True, eq=False)
-class Generated:
+class GeneratedLaunch:
     kernel: Kernel
     schedule: Schedule
     variables: tuple[Index, ...]
@@ -46,33 +46,33 @@ class Generated:
 
 
 @dataclass(frozen=True, eq=False)
-class Callback:
+class HookPlan:
     """A hook, ready to emit."""
 
     variables: tuple[Index, ...]
     body: Expr | Write
     given: str = ""
     """The name of the tile that the kernel hands to it, if it does."""
-    is_rough: bool = False
+    fast_math: bool = False
     """Whether that tile comes from a product of 16-bit operands, whose own error hides that of a quicker function."""
     is_exact: bool = False
     """As a kernel's."""
 
 
-Setting = Size | str | DType | Tensor | Origin | Callback
+Setting = Size | str | DType | Tensor | Origin | HookPlan
 
 
 @dataclass(frozen=True, eq=False)
-class Called:
+class LibraryLaunch:
     kernel: Kernel
     launcher: str
     arguments: Mapping[str, Setting]
 
 
-Launch = Generated | Called
+Launch = GeneratedLaunch | LibraryLaunch
 
 
-def plan_launch(kernel: Kernel, memory: Memory) -> Launch:
+def plan_launch(kernel: Kernel, memory: MemoryPlan) -> Launch:
     if kernel.call:
         return _call(kernel, memory)
     if kernel.reduces:
@@ -80,11 +80,11 @@ def plan_launch(kernel: Kernel, memory: Memory) -> Launch:
     return _lone_gather(kernel, memory) or _map(kernel, memory)
 
 
-def _offsets(value: Expr, memory: Memory) -> list[Size]:
+def _offsets(value: Expr, memory: MemoryPlan) -> list[Size]:
     return [memory.offset(term.tensor, term.indices) for term in walk(value) if isinstance(term, Load)]
 
 
-def _map(kernel: Kernel, memory: Memory) -> Generated:
+def _map(kernel: Kernel, memory: MemoryPlan) -> GeneratedLaunch:
     """One flat index; or tiles, where a load runs along another axis than the store does."""
     axes, shape = kernel.loops.variables, kernel.result.shape
     order = [axis for axis in memory.order(kernel.result) if shape[axis] != 1]
@@ -107,25 +107,25 @@ def _map(kernel: Kernel, memory: Memory) -> Generated:
     lanes = Lanes(memory, tuple(loops))
     value = lanes.addressed(substitute(kernel.value, renaming))
     write = lanes.write(kernel.result, tuple(renaming.values()), value, loops)
-    return Generated(kernel, Schedule.TILED if across else Schedule.FLAT, tuple(loops), write)
+    return GeneratedLaunch(kernel, Schedule.TILED if across else Schedule.FLAT, tuple(loops), write)
 
 
-def _reduction(kernel: Kernel, memory: Memory) -> Generated:
+def _reduction(kernel: Kernel, memory: MemoryPlan) -> GeneratedLaunch:
     row, col = kernel.loops.variables
     steps = [(typical_stride(at, row), typical_stride(at, col)) for at in _offsets(kernel.value, memory)]
     strided = any(down == 1 and across > 1 for down, across in steps) and not any(
         down > 1 and across == 1 for down, across in steps
     )
     length = col.extent
-    fits = isinstance(length, int) and length <= (LONGEST_STRIDED_BLOCK if strided else LONGEST_BLOCK)
+    fits = isinstance(length, int) and length <= (MAX_STRIDED_BLOCK_COLS if strided else MAX_BLOCK_COLS)
     exact_fit = fits and isinstance(length, int) and length.bit_count() == 1
     lanes = Lanes(memory, (row,) if exact_fit else (row, col))
     over = {row}.union(*map(free_indices, kernel.loops.index))
     write = lanes.write(kernel.result, kernel.loops.index, lanes.addressed(kernel.value, col), over)
-    return Generated(kernel, Schedule.BLOCK if fits else Schedule.LOOP, (row, col), write, strided)
+    return GeneratedLaunch(kernel, Schedule.BLOCK if fits else Schedule.LOOP, (row, col), write, strided)
 
 
-def _lone_gather(kernel: Kernel, memory: Memory) -> Called | None:
+def _lone_gather(kernel: Kernel, memory: MemoryPlan) -> LibraryLaunch | None:
     """A kernel that only copies whole slices of one tensor, chosen by another, is the hand-written gather."""
     load, result = kernel.value, kernel.result
     if not (isinstance(load, Load) and load.guard is TRUE):
@@ -151,55 +151,57 @@ def _lone_gather(kernel: Kernel, memory: Memory) -> Called | None:
         if memory.offset(found.tensor, renamed) != offset:
             return None
     sizes = {"outer": extents[0], "length": place.extent, "count": extents[1], "inner": extents[2]}
-    return Called(kernel, "gather", {"table": table, "indices": indices, "out": result, **sizes, "node": place.checker})
+    return LibraryLaunch(
+        kernel, "gather", {"table": table, "indices": indices, "out": result, **sizes, "node": place.checker}
+    )
 
 
-def _call(kernel: Kernel, memory: Memory) -> Called:
+def _call(kernel: Kernel, memory: MemoryPlan) -> LibraryLaunch:
     call = kernel.call
     assert call
     arguments: dict[str, Setting] = {}
-    is_rough = memory.dots.get(call) in NARROW
+    fast_math = memory.dots.get(call) in NARROW
     for name, hook in kernel.hooks.items():
         if not isinstance(hook.body, Parameter):
             is_exact = name in kernel.exact_hooks
-            arguments[name] = _dense_operand(hook, memory) or _callback(hook, memory, is_rough, is_exact)
+            arguments[name] = _dense_operand(hook, memory) or _hook_plan(hook, memory, fast_math, is_exact)
     if call.tile:
         if not isinstance(kernel.value, Parameter):
-            epilogue = Hook(call.tile, kernel.value, is_operand=False)
-            arguments["epilogue"] = _callback(epilogue, memory, is_rough, kernel.is_exact)
+            epilogue = TileFunction(call.tile, kernel.value, is_operand=False)
+            arguments["epilogue"] = _hook_plan(epilogue, memory, fast_math, kernel.is_exact)
         arguments["out"] = _destination(kernel, memory)
     else:
         arguments.update(call.results)
     arguments.update(call.settings)
     if call in memory.dots:
         arguments["dot"] = memory.dots[call]
-    return Called(kernel, call.kernel, arguments)
+    return LibraryLaunch(kernel, call.kernel, arguments)
 
 
-def _is_dense(tensor: Tensor, index: tuple[Size, ...], tile: tuple[Index, ...], memory: Memory) -> bool:
+def _is_dense(tensor: Tensor, index: tuple[Size, ...], tile: tuple[Index, ...], memory: MemoryPlan) -> bool:
     return memory.offset(tensor, index) == flatten(positions(tile), [axis.extent for axis in tile])
 
 
-def _dense_operand(hook: Hook, memory: Memory) -> Tensor | None:
+def _dense_operand(hook: TileFunction, memory: MemoryPlan) -> Tensor | None:
     load = hook.body
     if hook.is_operand and isinstance(load, Load) and load.guard is TRUE:
         return load.tensor if _is_dense(load.tensor, load.indices, hook.axes, memory) else None
     return None
 
 
-def _callback(hook: Hook, memory: Memory, is_rough: bool, is_exact: bool) -> Callback:
+def _hook_plan(hook: TileFunction, memory: MemoryPlan, fast_math: bool, is_exact: bool) -> HookPlan:
     lanes = Lanes(memory, hook.axes[1:])
     body = lanes.addressed(hook.body, hook.axes[2] if hook.is_one_row else None)
     if hook.is_operand:
-        return Callback(hook.axes, lanes.zero_padded(body), is_exact=is_exact)
+        return HookPlan(hook.axes, lanes.zero_padded(body), is_exact=is_exact)
     given = next((term.name for term in walk(body) if isinstance(term, Parameter)), "tile")
-    return Callback(hook.axes, body, given, is_rough, is_exact)
+    return HookPlan(hook.axes, body, given, fast_math, is_exact)
 
 
-def _destination(kernel: Kernel, memory: Memory) -> Tensor | Callback:
+def _destination(kernel: Kernel, memory: MemoryPlan) -> Tensor | HookPlan:
     result, loops = kernel.result, kernel.loops
     if _is_dense(result, loops.index, loops.variables, memory):
         return result
     tile = Parameter("tile", result.dtype.compute, loops.variables)
     lanes = Lanes(memory, loops.variables[1:])
-    return Callback(loops.variables, lanes.write(result, loops.index, tile, loops.variables), tile.name)
+    return HookPlan(loops.variables, lanes.write(result, loops.index, tile, loops.variables), tile.name)

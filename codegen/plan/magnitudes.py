@@ -16,7 +16,7 @@ from ..ir.dtypes import Array, DType
 from ..ir.exactness import float_operands
 from ..ir.paging import pieces
 from ..ir.scalars import Apply, Cast, Const, Expr
-from ..ir.tensors import Call, Load, Map, Reduce, Result, Tensor, Weight, is_sum
+from ..ir.tensors import KernelCall, Load, Pointwise, Reduce, Result, Tensor, Weight, is_sum
 from ..ir.terms import Term, postorder
 
 DYNAMIC_LENGTH_BITS = 24
@@ -74,13 +74,13 @@ class Magnitudes:
         magnitude = self._of[tensor]
         return is_sum(tensor) or not 0 <= magnitude.degree <= 1 or magnitude.least > self._highest / 2
 
-    def operands_out_of_range(self, call: Call) -> list[Magnitude]:
+    def operands_out_of_range(self, call: KernelCall) -> list[Magnitude]:
         return [*filter(self._is_out_of_range, self._of_operands(call))]
 
     def _is_out_of_range(self, magnitude: Magnitude) -> bool:
         return magnitude.least > self._highest or (magnitude.most < self._lowest and not magnitude.is_zero)
 
-    def _of_operands(self, call: Call) -> list[Magnitude]:
+    def _of_operands(self, call: KernelCall) -> list[Magnitude]:
         return [self._of_expression(hook.body) for hook in call.hooks.values() if hook.is_operand]
 
     def _of_tensor(self, tensor: Tensor) -> Magnitude:
@@ -92,7 +92,7 @@ class Magnitudes:
             case Reduce(kind="sum", length=length):
                 bits = math.log2(max(length, 1)) if isinstance(length, int) else DYNAMIC_LENGTH_BITS
                 return self._of_expression(definition.body) * Magnitude(0, bits)
-            case Map() | Reduce():
+            case Pointwise() | Reduce():
                 return self._of_expression(definition.body)
             case Result(call) if call.multiplies:
                 return replace(reduce(operator.mul, self.operands_out_of_range(call), UNIT), degree=1)

@@ -10,19 +10,19 @@ from ..fuse.kernels import Fusion, Kernel
 from ..ir.dtypes import DType
 from ..ir.indexing import flatten, order_giving, permuted, positions, typical_stride
 from ..ir.poly import Shape, Size
-from ..ir.tensors import Call, Input, Load, Origin, Tensor
+from ..ir.tensors import Input, KernelCall, Load, Origin, Tensor
 from ..ir.terms import walk
 from .precision import choose_precision
 
 
 @dataclass(frozen=True)
-class Memory:
+class MemoryPlan:
     narrowed: dict[Tensor, DType]
-    dots: dict[Call, str]
+    dots: dict[KernelCall, str]
     orders: dict[Tensor, tuple[int, ...]]
     """The axes from outermost to innermost, for what kernels write."""
     outside_arena: set[Tensor]
-    """What outlives its stage. Its address changes from call to call, so kernels fetch it from the table."""
+    """What outlives its segment. Its address changes from call to call, so kernels fetch it from the table."""
 
     def dtype(self, tensor: Tensor) -> DType:
         return self.narrowed.get(tensor, tensor.dtype)
@@ -35,7 +35,7 @@ class Memory:
         return flatten(permuted(index, order), permuted(tensor.shape, order))
 
 
-def plan_memory(fusion: Fusion, precision: str, kept: Set[Origin]) -> Memory:
+def plan_memory(fusion: Fusion, precision: str, kept: Set[Origin]) -> MemoryPlan:
     roots = set(fusion.program.roots)
     orders = {
         kernel.result: kernel.order
@@ -49,7 +49,7 @@ def plan_memory(fusion: Fusion, precision: str, kept: Set[Origin]) -> Memory:
     for kernel in fusion.kernels:
         if kernel.call and kernel.call.kernel == "matmul":
             _suit_operands(kernel, orders, generated)
-    return Memory(*choose_precision(fusion, precision, kept), orders, roots | _crossing_stages(fusion.kernels))
+    return MemoryPlan(*choose_precision(fusion, precision, kept), orders, roots | _crossing_segments(fusion.kernels))
 
 
 def _follow_source(kernel: Kernel, orders: dict[Tensor, tuple[int, ...]]) -> None:
@@ -78,11 +78,12 @@ def _suit_operands(kernel: Kernel, orders: dict[Tensor, tuple[int, ...]], genera
                 orders[source] = order
 
 
-def _crossing_stages(kernels: list[Kernel]) -> set[Tensor]:
-    written_in = {tensor: kernel.result.stage for kernel in kernels for tensor in kernel.writes}
+def _crossing_segments(kernels: list[Kernel]) -> set[Tensor]:
+    written_in = {tensor: kernel.result.segment for kernel in kernels for tensor in kernel.writes}
     return {
         tensor
         for kernel in kernels
         for tensor in kernel.reads
-        if isinstance(tensor.definition, Input) or written_in.get(tensor, kernel.result.stage) != kernel.result.stage
+        if isinstance(tensor.definition, Input)
+        or written_in.get(tensor, kernel.result.segment) != kernel.result.segment
     }

@@ -12,7 +12,7 @@ from ..ir.dtypes import DType
 from ..ir.exactness import angles_in, bodies_of, float_operands, rounded_in, upstream
 from ..ir.inline import is_view
 from ..ir.scalars import Apply, Expr
-from ..ir.tensors import Call, Input, Map, Origin, Result, Tensor, Weight, in_order, is_product, readers_of
+from ..ir.tensors import Input, KernelCall, Origin, Pointwise, Result, Tensor, Weight, in_order, is_product, readers_of
 from ..ir.terms import Term, walk
 from .magnitudes import Magnitudes
 
@@ -29,7 +29,9 @@ _SINGULAR_OPERAND = {"log": 0, "sqrt": 0, "pow": 0, "div": 1}
 _PROPORTIONAL = frozenset({"add", "sub", "mul", "div", "neg", "abs", "minimum", "maximum", "where"})
 
 
-def choose_precision(fusion: Fusion, precision: str, kept: Set[Origin]) -> tuple[dict[Tensor, DType], dict[Call, str]]:
+def choose_precision(
+    fusion: Fusion, precision: str, kept: Set[Origin]
+) -> tuple[dict[Tensor, DType], dict[KernelCall, str]]:
     """The tensors that are stored narrower than their type, and the `dot` setting of each multiplying call."""
     calls = {kernel.call: kernel for kernel in fusion.kernels if kernel.call and kernel.call.multiplies}
     own = {dtype: name for name, dtype in NARROW.items()} | {DType.INT8: "int8"}
@@ -95,12 +97,12 @@ def _is_workspace(tensor: Tensor) -> bool:
 def _activations(tensors: Sequence[Tensor]) -> set[Tensor]:
     found: set[Tensor] = set()
     for tensor in tensors:
-        if is_product(tensor) or (isinstance(tensor.definition, Map) and not found.isdisjoint(tensor.sources)):
+        if is_product(tensor) or (isinstance(tensor.definition, Pointwise) and not found.isdisjoint(tensor.sources)):
             found.add(tensor)
     return found
 
 
-def _multiplied(tensors: Sequence[Tensor], calls: Mapping[Call, str]) -> tuple[set[Tensor], set[Tensor]]:
+def _multiplied(tensors: Sequence[Tensor], calls: Mapping[KernelCall, str]) -> tuple[set[Tensor], set[Tensor]]:
     """The operands of these calls, seen through any movement; and those of them that nothing else reads.
 
     A call would round the latter as it loads them, so to store them rounded changes nothing.
@@ -112,7 +114,7 @@ def _multiplied(tensors: Sequence[Tensor], calls: Mapping[Call, str]) -> tuple[s
     def multiplies(reader: Tensor, tensor: Tensor, onward: Set[Tensor]) -> bool:
         if isinstance(reader.definition, Result) and (call := reader.definition.call) in calls:
             return any(hook.is_operand and tensor in hook.sources for hook in call.hooks.values())
-        return reader in onward and isinstance(reader.definition, Map) and only_moves(reader)
+        return reader in onward and isinstance(reader.definition, Pointwise) and only_moves(reader)
 
     for tensor in reversed(tensors):
         if any(multiplies(reader, tensor, operands) for reader in readers[tensor]):

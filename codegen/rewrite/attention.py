@@ -17,13 +17,25 @@ from ..ir.poly import Shape, Size
 from ..ir.program import Program
 from ..ir.scalars import FALSE, TRUE, Apply, Cast, Const, Expr, Parameter, SizeValue, apply, number, where
 from ..ir.sizes import Index
-from ..ir.tensors import Call, Function, Hook, Load, Map, Reduce, Result, Tensor, call_of, readers_of, tensors_in
+from ..ir.tensors import (
+    Function,
+    KernelCall,
+    Load,
+    Pointwise,
+    Reduce,
+    Result,
+    Tensor,
+    TileFunction,
+    call_of,
+    readers_of,
+    tensors_in,
+)
 from ..ir.terms import free_indices, substitute, walk
 
-MOST_STEPS = 64
+MAX_STEPS = 64
 WIDEST_HEAD = 256
 MASKED = -6e4
-"""As in `kernels/attention.py`."""
+"""As in `kernels/attention/flash.py`."""
 
 
 class Softmax(NamedTuple):
@@ -52,12 +64,12 @@ def _up_to_next_call(scores: Tensor, readers: Mapping[Tensor, list[Tensor]]) -> 
                 exits.add(reader)
             elif reader not in between:
                 between.append(reader)
-        if len(between) > MOST_STEPS or len(exits) > 1:
+        if len(between) > MAX_STEPS or len(exits) > 1:
             return None
     return (between, exits.pop()) if exits else None
 
 
-def _attention(scores: Tensor, between: Sequence[Tensor], mixed: Tensor) -> Call | None:
+def _attention(scores: Tensor, between: Sequence[Tensor], mixed: Tensor) -> KernelCall | None:
     first, second = call_of(scores, "matmul"), call_of(mixed, "matmul")
     if not (first and second and first.tile) or any(source in between for source in second.hooks["b"].sources):
         return None
@@ -91,8 +103,8 @@ def _attention(scores: Tensor, between: Sequence[Tensor], mixed: Tensor) -> Call
     hooks = {
         "q": replace(q, rereads=False),
         "k": k,
-        "v": Hook(v_axes, second.hooks["b"]((v_batch, v_column, v_key)), rereads=True),
-        "score": Hook(axes, substitute(softmax.logit, {loads[0]: scaled}), is_operand=False),
+        "v": TileFunction(v_axes, second.hooks["b"]((v_batch, v_column, v_key)), rereads=True),
+        "score": TileFunction(axes, substitute(softmax.logit, {loads[0]: scaled}), is_operand=False),
     }
     settings: dict[str, Size | str] = {"batch": batch, "queries": queries, "keys": keys}
     settings |= {"depth": depth, "value_depth": value_depth}
@@ -101,9 +113,9 @@ def _attention(scores: Tensor, between: Sequence[Tensor], mixed: Tensor) -> Call
     if weighed in guards:
         settings["zeroed"] = guards[weighed]
     elif weighed is not given:
-        hooks["weigh"] = Hook(axes, weighed, is_operand=False)
+        hooks["weigh"] = TileFunction(axes, weighed, is_operand=False)
     multiplies = first.multiplies if first.multiplies is second.multiplies else DType.FLOAT32
-    return Call("attention", hooks, settings, second.tile, multiplies)
+    return KernelCall("attention", hooks, settings, second.tile, multiplies)
 
 
 def _diagonal(logit: Expr, query: Index, key: Index) -> Size | None:
@@ -146,7 +158,7 @@ def _find_softmax(weight: Expr, key: Index, between: Sequence[Tensor]) -> Softma
     for term in walk(weight):
         match term:
             case Apply("div", (Apply("exp", (Apply("sub", (logit, peak)),)) as exponential, total), DType.FLOAT32):
-                if reduces(peak, ("peak", "max"), logit) and reduces(total, ("sum",), exponential):
+                if reduces(peak, ("max_ignoring_nan", "max"), logit) and reduces(total, ("sum",), exponential):
                     return Softmax(term, logit, peak)
     return None
 
@@ -158,16 +170,18 @@ def _without_rounding(weighed: Expr, given: Parameter) -> Expr:
     return result
 
 
-def _operand(source: Hook, place: Shape, old_axes: Sequence[Index], axes: tuple[Index, ...]) -> Hook:
+def _operand(source: TileFunction, place: Shape, old_axes: Sequence[Index], axes: tuple[Index, ...]) -> TileFunction:
     """`source` at the (batch, row) `place`, which is given in `old_axes`, as a hook of `axes`."""
     renamed = dict(zip(old_axes, positions(axes), strict=False))
-    return Hook(axes, source([*(substitute(index, renamed) for index in place), positions(axes)[2]]), rereads=True)
+    return TileFunction(
+        axes, source([*(substitute(index, renamed) for index in place), positions(axes)[2]]), rereads=True
+    )
 
 
-def _unscaled(operand: Hook) -> tuple[Hook, Expr]:
+def _unscaled(operand: TileFunction) -> tuple[TileFunction, Expr]:
     """The operand without its scalar factors, and their product. On the scores they are free; here they cost a pass."""
     value, scale = inline(operand.body, is_view), number(1, DType.FLOAT32)
-    while isinstance(value, Load) and isinstance(value.tensor.definition, Map):
+    while isinstance(value, Load) and isinstance(value.tensor.definition, Pointwise):
         match value.tensor.definition(value.indices, value.guard):
             case Apply("mul" | "div" as op, (Load() as rest, factor)) if not factor.free:
                 scale = apply(op, scale, factor)
@@ -176,4 +190,4 @@ def _unscaled(operand: Hook) -> tuple[Hook, Expr]:
             case _:
                 break
         value = inline(rest, is_view)
-    return Hook(operand.axes, value, rereads=True), scale
+    return TileFunction(operand.axes, value, rereads=True), scale

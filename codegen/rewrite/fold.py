@@ -6,13 +6,13 @@ from ..ir.build import copy, weight
 from ..ir.evaluate import elements_of, evaluate, is_affordable, is_static
 from ..ir.program import Program
 from ..ir.tensors import Tensor, Weight, in_order
-from ..limits import MOST_FOLDED_BYTES
+from ..limits import MAX_FOLDED_BYTES
 from .pack import can_pack
 
 SMALL_WEIGHT_BYTES = 2**12
 PADDING = 1 / 8
 """The share by which a weight may grow all the same, to be aligned."""
-LONGEST_CHAIN = 128
+MAX_CHAIN_LENGTH = 128
 """A chain of constants is folded at least this often, as each of its readers evaluates it from the start."""
 
 
@@ -23,8 +23,8 @@ def fold_constants(program: Program) -> None:
     for tensor in tensors:
         if all(source in depths for source in tensor.sources) and is_static(tensor):
             depth = max((depths[source] + 1 for source in tensor.sources), default=0)
-            if depth < LONGEST_CHAIN or folder.fold(tensor):
-                depths[tensor] = depth % LONGEST_CHAIN
+            if depth < MAX_CHAIN_LENGTH or folder.fold(tensor):
+                depths[tensor] = depth % MAX_CHAIN_LENGTH
     # Readers come first, so that only the last tensor of a constant chain is evaluated.
     needed = set(folder.roots)
     for tensor in reversed(tensors):
@@ -38,7 +38,7 @@ class _Folder:
     def __init__(self, tensors: list[Tensor], roots: set[Tensor]) -> None:
         self.roots = roots
         # One weight can be folded in any number of ways, so there is a limit to all of them together.
-        self._allowance = MOST_FOLDED_BYTES + 2 * sum(map(_bytes, _weights_among(tensors)))
+        self._allowance = MAX_FOLDED_BYTES + 2 * sum(map(_bytes, _weights_among(tensors)))
 
     def fold(self, tensor: Tensor) -> bool:
         steps = in_order([tensor])

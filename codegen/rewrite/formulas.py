@@ -13,14 +13,18 @@ from ..ir.program import Program
 from ..ir.scalars import SMALL_CONSTANT, Expr, const, less, where
 from ..ir.tensors import Weight
 
-LARGEST = 2**22
-LONGEST_INDEX_TUPLE = 4
+MAX_TABLE_ELEMENTS = 2**22
+MAX_INDEX_TUPLE = 4
 
 
 def recover_formulas(program: Program) -> None:
     roots = set(program.roots)
     for tensor in program.tensors():
-        if isinstance(table := tensor.definition, Weight) and tensor not in roots and 1 < table.array.size <= LARGEST:
+        if (
+            isinstance(table := tensor.definition, Weight)
+            and tensor not in roots
+            and 1 < table.array.size <= MAX_TABLE_ELEMENTS
+        ):
             is_whole = tensor.dtype in (DType.INT32, DType.INT64)
             if formula := (_steps if is_whole else _mask)(table.array, tensor.dtype):
                 tensor.definition = tabulate(tensor.shape, tensor.dtype, formula).definition
@@ -43,7 +47,7 @@ def _mask(array: Array, dtype: DType) -> Body | None:
 
 def _steps(array: Array, dtype: DType) -> Body | None:
     # GatherND's indices hold a formula for each axis of its data, side by side.
-    is_tuples = array.ndim > 1 and array.shape[-1] <= LONGEST_INDEX_TUPLE
+    is_tuples = array.ndim > 1 and array.shape[-1] <= MAX_INDEX_TUPLE
     planes = [_plane(part) for part in (np.moveaxis(array, -1, 0) if is_tuples else [array])]
 
     def value(index: Shape) -> Expr:

@@ -17,11 +17,11 @@ from ..ir.matmul import centered, less_128, matmul_call
 from ..ir.poly import Shape
 from ..ir.program import Program
 from ..ir.scalars import TRUE, Apply, Cast, Const, Expr, is_const, number, where
-from ..ir.tensors import Call, Function, Hook, Load, Map, Tensor, call_of
+from ..ir.tensors import Function, KernelCall, Load, Pointwise, Tensor, TileFunction, call_of
 from ..ir.terms import postorder, walk
 
 CODES = (DType.INT8, DType.UINT8)
-LONGEST_SUM = 2**31 // 255**2
+MAX_INT8_DEPTH = 2**31 // 255**2
 """A longer one could overflow int32."""
 
 
@@ -37,31 +37,31 @@ class Quantized:
 def multiply_in_int8(program: Program) -> None:
     constant: set[Tensor] = set()
     dequantized: set[Tensor] = set()
-    # Layers that read one tensor share its signed copy, if they run in one stage.
-    signed = cache(lambda codes, _stage: _signed(codes))
+    # Layers that read one tensor share its signed copy, if they run in one segment.
+    signed = cache(lambda codes, _segment: _signed(codes))
     for tensor in program.tensors():
         if constant.issuperset(tensor.sources) and is_static(tensor):
             constant.add(tensor)
-        if isinstance(tensor.definition, Map) and tensor.dtype is DType.FLOAT32:
+        if isinstance(tensor.definition, Pointwise) and tensor.dtype is DType.FLOAT32:
             if any(source.dtype in CODES or source in dequantized for source in tensor.sources):
                 dequantized.add(tensor)
         elif (call := call_of(tensor, "matmul")) and _may_be_layer(call, constant, dequantized):
-            in_stage = partial(signed, _stage=tensor.stage)
-            a, b = (_quantized(call.hooks[name], dequantized, in_stage) for name in "ab")
+            in_segment = partial(signed, _segment=tensor.segment)
+            a, b = (_quantized(call.hooks[name], dequantized, in_segment) for name in "ab")
             if a and b:
                 _redefine(tensor, a, b)
 
 
-def _may_be_layer(call: Call, constant: Set[Tensor], dequantized: Set[Tensor]) -> bool:
+def _may_be_layer(call: KernelCall, constant: Set[Tensor], dequantized: Set[Tensor]) -> bool:
     has_weights = any(constant >= set(hook.sources) for hook in call.hooks.values())
-    return has_weights and dequantized >= set(call.sources) and at_most(call.hooks["a"].extents[2], LONGEST_SUM)
+    return has_weights and dequantized >= set(call.sources) and at_most(call.hooks["a"].extents[2], MAX_INT8_DEPTH)
 
 
 def _signed(codes: Tensor) -> Tensor:
     return codes if codes.dtype is DType.INT8 else replace(less_128(codes), origins=codes.origins)
 
 
-def _quantized(operand: Hook, dequantized: Set[Tensor], signed: Callable[[Tensor], Tensor]) -> Quantized | None:
+def _quantized(operand: TileFunction, dequantized: Set[Tensor], signed: Callable[[Tensor], Tensor]) -> Quantized | None:
     def is_bypassed(tensor: Tensor) -> bool:
         return tensor in dequantized or is_view(tensor)
 
@@ -75,7 +75,7 @@ def _quantized(operand: Hook, dequantized: Set[Tensor], signed: Callable[[Tensor
     if any(isinstance(term, Load) and term.guard is not TRUE for term in walk(zero, scale)):
         return None
     padded = where(inside, signed(load.tensor).at(load.indices, load.guard), zero.to(DType.INT8))
-    codes = Tensor(operand.extents, DType.INT8, Map(operand.axes, padded))
+    codes = Tensor(operand.extents, DType.INT8, Pointwise(operand.axes, padded))
     steps = postorder(operand.sources, lambda tensor: tensor.sources if is_bypassed(tensor) else ())
     codes.origins = tuple(origin for step in steps if is_bypassed(step) for origin in step.origins)
     return Quantized(codes, Function(operand.axes[:2], zero), Function(operand.axes[:2], scale))
@@ -115,8 +115,8 @@ def _redefine(product: Tensor, a: Quantized, b: Quantized) -> None:
         return exact.to(DType.FLOAT32) * (a.scale((group, row)) * b.scale((group, col)))
 
     product.definition = tabulate(product.shape, DType.FLOAT32, element).definition
-    for tensor in list(postorder([product], lambda each: [new for new in each.sources if new.stage is None])):
-        tensor.stage, tensor.origins = product.stage, tensor.origins or product.origins
+    for tensor in list(postorder([product], lambda each: [new for new in each.sources if new.segment is None])):
+        tensor.segment, tensor.origins = product.segment, tensor.origins or product.origins
 
 
 def _sums(codes: Tensor) -> Tensor:

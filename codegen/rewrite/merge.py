@@ -16,14 +16,14 @@ from ..ir.poly import Shape, product
 from ..ir.program import Program
 from ..ir.scalars import TRUE, Apply, Expr
 from ..ir.sizes import Index
-from ..ir.tensors import Call, Load, Map, Tensor, Weight, call_of, readers_of
+from ..ir.tensors import KernelCall, Load, Pointwise, Tensor, Weight, call_of, readers_of
 
 
 @dataclass(frozen=True)
 class Projection:
     """A matmul by a weight, and the addition of a bias if one follows."""
 
-    call: Call
+    call: KernelCall
     raw: Tensor
     result: Tensor
     weight: Tensor
@@ -38,7 +38,7 @@ def merge_matmuls(program: Program) -> None:
         found = _projection(tensor, readers)
         if found and roots.isdisjoint([tensor, found.result]) and not _needs_epilogue(found, readers):
             left = found.call.hooks["a"]
-            groups[inline(left.body, is_view), left.axes, tensor.dtype, found.result.stage].append(found)
+            groups[inline(left.body, is_view), left.axes, tensor.dtype, found.result.segment].append(found)
     for group in groups.values():
         if len(group) > 1:
             _merge(group)
@@ -51,7 +51,7 @@ def _projection(raw: Tensor, readers: Mapping[Tensor, list[Tensor]]) -> Projecti
     if not (matrix := _weight_in_order(call.hooks["b"].body, call.hooks["b"].axes)):
         return None
     match readers[raw]:
-        case [Tensor(definition=Map(axes=axes, body=Apply(op="add", args=terms))) as result]:
+        case [Tensor(definition=Pointwise(axes=axes, body=Apply(op="add", args=terms))) as result]:
             own = raw.at(positions(axes)) if (result.shape, result.dtype) == (raw.shape, raw.dtype) else None
             if own in terms and (bias := _weight_in_order(terms[1] if terms[0] is own else terms[0], axes[-1:])):
                 return Projection(call, raw, result, matrix, bias)
@@ -75,7 +75,7 @@ def _needs_epilogue(projection: Projection, readers: Mapping[Tensor, list[Tensor
     while len(readers[result]) == 1 and is_view(seen := readers[result][0]) and seen.numel == result.numel:
         result = seen
     return bool(readers[result]) and all(
-        isinstance(reader.definition, Map) and not is_view(reader) and reader.shape == result.shape
+        isinstance(reader.definition, Pointwise) and not is_view(reader) and reader.shape == result.shape
         for reader in readers[result]
     )
 
@@ -103,7 +103,7 @@ def _merge(group: Sequence[Projection]) -> None:
         bias = weight(np.concatenate(parts), _joined([member.bias.name for member in group if member.bias]))
         whole = tabulate(merged.shape, dtype, lambda index: merged.at(index) + bias.at(index[1:]))
         whole.origins = tuple(origin for member in biased for origin in member.result.origins)
-    source.stage = merged.stage = whole.stage = first.result.stage
+    source.segment = merged.segment = whole.segment = first.result.segment
     start = 0
     for member, matrix in zip(group, matrices, strict=True):
         member.result.definition, member.result.origins = _columns(whole, start, member.result.shape).definition, ()

@@ -10,12 +10,12 @@ from ..ir.indexing import flatten
 from ..ir.program import Program
 from ..ir.scalars import Expr, apply, number, reinterpret
 from ..ir.sizes import floordiv, mod
-from ..ir.tensors import Load, Map, Reduce, Tensor, Weight, readers_of
+from ..ir.tensors import Load, Pointwise, Reduce, Tensor, Weight, readers_of
 from ..ir.terms import Term, expand
 
 RUN = 16
 """This many neighbours take the same field of neighbouring bytes, so that one wide load fetches them."""
-SMALLEST_PACKED = 2**10
+MIN_PACKED_ELEMENTS = 2**10
 
 
 def can_pack(dtype: DType) -> bool:
@@ -28,14 +28,16 @@ def pack_weights(program: Program) -> None:
     for tensor, own_readers in readers.items():
         if isinstance(tensor.definition, Weight) and can_pack(tensor.dtype) and tensor not in roots:
             array = tensor.definition.array
-            if array.size >= SMALLEST_PACKED and all(isinstance(each.definition, Map | Reduce) for each in own_readers):
+            if array.size >= MIN_PACKED_ELEMENTS and all(
+                isinstance(each.definition, Pointwise | Reduce) for each in own_readers
+            ):
                 packed[tensor] = weight(_packed(array, tensor.dtype.bits), tensor.name)
 
     def unpacked(term: Term) -> Expr | None:
         return _field(term, packed[term.tensor]) if isinstance(term, Load) and term.tensor in packed else None
 
     for reader in dict.fromkeys(reader for tensor in packed for reader in readers[tensor]):
-        assert isinstance(reader.definition, Map | Reduce)
+        assert isinstance(reader.definition, Pointwise | Reduce)
         reader.definition = replace(reader.definition, body=expand(reader.definition.body, unpacked))
 
 

@@ -9,9 +9,9 @@ from ..ir.bounds import at_most
 from ..ir.program import Program
 from ..ir.tensors import Weight, call_of
 
-LONGEST_ROW = 4096
-"""No more than `kernels/matvec.py` takes."""
-MOST_WEIGHTS = 2**23
+MAX_ROW_LENGTH = 4096
+"""No more than `kernels/matmul/matvec.py` takes."""
+MAX_WEIGHTS = 2**23
 """Past this, there are so many programs that repeating the row's work costs more than it saves."""
 
 
@@ -20,7 +20,7 @@ def take_single_rows(program: Program) -> None:
         if call := call_of(tensor, "matmul"):
             row, matrix = call.hooks["a"], call.hooks["b"]
             (batch, rows, depth), width = row.extents, matrix.extents[1]
-            is_small = isinstance(depth, int) and depth <= LONGEST_ROW and at_most(width * depth, MOST_WEIGHTS)
+            is_small = isinstance(depth, int) and depth <= MAX_ROW_LENGTH and at_most(width * depth, MAX_WEIGHTS)
             if batch == rows == 1 and is_small and all(isinstance(each.definition, Weight) for each in matrix.sources):
                 call.kernel = "matvec"
                 call.hooks = {"a": replace(row, rereads=False, is_one_row=True), "b": matrix}

@@ -8,7 +8,7 @@ from ..ir.poly import Shape
 from ..ir.program import Program
 from ..ir.scalars import Expr, less, where
 from ..ir.sizes import ceildiv
-from ..ir.tensors import Map, Reduce, Tensor, readers_of
+from ..ir.tensors import Pointwise, Reduce, Tensor, readers_of
 from ..ir.terms import postorder
 
 CHUNK = 8192
@@ -36,7 +36,9 @@ def _is_final(tensor: Tensor, readers: Mapping[Tensor, list[Tensor]]) -> bool:
     """False for a statistic that is broadcast back, as in a norm, which is better left whole to fuse."""
 
     def same_size(source: Tensor) -> list[Tensor]:
-        return [each for each in readers[source] if isinstance(each.definition, Map) and each.numel == tensor.numel]
+        return [
+            each for each in readers[source] if isinstance(each.definition, Pointwise) and each.numel == tensor.numel
+        ]
 
     return all(
         at_most(reader.numel, tensor.numel) for each in postorder([tensor], same_size) for reader in readers[each]
@@ -51,5 +53,5 @@ def _split(tensor: Tensor, whole: Reduce) -> None:
 
     chunks = ceildiv(whole.length, CHUNK)
     partial = combine(whole.kind, (chunks, *tensor.shape), (CHUNK,), term)
-    partial.name, partial.origins, partial.stage = "partial", tensor.origins, tensor.stage
+    partial.name, partial.origins, partial.segment = "partial", tensor.origins, tensor.segment
     tensor.definition = combine(whole.kind, tensor.shape, (chunks,), lambda at, k: partial.at((*k, *at))).definition

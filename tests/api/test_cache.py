@@ -75,7 +75,7 @@ def test_the_compilers_code_is_part_of_the_key(tmp_path):
         return subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path)
 
     keys = [key(), key()]
-    for edited in ("codegen/lower/ops/binary.py", "kernels/matmul.py"):
+    for edited in ("codegen/lower/ops/binary.py", "kernels/matmul/tiled.py"):
         (copy / edited).write_text((copy / edited).read_text() + "\n")
         keys.append(key())
     assert keys[0] == keys[1]

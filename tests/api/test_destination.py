@@ -9,7 +9,8 @@ from concurrent.futures import ThreadPoolExecutor, wait
 import pytest
 
 import onnx2triton
-from onnx2triton.codegen import pipeline, write
+from onnx2triton.codegen import pipeline
+from onnx2triton.codegen.package import write
 from support import normal, parse
 
 OLD = parse("(float[n] x) => (y) { y = Relu(x) }")

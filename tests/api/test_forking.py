@@ -77,7 +77,7 @@ def test_in_the_middle_of_a_call(build):
     def work():
         return [np.array(tl.load is unpatched), busy([1, 2]), package.load("cpu")([3]), idle([-1])]
 
-    with stopped_in(package.runtime.interpreter, "interpret", call_with_a_bad_index):
+    with stopped_in(package.runtime.cpu.interpreter, "interpret", call_with_a_bad_index):
         assert tl.load is not unpatched
         found = in_child(work)
     assert_close(found, [np.array(True), -normal(9, 4)[[1, 2]], -normal(9, 4)[[3]], np.float32([1])])

@@ -146,7 +146,7 @@ def test_an_axis_input_is_compiled_once_for_each_value(tmp_path, compiled):
 
 
 def test_a_value_that_was_unloaded_comes_back_from_the_cache(compiled, monkeypatch):
-    monkeypatch.setattr("onnx2triton.variants.MOST_VARIANTS", 1)
+    monkeypatch.setattr("onnx2triton.variants.MAX_VARIANTS", 1)
     model = parse(SUM)
     session = InferenceSession(model.SerializeToString())
     for axis in (0, 1, 0):

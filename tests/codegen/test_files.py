@@ -13,9 +13,9 @@ import torch
 
 import onnx2triton
 from onnx2triton.codegen import pipeline
+from onnx2triton.codegen.frontend.read import read
 from onnx2triton.codegen.ir import paging
 from onnx2triton.codegen.options import Options
-from onnx2triton.codegen.read import read
 from support import assert_close, normal, parse
 from support.models import onnxruntime_run
 from support.mutants import mutant

@@ -17,7 +17,7 @@ INPUTS = normal(5, 4), normal(5, 5), np.array([1, 0, 1])
 
 
 def model():
-    """It has a kernel, hooks, a checked index, checks on dims, and three stages."""
+    """It has a kernel, hooks, a checked index, checks on dims, and three recorders."""
     graph = """(float[n,4] a, float[m,k] b, int64[j] c) => (y, z) {
         h = MatMul(a, w)  g = Add(h, a)  t = Transpose(g)  s = MatMul(a, t)  u = Add(s, b)  p = Softmax(u)
         o = MatMul(p, a)  e = Softmax<axis=0>(o)  y = Gather(e, c)  f = NonZero(c)  r = Cast<to=1>(f)
@@ -63,7 +63,7 @@ def test_text_never_becomes_code_a_path_or_a_terminal_escape(build):
 @pytest.mark.parametrize(
     "names",
     [
-        "scores acc tile __metadata__ stage weights device torch fused matmul fetch x_ptr out_ptr lambda None",
+        "scores acc tile __metadata__ recorder weights device torch fused matmul fetch x_ptr out_ptr lambda None",
         "sizes_2 forward_2 sizes_3 forward row col batch index start mask rows args tl INDEX",
     ],
     ids=["ours", "loops"],

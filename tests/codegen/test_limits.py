@@ -77,7 +77,7 @@ def test_more_elements_than_an_int64_counts_are_refused(build, shape, nodes, cau
 
 
 def test_each_call_of_a_function_counts_for_its_bytes(build, monkeypatch):
-    monkeypatch.setattr(limits, "MOST_EXPANDED_BYTES", 0)
+    monkeypatch.setattr(limits, "MAX_EXPANDED_BYTES", 0)
     model = nested_functions(3, 20)
     model.functions[0].node[0].doc_string = "." * 10_000
     with pytest.raises(CompileError, match="function 'f0' the file expands"):
@@ -100,7 +100,7 @@ def test_a_size_from_a_terabyte_is_left_to_run_time(tmp_path):
 
 
 def test_one_weight_is_folded_in_only_so_many_ways(build, monkeypatch):
-    monkeypatch.setattr(fold, "MOST_FOLDED_BYTES", 0)
+    monkeypatch.setattr(fold, "MAX_FOLDED_BYTES", 0)
     nodes = " ".join(f"w{n} = Elu<alpha={n}.0>(w)  v{n + 1} = Add(v{n}, w{n})" for n in range(20))
     compiled = build(parse(f"(float[4096] v0) => (v20) {{ {nodes} }}", w=normal(4096)))
     compiled.check(normal(4096, seed=1))

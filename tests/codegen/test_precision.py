@@ -160,4 +160,4 @@ def test_what_outgrows_the_activations_is_not_narrowed_for_a_second_reader(build
 def test_ordinary_activations_are_narrowed(build, activation):
     model = build(deep(f"{activation}  y = MatMul(c, eye)", gain=normal(16)), precision="fp16")
     model.check(halves(1), tolerance=2e-3)
-    assert not re.search(r"stage\.buffer\(.*float32", model.text("model.py"))
+    assert not re.search(r"recorder\.buffer\(.*float32", model.text("model.py"))

@@ -6,7 +6,7 @@ import onnx
 from support import normal, parse
 
 
-def test_each_stage_can_be_printed(tmp_path):
+def test_each_pass_can_be_printed(tmp_path):
     graph = "(float[n,64] x) => (y) { h = MatMul(x, w)  y = Softmax(h) }"
     onnx.save(parse(graph, w=normal(64, 48)), tmp_path / "model.onnx")
     command = [sys.executable, "-m", "onnx2triton.codegen", tmp_path / "model.onnx"]

@@ -22,7 +22,7 @@ SUM = " - ".join(f"row // {number} * (col + {number})" for number in range(1, 20
         f"x = tl.load(x_ptr + ({SUM}), mask, 0).to(tl.float32)",
         f"size = {SUM} if flag else -1",
         f"play(forward, (max({SUM}, 1),), [{NAMES}])",
-        f'matmul(stage, a=Hook({NAMES}, weights["a, (b = \\"] + c\\\\"]), m={SUM})',
+        f'matmul(recorder, a=Hook({NAMES}, weights["a, (b = \\"] + c\\\\"]), m={SUM})',
     ],
     ids=lambda statement: statement[:12],
 )

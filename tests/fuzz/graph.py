@@ -14,7 +14,7 @@ from .values import EXACT_OPERATORS, Value, has_few_bits
 
 PRODUCTS = frozenset("Attention Conv ConvInteger ConvTranspose Einsum Gemm GRU LSTM MatMul MatMulInteger RNN".split())
 HIGHEST_RANK = 6
-MOST_DRAWS = 40
+MAX_DRAWS = 40
 ATTEMPTS_FOR_A_STEP = 5
 """With only one, the steps that fit any value would crowd out the particular ones."""
 
@@ -34,7 +34,7 @@ class Graph:
 
     def grow(self, count):
         """Take up to `count` steps. A step gets the graph and an offered value, and returns a value or a list."""
-        for _ in range(MOST_DRAWS):
+        for _ in range(MAX_DRAWS):
             if count == 0:
                 break
             step = self.theme.draw_step(self.dice)

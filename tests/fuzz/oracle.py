@@ -15,7 +15,7 @@ from .protos import all_nodes, attribute_of, bodies, retyped, retyped_feed
 ROUNDING = {"fp32": 3e-7, "tf32": 1e-3, "fp16": 5e-4, "float16": 5e-4, "bf16": 4e-3}
 """The relative error of one operation."""
 
-MOST_REFERENCE_ELEMENTS = 40_000
+MAX_REFERENCE_ELEMENTS = 40_000
 """ONNX's reference evaluator loops in Python, and could take minutes over larger inputs."""
 
 
@@ -92,4 +92,4 @@ def _suits_reference(model, feed):
     resizes = [node for node in all_nodes(model.graph.node) if node.op_type == "Resize"]
     if any(attribute_of(node, "mode") == b"nearest" for node in resizes):
         return False
-    return sum(array.size for array in feed.values()) <= MOST_REFERENCE_ELEMENTS
+    return sum(array.size for array in feed.values()) <= MAX_REFERENCE_ELEMENTS

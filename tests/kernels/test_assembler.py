@@ -11,7 +11,7 @@ import triton
 from onnx import TensorProto
 from triton.backends.nvidia.compiler import CUDABackend
 
-from onnx2triton.runtime import ptx
+from onnx2triton.runtime.cuda import ptx
 from support import normal, parse
 from support.devices import H100, compile_for, disassembled
 from support.nodes import integers

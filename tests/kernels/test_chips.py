@@ -64,7 +64,7 @@ def test_a_weight_is_not_mistaken_for_a_reference_to_the_table(build):
 def test_a_recurrent_layer_spread_over_programs(build, chip, precision):
     graph = "(float[s,b,8] x) => (y) { y = LSTM<hidden_size=128>(x, w, r) }"
     model = build(parse(graph, w=normal(1, 512, 8), r=normal(1, 512, 128)), precision=precision)
-    assert "resident_kernel" in [each.name for each in compile_for(CHIPS[chip], model.package, normal(3, 32, 8))]
+    assert "persistent_rnn_kernel" in [each.name for each in compile_for(CHIPS[chip], model.package, normal(3, 32, 8))]
 
 
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])

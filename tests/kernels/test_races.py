@@ -66,7 +66,7 @@ def test_recurrent_layers_in_both_directions(build, check_repeatedly, operator, 
 def test_split_sums_with_each_tile(build, check_repeatedly, rows, width, depth, precision, tolerance):
     graph = f"(float[n,{depth}] x) => (y) {{ a = Relu(x)  y = MatMul(a, w) }}"
     model = build(parse(graph, w=normal(depth, width)), precision=precision)
-    assert any(check_repeatedly(model, {"x": (rows, depth)}, tolerance, lambda tile: "splits=1," not in tile and tile))
+    assert any(check_repeatedly(model, {"x": (rows, depth)}, tolerance, lambda tile: "split_k=1," not in tile and tile))
 
 
 @pytest.mark.parametrize("shape", [(1, 300_001), (3, 70_000), (70_000, 3), (200, 5000)])

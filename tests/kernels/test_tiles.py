@@ -21,7 +21,7 @@ def check_each(model, kind, feed, tolerance):
 
 
 def way(tile):
-    return " ".join(re.findall(r"splits(?!=1\b)|\w+(?==True)", tile))
+    return " ".join(re.findall(r"split_k(?!=1\b)|\w+(?==True)", tile))
 
 
 def layers(*widths):
@@ -35,13 +35,13 @@ def layers(*widths):
 @pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-5), ("fp16", 2e-3)])
 def test_a_long_sum_of_few_tiles_is_split(build_for_gpu, precision, tolerance):
     model = build_for_gpu(layers(5000, 24, 8), precision=precision)
-    assert "splits" in check_each(model, way, {"x": normal(19, 5000)}, tolerance)
+    assert "split_k" in check_each(model, way, {"x": normal(19, 5000)}, tolerance)
 
 
 def test_a_large_product_moves_through_tma(build_for_gpu):
     model = build_for_gpu(layers(520, 392, 8), precision="fp16")
     device = RunsOn.device_of(model.model)
-    device.target = replace(device.target, processors=2)  # To these, a small product is large.
+    device.target = replace(device.target, num_sms=2)  # To these, a small product is large.
     assert {"tma", "tma persistent"} <= check_each(model, way, {"x": normal(300, 520)}, 2e-3)
 
 
@@ -49,7 +49,7 @@ def test_a_large_product_moves_through_tma(build_for_gpu):
 def test_a_tile_with_a_wing(build_for_gpu, width):
     model = build_for_gpu(layers(264, 2 * width, 8), precision="fp16")
     device = RunsOn.device_of(model.model)
-    device.target = replace(device.target, processors=2)
+    device.target = replace(device.target, num_sms=2)
     ways = check_each(model, lambda tile: re.search(r"n=1(92|60)", tile) and way(tile), {"x": normal(200, 264)}, 2e-3)
     assert {"", "tma"} <= ways
 
@@ -60,7 +60,7 @@ def test_rows_that_are_not_aligned_are_staggered(build_for_gpu, rows, width):
     model = build_for_gpu(parse(graph, w=normal(64, width, dtype=np.float16), bias=normal(width, dtype=np.float16)))
     with RunsOn.device_of(model.model).watched() as plans:
         model.check(normal(rows, 64, dtype=np.float16), tolerance=2e-3)
-    assert plans[0].launches[-1].kernel.__name__ == "staggered_matmul_kernel"
+    assert plans[0].launches[-1].kernel.__name__ == "unaligned_matmul_kernel"
 
 
 def test_a_pictures_short_sum_is_unrolled(build_for_gpu):

@@ -54,7 +54,7 @@ def delete(path):
         ("tuning.json", holding(b'{"format_version": 1, "devices": {"interpreter": {"a": []}}}'), "damaged"),
         ("tuning.json", replace_with_folder, "directory"),
         ("fused.py", delete, "No such file"),
-        ("kernels/table.py", delete, "No such file"),
+        ("kernels/core/table.py", delete, "No such file"),
     ],
 )
 def test_damage_after_the_import(build, name, damage, cause):

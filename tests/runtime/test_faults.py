@@ -1,4 +1,4 @@
-"""A bad index in any gather or scatter is an error, whether its stage is launched, captured or replayed."""
+"""A bad index in any gather or scatter is an error, whether its segment is launched, captured or replayed."""
 
 import numpy as np
 import pytest

@@ -6,8 +6,8 @@ import pytest
 import torch
 from torch.multiprocessing.reductions import StorageWeakRef
 
-from onnx2triton.runtime.arena import place
-from onnx2triton.runtime.stage import Buffer
+from onnx2triton.runtime.execution.arena import place
+from onnx2triton.runtime.execution.recorder import Buffer
 from support import RunsOn, normal, parse
 from support.models import import_package
 
@@ -54,7 +54,7 @@ def test_an_outgrown_arena_is_freed_without_the_garbage_collector(build):
 
 def test_64_bit_indices_give_the_same_answer(build, monkeypatch):
     model = build(LAYERS)
-    monkeypatch.setattr(f"{model.package.__name__}.runtime.stage.NARROW_LIMIT", 0)
+    monkeypatch.setattr(f"{model.package.__name__}.runtime.execution.recorder.NARROW_LIMIT", 0)
     model.check(normal(70, 16), torch.tensor([69, -3]).numpy())
 
 

@@ -68,7 +68,7 @@ def test_a_pickle_refers_to_the_package(build):
 
 def test_arrays_of_any_size_pass_through_the_staging_buffer(build, monkeypatch):
     model = build("(float[n] x, bool[m] b) => (y, c) { y = Neg(x)  c = Not(b) }")
-    monkeypatch.setattr(f"{model.package.__name__}.runtime.staging.MOST_BYTES", 2**18)
+    monkeypatch.setattr(f"{model.package.__name__}.runtime.io.staging.MAX_BYTES", 2**18)
     sizes = [(0, 0), (3, 5), (20_000, 1), (70_000, 3), (3, 5)]
     results = [model(normal(n), normal(m) > 0) for n, m in sizes]
     for (n, m), (y, c) in zip(sizes, results, strict=True):

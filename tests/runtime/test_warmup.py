@@ -7,10 +7,10 @@ import itertools
 import numpy as np
 import pytest
 
-from onnx2triton.runtime import progress
-from onnx2triton.runtime.compiling import variant_of
-from onnx2triton.runtime.plans import MOST_PLANS, Bucket, Plans
-from onnx2triton.runtime.warmup import sample_sizes
+from onnx2triton.runtime.cuda import progress
+from onnx2triton.runtime.cuda.compiling import variant_of
+from onnx2triton.runtime.execution.executables import MAX_EXECUTABLES, Bucket, ExecutableCache
+from onnx2triton.runtime.execution.warmup import sample_sizes
 from support import RunsOn, normal, parse
 
 LAYERS = parse(
@@ -54,17 +54,21 @@ def test_samples_are_the_top_of_each_power_of_two():
 
 
 def test_the_least_recently_used_plan_goes_and_warmed_ones_stay():
-    plans = Plans()
+    plans = ExecutableCache()
     plans.keep({bucket(-1): "warmed"}, [], [bucket(-1)])
-    for size in range(2 * MOST_PLANS):
+    for size in range(2 * MAX_EXECUTABLES):
         plans.add(bucket(size), size)
         assert plans.find(bucket(0)) == 0
-    found = [plans.find(bucket(size)) for size in range(-1, 2 * MOST_PLANS)]
-    assert [each for each in found if each is not None] == ["warmed", 0, *range(MOST_PLANS + 1, 2 * MOST_PLANS)]
+    found = [plans.find(bucket(size)) for size in range(-1, 2 * MAX_EXECUTABLES)]
+    assert [each for each in found if each is not None] == [
+        "warmed",
+        0,
+        *range(MAX_EXECUTABLES + 1, 2 * MAX_EXECUTABLES),
+    ]
 
 
 def test_the_smallest_compiled_bucket_serves():
-    plans = Plans()
+    plans = ExecutableCache()
     plans.keep(dict.fromkeys([bucket(64, 64), bucket(8, 16), bucket(16, 4)]), [bucket(64, 256)], [bucket(4, 0)])
     asked = [(4, 8), (16, 2), (16, 8), (8, 128), (8, 0), (2, 8), (128, 8)]
     served = [(8, 16), (16, 4), (64, 64), (64, 256), (16, 0), (2, 8), (128, 8)]
@@ -75,7 +79,7 @@ def test_no_call_in_the_ranges_needs_a_new_plan(build_for_gpu):
     model = build_for_gpu(LAYERS)
     ahead, of_call = watch_compiles(model)
     model.model.warmup(batch=range(1, 4), seq=range(5, 20))
-    compiled, warmed = set(ahead), set(RunsOn.device_of(model.model).plans.warmed.values())
+    compiled, warmed = set(ahead), set(RunsOn.device_of(model.model).executables.warmed.values())
     model.check(normal(9, 33, 16))  # This outgrows the arena.
     for batch, seq in itertools.product((1, 2, 3), (5, 9, 17, 19)):
         kernels, plans = of_call(normal(batch, seq, 16))
@@ -135,7 +139,9 @@ def test_sizes_that_the_model_refuses_are_named(build):
 
 def test_plans_are_bounded_and_share_one_arena(build, monkeypatch):
     model = build(LAYERS)
-    monkeypatch.setattr(importlib.import_module(f"{model.package.__name__}.runtime.plans"), "MOST_PLANS", 2)
+    monkeypatch.setattr(
+        importlib.import_module(f"{model.package.__name__}.runtime.execution.executables"), "MAX_EXECUTABLES", 2
+    )
     _, of_call = watch_compiles(model)
     first, *others, again = (of_call(normal(1, seq, 16))[1][0] for seq in (64, 32, 16, 64))
     assert again is not first and again.bucket == first.bucket

@@ -10,13 +10,13 @@ import torch
 import triton
 from triton.backends.compiler import GPUTarget
 
-from onnx2triton.runtime.ptx import mended_ptx
+from onnx2triton.runtime.cuda.ptx import mended_ptx
 
-A100 = {"capability": 80, "processors": 108, "shared_bytes": 163 * 1024}
-RTX_4090 = {"capability": 89, "processors": 128, "shared_bytes": 99 * 1024}
-H100 = {"capability": 90, "processors": 132, "shared_bytes": 227 * 1024}
-B200 = {"capability": 100, "processors": 148, "shared_bytes": 227 * 1024}
-RTX_5090 = {"capability": 120, "processors": 170, "shared_bytes": 99 * 1024}
+A100 = {"capability": 80, "num_sms": 108, "shared_bytes": 163 * 1024}
+RTX_4090 = {"capability": 89, "num_sms": 128, "shared_bytes": 99 * 1024}
+H100 = {"capability": 90, "num_sms": 132, "shared_bytes": 227 * 1024}
+B200 = {"capability": 100, "num_sms": 148, "shared_bytes": 227 * 1024}
+RTX_5090 = {"capability": 120, "num_sms": 170, "shared_bytes": 99 * 1024}
 CHIPS = {"sm_80": A100, "sm_89": RTX_4090, "sm_90": H100, "sm_100": B200, "sm_120": RTX_5090}
 
 
@@ -34,8 +34,8 @@ class RunsOn(enum.Enum):
         if self is RunsOn.GPU_TILES or (self is RunsOn.LIKE_A_GPU and not is_hopper):
             return interpreter(package, H100)
         if torch.cuda.is_available():
-            return _module(package, "runtime.gpu").Gpu(0)
-        return _module(package, "runtime.interpreter").Interpreter()
+            return _module(package, "runtime.cuda.gpu").Gpu(0)
+        return _module(package, "runtime.cpu.interpreter").Interpreter()
 
     def load(self, package):
         return package.load(self.device(package))
@@ -46,7 +46,9 @@ def _module(package, name):
 
 
 def interpreter(package, chip):
-    return _module(package, "runtime.interpreter").Interpreter(_module(package, "kernels.launch").Target(**chip))
+    return _module(package, "runtime.cpu.interpreter").Interpreter(
+        _module(package, "kernels.core.launch").Target(**chip)
+    )
 
 
 class _AbsentGpu:
@@ -138,19 +140,19 @@ class _Separate(dict):
 
 def separate_buffers(package):
     """Inside one arena, a memory checker cannot tell where a buffer ends."""
-    recording = _module(package, "runtime.stage").Recording
+    recording = _module(package, "runtime.execution.recorder").Recording
     bound = recording.bound
 
-    def bound_separately(stage, arena, table):
-        for number, buffer in enumerate(stage.buffers):
+    def bound_separately(recorder, arena, table):
+        for number, buffer in enumerate(recorder.buffers):
             buffer.offset = number
-        return bound(stage, _Separate(arena.device), table)
+        return bound(recorder, _Separate(arena.device), table)
 
     recording.bound = bound_separately
 
 
 def multiply_capacities(package, factor):
-    device = _module(package, "runtime.device")
+    device = _module(package, "runtime.execution.device")
     round_up = device.round_up
     device.round_up = lambda dim: round_up(dim) * (factor if abs(dim) < 2**20 else 1)
 

@@ -80,7 +80,7 @@ class Compiled:
     @property
     def launchers(self):
         """The launcher in `kernels/` that each launch in `model.py` calls, in order."""
-        return re.findall(r"^ +(\w+)\(\s*stage\b", self.text("model.py"), re.MULTILINE)
+        return re.findall(r"^ +(\w+)\(\s*recorder\b", self.text("model.py"), re.MULTILINE)
 
     def check(self, *inputs, tolerance=1e-5, oracle=onnxruntime_run):
         """Compare every output with the oracle's, and return them."""

@@ -7,11 +7,11 @@ from pathlib import Path
 import onnx
 
 from onnx2triton.codegen.errors import CompileError, NeedsConstantError
+from onnx2triton.codegen.frontend.read import read
 from onnx2triton.codegen.lower.graph import lower
 from onnx2triton.codegen.lower.registry import OPERATORS
 from onnx2triton.codegen.lower.versions import REVIEWED
 from onnx2triton.codegen.options import Options
-from onnx2triton.codegen.read import read
 
 from .conformance import listed_failures, node_cases
 

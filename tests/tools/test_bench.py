@@ -3,11 +3,11 @@ import pytest
 import torch
 
 import onnx2triton
-from onnx2triton.tools import bench
-from onnx2triton.tools.ceilings import Ceilings, measure_ceilings
-from onnx2triton.tools.folder import Folder
-from onnx2triton.tools.tracing import Trace
-from onnx2triton.views import results, terminal
+from onnx2triton.cli.commands import bench
+from onnx2triton.cli.commands.folder import Folder
+from onnx2triton.cli.commands.roofline import Ceilings, measure_ceilings
+from onnx2triton.cli.commands.tracing import Trace
+from onnx2triton.cli.views import results, terminal
 from support import normal, parse
 
 LOOKUP = parse(

@@ -5,9 +5,9 @@ import shutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from onnx2triton.tools import bench
-from onnx2triton.tools.ceilings import Ceilings
-from onnx2triton.tools.folder import Folder
+from onnx2triton.cli.commands import bench
+from onnx2triton.cli.commands.folder import Folder
+from onnx2triton.cli.commands.roofline import Ceilings
 from support import normal, parse
 
 MARKUP = '</script><img src=x onerror="document.title=1"><!-- $data &amp;'

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from onnx2triton import CompileError
-from onnx2triton.tools.folder import Folder
-from onnx2triton.tools.samples import Given, Guess, guessed_feeds, sample_feed, shapes_of
+from onnx2triton.cli.commands.folder import Folder
+from onnx2triton.cli.commands.samples import Given, Guess, guessed_feeds, sample_feed, shapes_of
 from support import normal, parse
 
 TEXT = parse(

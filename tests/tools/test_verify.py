@@ -64,7 +64,7 @@ def test_the_noise_is_that_between_onnxruntimes_own_two_answers(package, run):
     [
         (LAYERS, "fused.py", "tl.sigmoid(", "1.01 * tl.sigmoid(", "act"),
         (LAYERS, "fused.py", "tl.exp(", "tl.exp2(", "norm"),
-        (LAYERS, "kernels/gather.py", "+ col, slices,", "+ col, -slices,", "embed"),
+        (LAYERS, "kernels/ops/gather.py", "+ col, slices,", "+ col, -slices,", "embed"),
         (LAYERS, "model.py", 'weights["v"]', 'weights["w"]', "down"),
         (CHANNELS_LAST, "fused.py", "tl.exp(", "tl.exp2(", "last"),
     ],
@@ -77,7 +77,7 @@ def test_a_planted_fault_is_traced_to_its_node(package, run, model, file, old, n
     assert (done.returncode, done.json["matches"], done.json["edited"]) == (1, False, [file])
     culprit = done.json["culprit"]
     assert (culprit["node"]["name"], culprit["unchecked"], culprit["overflow"]) == (node, [], None)
-    assert "(stage" in "".join(
+    assert "(recorder" in "".join(
         (pair.folder / "model.py").read_text().splitlines()[culprit["made_by"]["line"] - 1 :][:2]
     ).replace(" ", "")
 

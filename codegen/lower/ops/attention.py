@@ -8,7 +8,7 @@ from ...ir.dtypes import DType
 from ...ir.poly import Shape, Size
 from ...ir.scalars import TRUE, Expr, apply, equal, less, number, where
 from ...ir.sizes import floordiv, mod, refreshed
-from ...ir.tensors import Call, Tensor
+from ...ir.tensors import KernelCall, Tensor
 from ..broadcast import broadcast_to, pointwise
 from ..registry import op
 from ..scope import require, require_at_most, require_equal, require_shape
@@ -243,6 +243,6 @@ def linear_attention(
         for name, x in operands.items()
     }
     settings = {"batch": batch, "heads": q_num_heads, "group": q_num_heads // kv_num_heads, "steps": steps}
-    call = Call("linear_attention", hooks, settings | {"depth": depth, "value_depth": value_depth})
+    call = KernelCall("linear_attention", hooks, settings | {"depth": depth, "value_depth": value_depth})
     y = call.result("out", (batch, steps, q_num_heads * value_depth), q.dtype)
     return y, call.result("present", state_shape, state.dtype)

@@ -29,7 +29,7 @@ _PRIMITIVES = {
 for _name, _primitive in _PRIMITIVES.items():
     elementwise(_name)(partial(apply, _primitive))
 
-LONGEST_PRODUCT = 4
+MAX_UNROLLED_POWER = 4
 
 
 def _combined(primitive: str, operands: Sequence[Tensor], last_step: Callable[[Expr], Expr] = lambda x: x) -> Tensor:
@@ -72,7 +72,7 @@ def mod(x: Expr, divisor: Expr, *, fmod: int = 0) -> Expr:
 
 @elementwise("Pow")
 def pow_(base: Expr, exponent: Expr) -> Expr:
-    if isinstance(exponent, Const) and exponent.value in range(1, LONGEST_PRODUCT + 1):
+    if isinstance(exponent, Const) and exponent.value in range(1, MAX_UNROLLED_POWER + 1):
         return reduce(operator.mul, [base] * int(exponent.value))
     if base.dtype.is_float:
         return apply("pow", base, exponent.to(base.dtype))

@@ -8,7 +8,7 @@ from ...ir.indexing import unflatten
 from ...ir.poly import Shape, Size, product
 from ...ir.scalars import Expr, apply, const, equal, less, number, where
 from ...ir.sizes import clamp, maximum, mod
-from ...ir.tensors import Call, Tensor, lookup
+from ...ir.tensors import KernelCall, Tensor, lookup
 from ..broadcast import pointwise
 from ..registry import op
 from ..scope import require, require_shape, scope
@@ -53,7 +53,7 @@ def unique(x: Tensor, *, axis: int | None = None, sorted: int = 1) -> list[Tenso
     width = product(x.shape[other] for other in others)
     slices = build.reshape(build.transpose(x, [axis, *others]), (count, width))
     hooks = {"x": build.operand(slices, 1, count, width, rereads=True)}
-    call = Call("sort_rows", hooks, {"rows": count, "cols": width, "dtype": x.dtype.compute})
+    call = KernelCall("sort_rows", hooks, {"rows": count, "cols": width, "dtype": x.dtype.compute})
     order = call.result("order", (count,), DType.INT64)
     leads = _differs_from_previous(_taken(slices, order))
     numbers = running("sum", pointwise(lambda flag: flag.to(DType.INT64), leads), 0)
@@ -103,7 +103,7 @@ def non_max_suppression(
         "scores": build.operand(scores, 1, rows, length),
         "threshold": build.operand(build.full((), overlap, DType.FLOAT32), 1, 1, 1),
     }
-    call = Call("suppress_boxes", hooks, {"rows": rows, "classes": classes, "length": length, "limit": limit})
+    call = KernelCall("nms", hooks, {"rows": rows, "classes": classes, "length": length, "limit": limit})
     kept, counts = call.result("kept", (rows, limit), DType.INT32), call.result("counts", (rows,), DType.INT32)
     scope().claim([kept, counts])
     places = true_places(build.tabulate(kept.shape, None, lambda at: counts.at(at[:1]) > at[1]))

@@ -6,6 +6,7 @@ from dataclasses import replace
 import onnx
 
 from ...errors import CompileError
+from ...frontend.read import port_of
 from ...ir.build import full, replaced, reshape, vector
 from ...ir.containers import Absent, Form, Held, Listed, Value
 from ...ir.dtypes import DType
@@ -13,7 +14,6 @@ from ...ir.poly import Size
 from ...ir.scalars import number
 from ...ir.sizes import ceildiv, minimum
 from ...ir.tensors import Tensor
-from ...read import port_of
 from ..flow import Trip, count_on_host, on_host, repeat, unwrapped
 from ..nodes import Subgraph
 from ..registry import op
@@ -21,7 +21,7 @@ from ..scope import require, require_at_most, require_equal, scope
 from ..values import axis_in, size
 from . import slicing
 
-MOST_LISTED = 64
+MAX_LISTED = 64
 """Past this many pieces, a split is left to the host, as each might cost a launch of its own."""
 
 TensorList = Listed | Held
@@ -97,12 +97,12 @@ def split_to_sequence(x: Tensor, split: Tensor | None = None, *, axis: int = 0, 
 
     if split and split.rank:
         require(split.rank == 1, "one length, or a vector of them")
-        if isinstance(count := split.shape[0], int) and count <= MOST_LISTED:
+        if isinstance(count := split.shape[0], int) and count <= MAX_LISTED:
             return Listed(x.dtype, tuple(slicing.split(x, split, axis=axis, outputs=count)))
         return on_host("split", pieces(None), x, split, axis, scope().origin)
     each = size(split, "length") if split else 1
     require_at_most(1, each, "a length from 1 up")
-    if isinstance(count := ceildiv(length, each), int) and count <= MOST_LISTED:
+    if isinstance(count := ceildiv(length, each), int) and count <= MAX_LISTED:
         lengths = vector([minimum(each, length - piece * each) for piece in range(count)])
         items = slicing.split(x, lengths, axis=axis, outputs=count)
         return Listed(x.dtype, tuple(reshape(item, replaced(x.shape, axis)) if drops_axis else item for item in items))

@@ -7,7 +7,7 @@ from ...ir.dtypes import DType
 from ...ir.matmul import matmul_call
 from ...ir.poly import Shape, Size, product
 from ...ir.scalars import Expr
-from ...ir.tensors import Call, Tensor
+from ...ir.tensors import KernelCall, Tensor
 from ..broadcast import broadcast_index, broadcast_shape, broadcast_to, pointwise
 from ..registry import op
 from ..scope import require, require_equal
@@ -95,5 +95,5 @@ def det(x: Tensor) -> Tensor:
     require(x.rank >= 2, "an input of rank 2 or more")
     count, n = product(x.shape[:-2]), require_equal(x.shape[-2], x.shape[-1], "square matrices")
     settings: dict[str, Size | DType] = {"count": count, "n": n, "area": n * n, "dtype": x.dtype.compute}
-    call = Call("determinant", {"x": build.operand(x, 1, count, n * n)}, settings)
+    call = KernelCall("determinant", {"x": build.operand(x, 1, count, n * n)}, settings)
     return call.result("out", x.shape[:-2], x.dtype)

@@ -30,7 +30,7 @@ def _softmax_axes(x: Tensor, axis: int | None, opset: int) -> Sequence[int]:
 
 def _exponentials(x: Tensor, axes: Sequence[int]) -> tuple[Tensor, Tensor, Tensor]:
     """`x` less its peak, the exponential of that, and the sum of those."""
-    shifted = pointwise(operator.sub, x, reduce("peak", x, axes), dtype=x.dtype.compute)
+    shifted = pointwise(operator.sub, x, reduce("max_ignoring_nan", x, axes), dtype=x.dtype.compute)
     exponentials = pointwise(lambda value: apply("exp", value), shifted)
     return shifted, exponentials, reduce("sum", exponentials, axes)
 

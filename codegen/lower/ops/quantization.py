@@ -13,7 +13,7 @@ from ...ir.matmul import centered, less_128
 from ...ir.poly import Shape, product
 from ...ir.scalars import Expr, apply, equal, less, number, where
 from ...ir.sizes import ceildiv, floordiv
-from ...ir.tensors import Map, Reduce, Tensor, Weight
+from ...ir.tensors import Pointwise, Reduce, Tensor, Weight
 from ...ir.terms import postorder
 from ..broadcast import broadcast_to, pointwise
 from ..registry import op
@@ -197,8 +197,10 @@ def _may_be_attention(a: Tensor, b: Tensor) -> bool:
     """
     if product(b.shape[:-2]) == 1:
         return False
-    steps = postorder([a], lambda tensor: tensor.sources if isinstance(tensor.definition, Map) else ())
-    after_softmax = (isinstance(step.definition, Reduce) and step.definition.kind == "peak" for step in steps)
+    steps = postorder([a], lambda tensor: tensor.sources if isinstance(tensor.definition, Pointwise) else ())
+    after_softmax = (
+        isinstance(step.definition, Reduce) and step.definition.kind == "max_ignoring_nan" for step in steps
+    )
     return at_most(a.shape[-1] * 255**2, 2**24) or any(after_softmax)
 
 

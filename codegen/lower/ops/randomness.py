@@ -118,7 +118,7 @@ def multinomial(logits: Tensor, *, dtype: int = 6, sample_size: int = 1, seed: f
     require(sample_size >= 0, "a sample_size from 0 up")
     batch, classes = logits.shape
     require_at_most(1, classes, "a class to draw")
-    bits, peak = _generator((batch, sample_size, classes), seed), reduce("peak", logits, [1])
+    bits, peak = _generator((batch, sample_size, classes), seed), reduce("max_ignoring_nan", logits, [1])
 
     def entrant(index: Shape, inner: Shape) -> Expr:
         rate = apply("exp", (logits.at((index[0], *inner)) - peak.at((index[0], 0))).to(DType.FLOAT32))

@@ -15,7 +15,7 @@ from ...ir.indexing import positions, unflatten
 from ...ir.poly import Shape, Size
 from ...ir.scalars import Expr, Parameter, apply, less, where
 from ...ir.sizes import Index
-from ...ir.tensors import Call, Hook, Tensor
+from ...ir.tensors import KernelCall, Tensor, TileFunction
 from ..registry import op
 from ..scope import require, require_shape
 from . import unary
@@ -46,7 +46,7 @@ _REVERSED = {"forward": (0,), "reverse": (1,), "bidirectional": (0, 1)}
 @dataclass(frozen=True)
 class Cell:
     name: str
-    """As in `kernels/recurrent.py`."""
+    """As in `kernels/rnn/loop.py`."""
     gates: int
     activations: tuple[str, ...]
 
@@ -136,7 +136,7 @@ def _layer(
     formulas = _formulas(activations or cell.activations * ways, activation_alpha, activation_beta)
     hooks |= _activation_hooks(formulas, len(cell.activations), clip, build.tile(ways, batch, hidden), compute)
     sizes = {"steps": steps, "directions": ways, "batch": batch, "hidden": hidden}
-    call = Call(
+    call = KernelCall(
         "recurrent", hooks, {"cell": cell.name, "gates": cell.gates, "planes": planes, **sizes}, multiplies=x.dtype
     )
     states = call.result("states", (steps + 1, ways, planes, batch, hidden), compute)
@@ -182,13 +182,13 @@ class _Order:
         backwards = way if len(self.reversed) == 2 else self.reversed[0]
         return turn + backwards * (length - 1 - 2 * turn), less(turn, length)
 
-    def feed(self, projected: Tensor) -> Hook:
+    def feed(self, projected: Tensor) -> TileFunction:
         _, batch, ways, gates, hidden = projected.shape
         axes = build.tile(self.steps * ways * gates, batch, hidden)
         slab, sample, unit = positions(axes)
         turn, way, gate = unflatten(slab, (self.steps, ways, gates))
         step, live = self.mirrored(turn, way, sample)
-        return Hook(axes, where(live, projected.at((step, sample, way, gate, unit), live), 0), rereads=True)
+        return TileFunction(axes, where(live, projected.at((step, sample, way, gate, unit), live), 0), rereads=True)
 
     def outputs(self, states: Tensor, dtype: DType) -> Tensor:
         def output(index: Shape) -> Expr:
@@ -215,7 +215,7 @@ def _formulas(names: Sequence[str], alphas: Sequence[float], betas: Sequence[flo
 
 def _activation_hooks(
     formulas: Sequence[Activation], count: int, clip: float | None, axes: tuple[Index, ...], dtype: DType
-) -> dict[str, Hook]:
+) -> dict[str, TileFunction]:
     """The `count` activations of each direction. `clip` bounds the gates, and not the cell that LSTM's third takes."""
     ways = axes[0].extent
     assert isinstance(ways, int)
@@ -224,5 +224,5 @@ def _activation_hooks(
     for place, name in enumerate("fgh"[:count]):
         given = tile if clip is None or name == "h" else tile.clip(-clip, clip)
         values = [formulas[way * count + place](given) for way in range(ways)]
-        hooks[name] = Hook(axes, build.choose(positions(axes)[0], values, dtype), is_operand=False)
+        hooks[name] = TileFunction(axes, build.choose(positions(axes)[0], values, dtype), is_operand=False)
     return hooks

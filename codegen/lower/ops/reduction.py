@@ -82,7 +82,7 @@ def log_sum(x: Tensor, axes: Sequence[int]) -> Tensor:
 def log_sum_exp(x: Tensor, axes: Sequence[int]) -> Tensor:
     real = pointwise(_real, x)
     # An infinite peak is no use as a shift: subtracting it would make NaNs.
-    shift = pointwise(lambda peak: where(abs(peak) < float("inf"), peak, 0), reduce("peak", real, axes))
+    shift = pointwise(lambda peak: where(abs(peak) < float("inf"), peak, 0), reduce("max_ignoring_nan", real, axes))
     total = sum_(pointwise(lambda value, by: apply("exp", value - by), real, shift), axes)
     return pointwise(lambda value, by: apply("log", value) + by, total, shift)
 

@@ -9,7 +9,7 @@ from ...ir.dtypes import DType
 from ...ir.poly import Shape, Size
 from ...ir.scalars import TRUE, Expr, apply, number, where
 from ...ir.sizes import maximum
-from ...ir.tensors import Call, Tensor, lookup
+from ...ir.tensors import KernelCall, Tensor, lookup
 from ..filters import LINEAR, blending_type, cubic, sum_of
 from ..registry import op
 from ..scope import require, require_shape
@@ -150,5 +150,5 @@ def roi_align(
     settings: dict[str, Size | str | DType] = {"regions": count, "planes": images * channels, "pixels": height * width}
     settings |= {"channels": channels, "height": height, "width": width, "mode": mode, "dtype": real}
     settings |= {"pooled_height": output_height, "pooled_width": output_width}
-    call = Call("roi_align", hooks, settings, build.tile(count, channels, output_height * output_width))
+    call = KernelCall("roi_align", hooks, settings, build.tile(count, channels, output_height * output_width))
     return call.result("out", (count, channels, output_height, output_width), x.dtype)

@@ -17,7 +17,7 @@ from ...ir.poly import Shape, Size, product
 from ...ir.primitives import COMBINERS
 from ...ir.scalars import Expr, all_of, apply, equal, less, number, where
 from ...ir.sizes import mod
-from ...ir.tensors import Call, Tensor, lookup
+from ...ir.tensors import KernelCall, Tensor, lookup
 from ..broadcast import pointwise
 from ..registry import op
 from ..scope import require, require_at_most, require_shape
@@ -119,7 +119,7 @@ def _combined(kind: str, places: Tensor, updates: Tensor, shape: Shape) -> Tenso
     count, slice_shape = places.numel, updates.shape[places.rank :]
     rows, cols = product(shape[: len(shape) - len(slice_shape)]), product(slice_shape)
     hooks = {"places": operand(places, 1, 1, count), "updates": operand(updates, 1, count, cols)}
-    call = Call("scatter", hooks, {"count": count, "rows": rows, "cols": cols, "kind": kind})
+    call = KernelCall("scatter", hooks, {"count": count, "rows": rows, "cols": cols, "kind": kind})
     return call.result("out", shape, updates.dtype)
 
 

@@ -5,8 +5,8 @@ from ...ir.dtypes import DType
 from ...ir.indexing import inverse, unflatten
 from ...ir.poly import Shape, Size, product
 from ...ir.scalars import Expr, const, less, where
-from ...ir.sizes import LARGEST_SIZE, ceildiv
-from ...ir.tensors import Call, Tensor, lookup
+from ...ir.sizes import MAX_SIZE, ceildiv
+from ...ir.tensors import KernelCall, Tensor, lookup
 from ..broadcast import pointwise
 from ..registry import op
 from ..scope import require_at_most, scope
@@ -27,7 +27,7 @@ def top_k(x: Tensor, k: Tensor | int, *, axis: int = -1, largest: int = 1, sorte
     require_at_most(0, count, "a k from 0 up")
     require_at_most(count, length, "a k no larger than the axis")
     settings = {"rows": rows, "length": length, "k": count, "largest": bool(largest), "dtype": x.dtype.compute}
-    call = Call("topk", {"x": build.operand(moved, 1, rows, length, rereads=True)}, settings)
+    call = KernelCall("topk", {"x": build.operand(moved, 1, rows, length, rereads=True)}, settings)
     shape = (*moved.shape[:-1], count)
     results = call.result("values", shape, x.dtype), call.result("indices", shape, DType.INT64)
     return [build.transpose(result, inverse(order)) for result in results]
@@ -49,7 +49,7 @@ def running(kind: str, x: Tensor, axis: int, *, exclusive: int = 0, reverse: int
     source = flipped(moved)
     terms = build.tabulate(moved.shape, x.dtype, delayed) if exclusive else source
     settings = {"rows": rows, "length": length, "kind": kind, "dtype": x.dtype.compute, "strided": moved is not x}
-    call = Call("scan", {"x": build.operand(terms, 1, rows, length)}, settings, build.tile(1, rows, length))
+    call = KernelCall("scan", {"x": build.operand(terms, 1, rows, length)}, settings, build.tile(1, rows, length))
     return build.transpose(flipped(call.result("out", moved.shape, x.dtype)), inverse(order))
 
 
@@ -75,10 +75,10 @@ def true_places(flags: Tensor) -> Tensor:
 
     counts = build.combine("sum", (chunks,), (NONZERO_CHUNK,), flag)
     starts = running("sum", counts, 0, exclusive=1) if chunks != 1 else build.full((1,), 0, DType.INT64)
-    (found,) = scope().read_back(build.reduce("sum", counts, [0]), "found", (0, LARGEST_SIZE))
+    (found,) = scope().read_back(build.reduce("sum", counts, [0]), "found", (0, MAX_SIZE))
     hooks = {"flags": build.operand(flat, 1, 1, length), "starts": build.operand(starts, 1, 1, chunks)}
     settings: dict[str, Size] = {"length": length, "found": found, "chunks": chunks, "chunk": NONZERO_CHUNK}
-    return Call("nonzero", hooks, settings).result("out", (found,), DType.INT64)
+    return KernelCall("nonzero", hooks, settings).result("out", (found,), DType.INT64)
 
 
 @op("NonZero")

@@ -10,7 +10,7 @@ from ...ir.indexing import inverse as inverse_order
 from ...ir.poly import Shape, Size, product
 from ...ir.scalars import Expr, apply, less, number, where
 from ...ir.sizes import floordiv
-from ...ir.tensors import Call, Tensor
+from ...ir.tensors import KernelCall, Tensor
 from ..registry import op
 from ..scope import require, require_at_most, require_equal
 from ..values import axis_in, element, integers, size
@@ -64,7 +64,7 @@ def _transform(x: Tensor, length: Size, inverse: int, onesided: int) -> Tensor:
 
     hooks = {"x": build.operand(build.tabulate((2, *outer, length), DOUBLE, sample), 2, rows, length)}
     settings: dict[str, Size | DType] = {"rows": rows, "length": length, "bins": bins, "parts": parts}
-    call = Call("fft", hooks, settings | {"dtype": x.dtype.compute}, build.tile(parts, rows, bins))
+    call = KernelCall("fft", hooks, settings | {"dtype": x.dtype.compute}, build.tile(parts, rows, bins))
     planes = call.result("out", (parts, *outer, bins), x.dtype)
     return build.tabulate((*outer, bins, parts), x.dtype, lambda at: conjugated(planes.at((at[-1], *at[:-1])), at[-1]))
 

@@ -15,7 +15,7 @@ from ...ir.sizes import ceildiv, floordiv, maximum, minimum, mod, refreshed
 from ...ir.tensors import Tensor
 from ..scope import require, require_at_most
 
-LONGEST_UNROLLED = 27
+MAX_UNROLLED_TAPS = 27
 """Up to this many steps, a window is written out load by load, so that no lane of a tile is spent on padding."""
 
 
@@ -110,7 +110,7 @@ def over_windows(kind: str, leading: Shape, windows: Sequence[Window], term: Cal
         value = term(index, taps)
         return where(taps.inside, value, identity_of(kind, value.dtype))
 
-    if not (isinstance(total := product(steps), int) and 0 < total <= LONGEST_UNROLLED):
+    if not (isinstance(total := product(steps), int) and 0 < total <= MAX_UNROLLED_TAPS):
         return combine(kind, shape, steps, padded)
     unrolled = list(every(*(range(count) for count in steps if isinstance(count, int))))
     merge = partial(apply, COMBINERS[kind])

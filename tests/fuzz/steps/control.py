@@ -9,7 +9,7 @@ from .idioms import any_axis, as_scalar, cast, with_axes
 from .operands import new_input
 
 DEEPEST_NESTING = 2
-MOST_TRIPS = 18
+MAX_TRIPS = 18
 
 
 def _is_filled_float(value):
@@ -114,7 +114,7 @@ def loop(graph, x):
 
 
 def _short_axes(value):
-    return [axis for axis, extent in enumerate(value.extents) if max(extent) < MOST_TRIPS]
+    return [axis for axis, extent in enumerate(value.extents) if max(extent) < MAX_TRIPS]
 
 
 def scan(graph, x):

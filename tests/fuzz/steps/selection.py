@@ -5,7 +5,7 @@ import numpy as np
 from ..dice import need
 from .idioms import any_axis, cast, with_axes
 
-MOST_UNIQUE_ELEMENTS = 50_000
+MAX_UNIQUE_ELEMENTS = 50_000
 """onnxruntime takes long over more."""
 
 
@@ -24,7 +24,7 @@ def non_zero(graph, x):
 
 
 def unique(graph, x):
-    need(x.is_number and x.is_exact and x.rank and x.is_never_empty and x.sizes.max() < MOST_UNIQUE_ELEMENTS)
+    need(x.is_number and x.is_exact and x.rank and x.is_never_empty and x.sizes.max() < MAX_UNIQUE_ELEMENTS)
     without_negative_zero = graph.add("Add", x, x.dtype.type(0))
     is_sorted = graph.dice.one_of(0, 1, 1)
     return graph.add("Unique", without_negative_zero, sorted=is_sorted, results=graph.dice.randint(1, 4))

@@ -1,0 +1,225 @@
+"""The command line. Exit status 0 is done, 1 is refused or a mismatch, and 2 is wrong usage."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import asdict
+from importlib import metadata
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ..codegen.errors import CompileError
+from ..codegen.frontend.read import read
+from ..codegen.options import Options
+from ..codegen.package.manifest import GENERATOR
+from ..codegen.pipeline import PASSES, compile_package
+from .arguments import (
+    Consts,
+    Dims,
+    Inputs,
+    Json,
+    KeepFp32,
+    Package,
+    Precision,
+    PrecisionOption,
+    Shapes,
+    Values,
+    call_of,
+    calls_of,
+    options_of,
+)
+from .commands import bench, inspection, tune, verify
+from .commands.folder import Folder
+from .views import page, results, terminal
+
+
+@contextmanager
+def _refusing(as_json: bool, afterword: str = "") -> Iterator[None]:
+    try:
+        yield
+    except CompileError as error:
+        terminal.complain(f"error: {error}{afterword}")
+        if as_json:
+            terminal.print_json({"error": str(error)})
+        raise typer.Exit(1) from None
+
+
+def compile_command(
+    model: Annotated[Path, typer.Argument(help="The ONNX file.", show_default=False)],
+    output: Annotated[
+        Path,
+        typer.Option("--output", "-o", help="The package's folder, whose name is its import name.", show_default=False),
+    ],
+    precision: PrecisionOption = Precision.fp32,
+    keep_fp32: KeepFp32 = None,
+    dims: Dims = None,
+    consts: Consts = None,
+    force: Annotated[bool, typer.Option("--force", help="Replace a package even if its code was edited.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Compile an ONNX model to a Python package of Triton kernels.
+
+    It needs no GPU, and one package serves every size of the dynamic dims.
+
+    Example: compile model.onnx -o pkg/ --precision fp16
+    """
+    options = options_of(precision, dims, consts, keep_fp32)
+    with _refusing(as_json, "\nNothing was written."), terminal.progress(f"Compiling {model.name}", PASSES) as on_pass:
+        summary = compile_package(model, output, options, force=force, on_pass=on_pass)
+    terminal.show({"package": str(output), **asdict(summary)}, results.compiled(summary, output), as_json)
+
+
+def inspect_command(
+    target: Annotated[Path, typer.Argument(help="An ONNX file, or a generated package.", show_default=False)],
+    html: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Write a page that shows each launch's nodes beside its Triton source."),
+    ] = None,
+    shapes: Shapes = None,
+    values: Values = None,
+    inputs: Inputs = None,
+    precision: PrecisionOption = Precision.fp32,
+    keep_fp32: KeepFp32 = None,
+    dims: Dims = None,
+    consts: Consts = None,
+    as_json: Json = False,
+) -> None:
+    """Show a model's signature, launches and memory, or why it does not compile.
+
+    It needs no GPU. The inputs decide the arena's size, and the options for compiling apply to an ONNX file.
+
+    Example: onnx2triton inspect pkg/ --html pkg.html
+    """
+    given, options = call_of(shapes, values, inputs), options_of(precision, dims, consts, keep_fp32)
+    if target.is_dir() and options != Options():
+        raise typer.BadParameter("a package is already compiled, so it takes no options for compiling")
+    with _refusing(as_json), ExitStack() as held:
+        if target.is_dir():
+            folder = Folder(target)
+        else:
+            model = read(target)
+            try:
+                with terminal.progress(f"Compiling {target.name}", PASSES) as on_pass:
+                    folder = held.enter_context(inspection.compiled(model, options, on_pass))
+            except CompileError as refusal:
+                outline = inspection.outline(model, refusal)
+                terminal.show(outline, results.outlined(outline), as_json)
+                terminal.complain(f"error: {refusal}")
+                raise typer.Exit(1) from None
+        found = inspection.inspect(folder, given)
+        if html:
+            page.write_page(html, target.absolute().name, folder, found)
+    terminal.show(found, results.inspected(found, html), as_json)
+
+
+def verify_command(
+    package: Package,
+    model: Annotated[Path, typer.Argument(help="The ONNX file that it was compiled from.", show_default=False)],
+    shapes: Shapes = None,
+    values: Values = None,
+    inputs: Inputs = None,
+    tolerance: Annotated[
+        float | None,
+        typer.Option(
+            metavar="X", min=0, help="The error to allow, as a share of an output's peak.", show_default="by precision"
+        ),
+    ] = None,
+    device: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="cuda, cuda:N, or cpu for the interpreter.", show_default="a GPU if any"),
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Compare a package with onnxruntime, and name the first node that goes wrong.
+
+    It tries three sizes of any dims that you leave open, and exits with 1 on a mismatch. For several cases of your own, put commas between shapes, or repeat --inputs.
+
+    Example: onnx2triton verify pkg/ model.onnx --shape input_ids=1x8,4x32
+    """  # noqa: E501  (older releases of typer keep a paragraph's line breaks)
+    givens = calls_of(shapes, values, inputs)
+    with _refusing(as_json), terminal.progress("Verifying") as on_step:
+        found = verify.verify(Folder(package), model, givens, on_step, device_name=device, tolerance=tolerance)
+    terminal.show(found, results.verified(found, package, model), as_json)
+    raise typer.Exit(0 if found.matches else 1)
+
+
+def bench_command(
+    package: Package,
+    shapes: Shapes = None,
+    values: Values = None,
+    inputs: Inputs = None,
+    seconds: Annotated[float, typer.Option(metavar="N", min=0, help="How long to time calls for.")] = 2,
+    as_json: Json = False,
+) -> None:
+    """Time a package on this GPU: its latency, its throughput, and each kernel.
+
+    The times are kept in the package, for inspect to show.
+
+    Example: onnx2triton bench pkg/ --shape input_ids=8x128
+    """
+    given = call_of(shapes, values, inputs)
+    with _refusing(as_json), terminal.progress("Benchmarking") as on_step:
+        folder = Folder(package)
+        found = bench.bench(folder, given, seconds, on_step)
+    terminal.show(found, results.benched(found), as_json)
+    try:
+        bench.store(folder, found)
+    except OSError as error:
+        terminal.complain(f"warning: cannot keep the times in {package}: {error.strerror}")
+
+
+def tune_command(
+    package: Package, shapes: Shapes = None, values: Values = None, inputs: Inputs = None, as_json: Json = False
+) -> None:
+    """Time each kernel's candidate tiles on this GPU, and store the fastest.
+
+    They hold for that model of card, and for dims that round up to the same powers of two.
+
+    Example: onnx2triton tune pkg/ --shape input_ids=8x128
+    """
+    given = call_of(shapes, values, inputs)
+    with _refusing(as_json, "\nNothing was written."), terminal.progress("Tuning") as on_step:
+        found = tune.tune(Folder(package), given, on_step)
+    terminal.show(found, results.tuned(found), as_json)
+
+
+def _print_version(is_wanted: bool) -> None:
+    if is_wanted:
+        typer.echo(f"{GENERATOR} {metadata.version(GENERATOR)}")
+        raise typer.Exit
+
+
+def _overview(
+    version: Annotated[
+        bool, typer.Option("--version", help="Print the version and exit.", callback=_print_version, is_eager=True)
+    ] = False,
+) -> None:
+    """Compile ONNX models to Python packages of readable Triton kernels.
+
+    The exit status is 0 when done, 1 for a refusal or a mismatch, and 2 for wrong usage.
+    """
+
+
+def _application(**commands: Callable[..., None]) -> typer.Typer:
+    application = typer.Typer(
+        add_completion=False,
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    for name, command in commands.items():
+        application.command(name, no_args_is_help=True)(command)
+    return application
+
+
+def main() -> None:
+    application = _application(
+        compile=compile_command, inspect=inspect_command, verify=verify_command, bench=bench_command, tune=tune_command
+    )
+    application.callback()(_overview)
+    application()
+
+
+def compile_main() -> None:
+    _application(compile=compile_command)()

@@ -1,0 +1,56 @@
+"""Numbers and facts as people read them, on a terminal and on the page alike."""
+
+from collections.abc import Iterator, Sequence
+
+from ...codegen.package.report import BufferEntry, NodeEntry, ReadBackEntry
+from ..commands.inspection import Inspection
+from ..commands.samples import spelled_shapes
+from ..commands.signature import source_of
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" + ("" if count == 1 else "es" if noun.endswith("ch") else "s")
+
+
+def scaled(amount: float, unit: str = "") -> str:
+    """To three figures, with a decimal prefix."""
+    rounded, prefixes = float(f"{amount:.3g}"), ("", "k", "M", "G", "T", "P")
+    power = max(power for power in range(len(prefixes)) if power == 0 or rounded >= 1000**power)
+    return f"{rounded / 1000**power:.3g} {prefixes[power]}{unit}".rstrip()
+
+
+def node_name(node: NodeEntry) -> str:
+    return f"{node['name']} ({node['op_type']})"
+
+
+def buffer_type(buffer: BufferEntry) -> str:
+    return f"{buffer['stored_as']}[{', '.join(buffer['shape'])}]"
+
+
+def read_back(read: ReadBackEntry) -> tuple[str, str]:
+    return ", ".join(read["dims"]), f"from {source_of(read)}"
+
+
+def options(found: Inspection) -> str:
+    chosen = found.options
+    fixed: Sequence[str] = [f"{name}={value}" for kind in ("dims", "consts") for name, value in chosen[kind].items()]
+    kept = [f"{pattern} kept in fp32" for pattern in chosen["keep_fp32"]]
+    return ", ".join([chosen["precision"], *kept, *fixed])
+
+
+def totals(found: Inspection) -> Iterator[tuple[str, str]]:
+    launches, kernels = counted(len(found.launches), "launch"), counted(found.kernels, "kernel")
+    yield "Work", f"{counted(found.nodes, 'node')} in {launches} of {kernels}; every operator is supported"
+    yield "Options", options(found)
+    yield "Read-backs", str(len(found.read_backs) or "none")
+    yield "Weights", scaled(found.weight_bytes, "B")
+    if arena := found.arena:
+        part = "" if arena.whole_call else " up to the first read-back,"
+        yield "Arena", f"{scaled(arena.bytes, 'B')}{part} at {spelled_shapes(arena.shapes)}"
+    else:
+        yield "Arena", "unknown; give shapes that the model takes with --shape or --inputs"
+    if bench := found.bench:
+        figures = f"{bench.latency_ms['p50']:.3f} ms a call and {scaled(bench.arena_bytes, 'B')} of arena"
+        yield "Measured", f"{figures} on {bench.device}, at {spelled_shapes(bench.shapes)}"
+    if found.edited:
+        yield "Edited", ", ".join(found.edited)

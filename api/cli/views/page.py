@@ -1,0 +1,131 @@
+"""One offline page of a package's launches. `page.js` builds it from data, and never reads a model's text as HTML."""
+
+import base64
+import hashlib
+import json
+import re
+from collections.abc import Iterator
+from importlib import resources
+from itertools import groupby
+from pathlib import Path
+from string import Template
+from typing import Any
+
+from pygments.lexers import PythonLexer
+from pygments.token import Comment, Keyword, Name, Number, String
+
+from ...codegen.errors import CompileError
+from ...codegen.names import visible
+from ...codegen.package.manifest import GENERATOR
+from ..commands.bench import LaunchTime
+from ..commands.folder import Folder
+from ..commands.inspection import Inspection
+from ..commands.listing import Site, definitions
+from . import formatting
+from .formatting import scaled
+
+_MARK = f'<meta name="generator" content="{GENERATOR}">'.encode()
+_STYLES = {
+    Comment: "comment",
+    String.Doc: "comment",
+    String: "string",
+    Number: "number",
+    Keyword: "keyword",
+    Name.Decorator: "keyword",
+    Name.Function: "function",
+}
+
+
+def write_page(path: Path, title: str, folder: Folder, found: Inspection) -> None:
+    """It replaces an earlier page, and no other file."""
+    try:
+        if path.is_file() and path.stat().st_size and _MARK not in _start_of(path):
+            raise CompileError(f"{path} exists and is not a page that inspect wrote; choose another name")
+        path.write_text(_page(_data(title, folder, found)), "utf-8")
+    except OSError as error:
+        raise CompileError(f"cannot write {path}: {error.strerror}") from None
+
+
+def _start_of(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(512)
+
+
+def _page(data: dict[str, Any]) -> str:
+    frame, style, script = (
+        resources.files(__package__).joinpath(f"page.{kind}").read_text("utf-8") for kind in ("html", "css", "js")
+    )
+    policy = f"default-src 'none'; style-src {_allowed(style)}; script-src {_allowed(script)}"
+    content = json.dumps(data, separators=(",", ":")).replace("<", "\\u003c")
+    return Template(frame).substitute(policy=policy, style=style, script=script, data=content)
+
+
+def _allowed(source: str) -> str:
+    return f"'sha256-{base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()}'"
+
+
+def _data(title: str, folder: Folder, found: Inspection) -> dict[str, Any]:
+    sources = _Sources(folder)
+    times = {each.launch: each for each in found.bench.launches} if found.bench else {}
+    launches = [
+        {
+            "kernel": launch["kernel"],
+            "nodes": [[visible(node["op_type"]), visible(node["name"])] for node in launch["nodes"]],
+            "facts": [*_facts(launch, times.get(place))],
+            "microseconds": times[place].microseconds if place in times else None,
+            "sources": sources.of(site) if site else [],
+        }
+        for place, (launch, site) in enumerate(zip(found.launches, folder.sites, strict=True))
+    ]
+    summary = {
+        "Inputs": [(port.name, port.type) for port in found.inputs],
+        "Outputs": [(port.name, port.type) for port in found.outputs]
+        + [("where", f"{dim} = {meaning}") for dim, meaning in found.dims.items()],
+        "Totals": [*formatting.totals(found)],
+        "Read-backs": [formatting.read_back(read) for read in found.read_backs],
+    }
+    sections = [(name, [[*map(visible, row)] for row in rows]) for name, rows in summary.items() if rows]
+    return {"title": visible(title), "summary": sections, "launches": launches, "sources": sources.highlighted}
+
+
+def _facts(launch: dict[str, Any], time: LaunchTime | None) -> Iterator[tuple[str, str]]:
+    if time:
+        yield "Time", f"{time.microseconds:.1f} µs, which is {time.share_of_limit:.0%} of the {time.bound} limit"
+        yield "Work", f"{scaled(time.bytes, 'B')} moved, {scaled(time.operations)} operations"
+    yield "Reads", ", ".join(launch["reads"]) or "only weights"
+    for buffer in launch["writes"]:
+        yield "Writes", f"{buffer['name']}: {formatting.buffer_type(buffer)}"
+    if launch["dot"]:
+        yield "Products", launch["dot"]
+    yield "Not fused further", launch["stored_because"]
+
+
+class _Sources:
+    """Each piece of code once, however many launches use it."""
+
+    def __init__(self, folder: Folder) -> None:
+        self._folder, self._fused = folder, definitions(folder.text("fused.py"), "fused.py")
+        imports = re.findall(r"^from \.kernels\.([\w.]+) import (.+)", folder.text("model.py"), re.MULTILINE)
+        paths = ((f"kernels/{module.replace('.', '/')}.py", names) for module, names in imports)
+        self._files = {name: path for path, names in paths for name in names.split(", ")}
+        self._lexer = PythonLexer()
+        self.highlighted: dict[str, list[tuple[str, str]]] = {}
+
+    def of(self, site: Site) -> list[str]:
+        """The titles of the launch's own kernels, its call, and any hand-written kernel."""
+        own = [name for name in (site.generated, *site.hooks.values()) if name in self._fused]
+        titles = [self._add(f"fused.py: {name}", self._fused[name]) for name in dict.fromkeys(own) if name]
+        titles.append(self._add(f"model.py: line {site.lines.start}", site.source))
+        if not site.generated and (file := self._files.get(site.launcher)):
+            titles.append(file if file in self.highlighted else self._add(file, self._folder.text(file)))
+        return titles
+
+    def _add(self, title: str, source: str) -> str:
+        if title not in self.highlighted:
+            runs = groupby(self._lexer.get_tokens(source), lambda token: _style(token[0]))
+            self.highlighted[title] = [(style, "".join(text for _, text in run)) for style, run in runs]
+        return title
+
+
+def _style(token: Any) -> str:
+    return next((style for kind, style in _STYLES.items() if token in kind), "")

@@ -1,0 +1,198 @@
+"""What each command prints."""
+
+import math
+import shlex
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from rich.console import RenderableType
+from rich.text import Text
+
+from ...codegen.emit.naming import node_list
+from ...codegen.ir.tensors import Origin
+from ...codegen.package.report import NodeEntry
+from ...codegen.pipeline import Summary
+from ..commands.bench import Benchmark, LaunchTime
+from ..commands.first_mismatch import FLOAT16_LARGEST, Culprit, Launch
+from ..commands.inspection import Inspection, Outline
+from ..commands.samples import spelled_shapes
+from ..commands.tune import Tuning
+from ..commands.verify import Case, Output, Verification
+from . import formatting
+from .formatting import counted, node_name, scaled
+from .terminal import aside, heading, table, text
+
+Parts = Iterator[RenderableType]
+
+MAX_KERNELS, MAX_SUSPECTS = 20, 8
+
+
+def compiled(summary: Summary, output: Path) -> Parts:
+    work = f"{counted(summary.launches, 'launch')} of {counted(summary.kernels, 'kernel')}"
+    reads = f", {counted(summary.read_backs, 'read-back')}" if summary.read_backs else ""
+    weights = scaled(summary.weight_bytes, "B")
+    yield text(
+        (f"Wrote {output}", "bold"), f": {counted(summary.nodes, 'node')} in {work}{reads}, {weights} of weights."
+    )
+    yield ""
+    folder = output.resolve()
+    if folder.parent != Path.cwd():
+        yield text(f"    import sys; sys.path.insert(0, {str(folder.parent)!r})")
+    yield from map(text, [f"    import {folder.name}", f"    model = {folder.name}.load()", f"    {summary.call}"])
+
+
+def _signature(found: Inspection | Outline) -> Parts:
+    for title, ports in (("Inputs", found.inputs), ("Outputs", found.outputs)):
+        yield heading(title)
+        yield table((text((port.name, "cyan")), port.type) for port in ports)
+
+
+def outlined(outline: Outline) -> Parts:
+    yield from _signature(outline)
+    yield ""
+
+
+def _nodes(nodes: Sequence[NodeEntry]) -> str:
+    return node_list([Origin(node["name"], node["op_type"], 0) for node in nodes])
+
+
+def inspected(found: Inspection, page: Path | None) -> Parts:
+    """The launches are left to the page, if there is one."""
+    yield from _signature(found)
+    yield from (text((f"  where {dim} = {meaning}", "dim")) for dim, meaning in found.dims.items())
+    if not page:
+        yield from ("", heading("Launches"), table(_launch_rows(found), right=[0]))
+    if found.read_backs and not page:
+        yield from ("", heading("Read-backs"), table(map(formatting.read_back, found.read_backs)))
+    yield from ("", heading("Totals"), table(formatting.totals(found)))
+    if page:
+        yield from ("", text((f"Wrote {page}", "bold"), "."))
+
+
+def _launch_rows(found: Inspection) -> Iterator[tuple[str, Text]]:
+    times = {each.launch: each.microseconds for each in found.bench.launches} if found.bench else {}
+    for place, launch in enumerate(found.launches):
+        written = ", ".join(f"{buffer['name']}: {formatting.buffer_type(buffer)}" for buffer in launch["writes"])
+        taken = f"  {times[place]:.1f} us" if place in times else ""
+        yield str(place), text((launch["kernel"], "bold cyan"), f" -> {written}", (taken, "yellow"))
+        yield "", text(_nodes(launch["nodes"]))
+        yield "", text((f"not fused further: {launch['stored_because']}", "dim"))
+
+
+def _figure(error: float) -> str:
+    return "0" if error == 0 else f"{error:.1e}" if math.isfinite(error) else "-"
+
+
+def _verdict(output: Output) -> Text:
+    if not output.matches:
+        return text(("MISMATCH" + f": it {output.problem}" * bool(output.problem), "red"))
+    return text((f"no verdict: {output.doubt}", "yellow") if output.doubt else ("ok", "green"))
+
+
+def _case(case: Case) -> Parts:
+    yield heading(spelled_shapes(case.shapes))
+    if case.failure:
+        yield table([text((line, "red"))] for line in f"the call failed: {case.failure}".split("\n"))
+        return
+    rows: list[Sequence[str | Text]] = []
+    for each in case.outputs:
+        rows.append((each.name, *map(_figure, (each.error, each.noise, each.limit)), _verdict(each)))
+    yield table(rows, ["output", "error", "onnxruntime's noise", "limit", ""], right=[1, 2, 3])
+
+
+def verified(found: Verification, package: Path, model: Path) -> Parts:
+    for case in found.cases:
+        yield from (*_case(case), "")
+    if not found.same_source:
+        yield text((f"{package} was compiled from another file than {model}.", "yellow"))
+    if found.edited:
+        yield text((f"{package} has edits in {', '.join(found.edited)}.", "yellow"))
+    if found.stepwise:
+        yield text("The model quantizes, so each launch was judged from the package's own earlier values.")
+    setting = f"{counted(len(found.cases), 'case')} ({found.precision}, {found.device})."
+    if found.matches:
+        yield text((f"{package} matches onnxruntime", "bold green"), f" in {setting}")
+        return
+    failed = sum(not case.matches for case in found.cases)
+    yield text((f"{package} differs from onnxruntime", "bold red"), f" in {failed} of {setting}")
+    if found.culprit:
+        yield from ("", *_culprit(found.culprit, package))
+    elif not any(case.failure for case in found.cases):
+        yield text("No launch could be blamed: each value that onnxruntime can show is within its limit.")
+    errors = [output.error for case in found.cases for output in case.outputs]
+    if (
+        found.precision != "fp32"
+        and found.same_source
+        and not found.edited
+        and max(errors, default=math.inf) < math.inf
+    ):
+        yield text(f"This may be {found.precision}'s rounding. Try real --inputs, --keep-fp32, or a wider --tolerance.")
+
+
+def _launch(launch: Launch, package: Path) -> str:
+    return f"{launch.launch}, {launch.kernel}, at {package / 'model.py'}:{launch.line}"
+
+
+def _culprit(culprit: Culprit, package: Path) -> Parts:
+    verb = "overflows float16" if culprit.overflow else "is the first to go wrong"
+    yield text("Node ", (node_name(culprit.node), "bold"), f" {verb}.")
+    wrong = culprit.problem or f"is off by {_figure(culprit.error)}, and the limit is {_figure(culprit.limit)}"
+    rows = [("value", f"{culprit.value} {wrong}"), ("launch", _launch(culprit.made_by, package))]
+    rows.append(("its nodes", _nodes(culprit.made_by.nodes)))
+    if culprit.overflow and culprit.overflow.peak:
+        rows.append(("reaches", f"{culprit.overflow.peak:.3g}, and float16 ends at {FLOAT16_LARGEST:,}"))
+    yield table(rows)
+    if culprit.unchecked:
+        yield text("The fault may also lie in these earlier launches, whose results onnxruntime cannot show:")
+        yield table((_launch(each, package), _nodes(each.nodes)) for each in culprit.unchecked[-MAX_SUSPECTS:])
+    if culprit.overflow:
+        flags = " ".join(f"--keep-fp32 {shlex.quote(pattern)}" for pattern in culprit.overflow.keep_fp32)
+        yield from ("", text("Compile it again with --precision bf16, or add:"), text((f"  {flags}", "bold")))
+
+
+def benched(found: Benchmark) -> Parts:
+    latency = "  ".join(f"{name} {ms:.3f}" for name, ms in found.latency_ms.items())
+    samples = f", {found.samples_per_second:,.0f} samples" if found.samples_per_second else ""
+    rates = [f"{scaled(rate, 'op/s')} in {dot}" for dot, rate in found.ceilings.operations_per_second.items()]
+    yield heading(f"{counted(found.calls, 'call')} on {found.device}, at {spelled_shapes(found.shapes)}")
+    yield table(
+        [
+            ("Latency, ms", latency),
+            ("Throughput", f"{found.calls_per_second:,.0f} calls{samples} a second"),
+            ("Arena", scaled(found.arena_bytes, "B")),
+            ("Limits", ", ".join([scaled(found.ceilings.bytes_per_second, "B/s"), *rates])),
+        ]
+    )
+    header = ["kernel", "runs", "us", "time", "bytes", "ops", "of limit", "", ""]
+    yield from ("", table(_kernel_rows(found.launches), header, right=range(1, 7)))
+
+
+def _kernel_rows(launches: Sequence[LaunchTime]) -> Iterator[Sequence[str | Text]]:
+    """Launches that do the same work share a row, and the slowest come first."""
+    alike: dict[tuple[str, int, int], list[LaunchTime]] = defaultdict(list)
+    for each in launches:
+        alike[each.kernel, each.bytes, each.operations].append(each)
+    groups = sorted(alike.values(), key=_microseconds, reverse=True)
+    whole = _microseconds(launches) or 1
+
+    def row(title: str, group: Sequence[LaunchTime]) -> list[str]:
+        taken = _microseconds(group)
+        work = scaled(sum(each.bytes for each in group), "B"), scaled(sum(each.operations for each in group))
+        share = sum(each.share_of_limit * each.microseconds for each in group) / (taken or 1)
+        return [title, str(len(group)), f"{taken:,.1f}", f"{taken / whole:.0%}", *work, f"{share:.0%}"]
+
+    for group in groups[:MAX_KERNELS]:
+        yield [*row(group[0].kernel, group), group[0].bound, aside(group[0].node)]
+    if others := [each for group in groups[MAX_KERNELS:] for each in group]:
+        yield row("others", others)
+    yield row("all", launches)
+
+
+def _microseconds(launches: Sequence[LaunchTime]) -> float:
+    return sum(each.microseconds for each in launches)
+
+
+def tuned(found: Tuning) -> Parts:
+    times = f"a call took {found.before_ms:.3f} ms, and takes {found.after_ms:.3f} ms."
+    yield text((f"Tuned {counted(found.kernels, 'kernel')} on {found.device}", "bold"), f": {times}")

@@ -1,0 +1,1 @@
+"""The front end: an ONNX file as plain data."""

@@ -1,0 +1,1 @@
+"""The back end: the files of a package, and writing them."""

@@ -1,0 +1,54 @@
+"""The least memory traffic and arithmetic that each kernel needs, as sizes."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from ..fuse.kernels import Kernel
+from ..ir.poly import Size, product, total
+from ..ir.scalars import Apply, Expr
+from ..ir.sizes import Index, floordiv, minimum
+from ..ir.tensors import Load, Reduction, Tensor
+from ..ir.terms import walk
+from ..plan.memory import MemoryPlan
+
+
+def bytes_moved(kernel: Kernel, memory: MemoryPlan) -> Size:
+    """Each element counts once, and a tensor that is only sampled, such as an embedding table, counts in part."""
+    loaded: dict[Tensor, Size] = defaultdict(int)
+    for term, count in _evaluations(kernel):
+        if isinstance(term, Load):
+            loaded[term.tensor] += count
+    elements = {tensor: minimum(count, tensor.numel) for tensor, count in loaded.items()}
+    elements |= {tensor: tensor.numel for tensor in kernel.writes}
+    return total(count * memory.dtype(tensor).storage.numpy.itemsize for tensor, count in elements.items())
+
+
+def operations(kernel: Kernel) -> Size:
+    """Two for each term of a product. A kernel with no product counts one for each float function that it applies."""
+    if kernel.call and (terms := _product_terms(kernel.call.settings)) is not None:
+        return 2 * terms
+    return total(count for term, count in _evaluations(kernel) if not isinstance(term, Load) and term.dtype.is_float)
+
+
+def _product_terms(settings: Mapping[str, Any]) -> Size | None:
+    match settings:
+        case {"batch": batch, "m": m, "n": n, "k": k}:
+            return product([batch, m, n, k])
+        case {"batch": batch, "queries": queries, "keys": keys, "depth": depth, "value_depth": value_depth}:
+            square = minimum(queries, keys)
+            hidden = floordiv(square * (square - 1), 2) if "diagonal" in settings else 0
+            return product([batch, queries * keys - hidden, depth + value_depth])
+        case {"steps": steps, "directions": directions, "gates": gates, "batch": batch, "hidden": hidden}:
+            return product([steps, directions, gates, batch, hidden, hidden])
+    return None
+
+
+def _evaluations(kernel: Kernel) -> Iterator[tuple[Expr, Size]]:
+    """Each term of the kernel and its hooks that loads or computes, with how often it must."""
+    bodies: list[tuple[Expr, tuple[Index, ...]]] = [(hook.body, hook.axes) for hook in kernel.hooks.values()]
+    for body, variables in [*bodies, (kernel.value, kernel.loops.variables)]:
+        for term in walk(body):
+            if isinstance(term, Load | Apply | Reduction):
+                free = term.value.free if isinstance(term, Reduction) else term.free
+                yield term, product(variable.extent for variable in variables if variable in free)

@@ -1,0 +1,143 @@
+"""The files of a package, other than its weights."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from importlib import metadata
+from typing import Any
+
+import numpy as np
+
+from .. import library
+from ..emit import Emitted
+from ..emit.layout import filled
+from ..frontend.read import OnnxModel
+from ..ir.dtypes import DType
+from ..ir.program import Port, Program
+from ..names import Namer, printable
+from ..options import Options
+from .report import REPORT, Report
+
+GENERATOR = "onnx2triton"
+FORMAT_VERSION = 1
+MANIFEST = "manifest.json"
+MAX_UNPACKED = 4
+"""An example call names each output if there are no more than this."""
+
+_INIT = '''"""An ONNX model, compiled to Triton kernels by onnx2triton.
+
+Import this package, and call it:
+
+    model = load()  # or load("cuda:1"), or load("cpu")
+{call}
+
+Inputs:
+{inputs}
+
+Outputs:
+{outputs}
+
+Inputs go by position or by name. NumPy arrays in give NumPy arrays out, and torch tensors give torch tensors.
+`model.run(None, feed)` takes the same inputs as a dictionary, as onnxruntime does.
+`model.warmup` prepares shapes ahead of use, `model.enqueue` does not wait, and `model.close` or `with` frees memory.
+"""
+
+import torch
+
+from .runtime.importing import import_afresh
+
+_code = import_afresh(__name__)  # After a new compile or an edit, `importlib.reload` of this package takes it in.
+
+from .runtime.model import Model  # noqa: E402
+
+__all__ = ["Model", "load"]
+
+
+def load(device: str | torch.device | None = None) -> Model:
+    """The model on `device`, such as "cuda:1" or "cpu". The default is the GPU, or Triton's interpreter with none."""
+    return Model(_code, device)
+'''
+_STAMP = '\n\nCODE_STAMP = "{}"  # `load` checks that the manifest has the same, so keep this line when you edit.\n'
+
+
+def package_files(
+    model: OnnxModel, options: Options, program: Program, emitted: Emitted, report: Report
+) -> dict[str, str]:
+    """The text of each file, by its path inside the package."""
+    code = {"model.py": emitted.model, "fused.py": emitted.fused}
+    stamp = _checksum(code)[:16]
+    files = {name: text + _STAMP.format(stamp) for name, text in code.items()}
+    files |= {"__init__.py": _init(program, emitted), "py.typed": "", REPORT: json.dumps(report, indent=1) + "\n"}
+    for folder in ("kernels", "runtime"):
+        files |= {f"{folder}/{name}": text for name, text in library.sources(folder).items()}
+    inputs = [
+        described(argument.port) | {"parameter": parameter, "default": emitted.defaults.get(argument.port.name)}
+        for argument, parameter in zip(program.arguments, emitted.parameters, strict=True)
+    ]
+    manifest = {
+        "generator": GENERATOR,
+        "generator_version": metadata.version(GENERATOR),
+        "format_version": FORMAT_VERSION,
+        "source_sha256": model.sha256,
+        "code_stamp": stamp,
+        "weights_id": emitted.weights_digest,
+        "weights_layout": _checksum({name: (str(w.dtype.storage), w.shape) for name, w in emitted.weights.items()}),
+        "options": {
+            "precision": options.precision,
+            "dims": dict(sorted(options.dims.items())),
+            "consts": {name: np.asarray(options.consts[name]).tolist() for name in sorted(options.consts)},
+            "keep_fp32": options.keep_fp32,
+        },
+        "inputs": inputs,
+        "outputs": [described(port) for port, _ in program.outputs],
+        "reads_back": program.reads_back,
+        "data_dims": emitted.data_dims,
+        "metadata": model.metadata,
+        "files": {path: digest(text.encode()) for path, text in files.items()},
+    }
+    return files | {MANIFEST: json.dumps(manifest | {"checksum": _checksum(manifest)}, indent=2) + "\n"}
+
+
+def digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+def _checksum(content: object) -> str:
+    """As `runtime/manifest.py` computes it."""
+    return digest(json.dumps(content, sort_keys=True).encode())
+
+
+def described(port: Port) -> dict[str, Any]:
+    """Its entry in the manifest."""
+    dtype = DType(port.onnx_type)
+    shape = port.shape if port.has_rank else None
+    containers = {"sequence": port.is_sequence, "optional": port.is_optional}
+    return {"name": port.name, "dtype": str(dtype), "storage": str(dtype.storage), "shape": shape, **containers}
+
+
+def spelled_type(entry: Mapping[str, Any]) -> str:
+    """That of an input or output in the manifest."""
+    shape = "..." if entry["shape"] is None else ", ".join("?" if dim is None else str(dim) for dim in entry["shape"])
+    return f"{'a list of ' * entry['sequence']}{entry['dtype']}[{shape}]{', or None' * entry['optional']}"
+
+
+def example_call(program: Program, emitted: Emitted) -> str:
+    """An input that has a default goes only by name, so it is left out."""
+    given = zip(program.arguments, emitted.parameters, strict=True)
+    required = [parameter for argument, parameter in given if not argument.default]
+    namer = Namer([*required, "model"])
+    results = [namer.fresh(port.name, "output") for port, _ in program.outputs]
+    return f"{', '.join(results) if 0 < len(results) <= MAX_UNPACKED else 'outputs'} = model({', '.join(required)})"
+
+
+def _init(program: Program, emitted: Emitted) -> str:
+    def row(port: Port, parameter: str | None = None) -> str:
+        alias = f" (or {parameter})" if parameter not in (None, port.name) else ""
+        default = ", which has a default" * (parameter is not None and port.name in emitted.defaults)
+        return printable(f"    {port.name}{alias}: {spelled_type(described(port))}{default}")
+
+    return _INIT.format(
+        call="\n".join(filled(example_call(program, emitted), "    ")),
+        inputs="\n".join(map(row, [argument.port for argument in program.arguments], emitted.parameters)) or "    none",
+        outputs="\n".join(row(port) for port, _ in program.outputs) or "    none",
+    )

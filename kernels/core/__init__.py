@@ -1,0 +1,1 @@
+"""What every kernel and launcher shares, the generated ones included."""

@@ -1,0 +1,36 @@
+"""The hooks for plain row-major tensors, which launchers use when they are given a tensor in a hook's place."""
+
+import triton
+import triton.language as tl
+
+from .launch import Extent, Hook, TensorRef
+
+Operand = TensorRef | Hook
+
+
+@triton.jit
+def load_dense(batch, row, col, args):
+    ptr, rows, cols = args
+    return tl.load(ptr + (batch * rows + row) * cols + col, (row < rows) & (col < cols), 0)
+
+
+@triton.jit
+def store_dense(tile, batch, row, col, args):
+    ptr, rows, cols = args
+    tl.store(ptr + (batch * rows + row) * cols + col, tile, (row < rows) & (col < cols))
+
+
+@triton.jit
+def unchanged(tile, batch, row, col, args):
+    return tile
+
+
+UNCHANGED = Hook(unchanged)
+
+
+def loader(operand: Operand, rows: Extent, cols: Extent) -> Hook:
+    return operand if isinstance(operand, Hook) else Hook(load_dense, operand, rows, cols)
+
+
+def storer(result: Operand, rows: Extent, cols: Extent) -> Hook:
+    return result if isinstance(result, Hook) else Hook(store_dense, result, rows, cols)

@@ -1,0 +1,135 @@
+"""What launchers are handed: sizes, tensors, hooks, and the recorder of their launches."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeVar
+
+import torch
+import triton.language as tl
+
+
+@dataclass(frozen=True)
+class DynamicSize:
+    """A multiple of the dim in one slot of the table. Launchers see only `capacity`, which it never exceeds."""
+
+    slot: int
+    capacity: int
+    factor: int = 1
+
+    def __mul__(self, factor: int) -> DynamicSize:
+        return DynamicSize(self.slot, self.capacity * factor, self.factor * factor)
+
+
+Extent = int | DynamicSize
+AnyTile = TypeVar("AnyTile")
+
+
+def capacity(extent: Extent) -> int:
+    return extent if isinstance(extent, int) else extent.capacity
+
+
+def block_for(extent: Extent, most: int, least: int = 1) -> int:
+    """The power of two that covers `extent`, within limits."""
+    return max(least, min(most, 1 << max(capacity(extent) - 1, 0).bit_length()))
+
+
+def blocks(extent: Extent, block: int) -> int:
+    return -(-capacity(extent) // block)
+
+
+def triton_type(dtype: torch.dtype) -> tl.dtype:
+    return tl.int1 if dtype is torch.bool else getattr(tl, str(dtype).removeprefix("torch."))
+
+
+class TensorRef(Protocol):
+    """A weight, a buffer in the arena, or an input or output."""
+
+    @property
+    def dtype(self) -> torch.dtype: ...
+
+
+class Hook:
+    """A `@triton.jit` function of `(batch, row, col, args)`, with the values that make up `args`.
+
+    `batch` is a scalar, and `row` and `col` broadcast to a tile. A hook that loads returns zeros past
+    its operand's edges. One that maps or stores takes the kernel's tile as a first argument.
+    """
+
+    def __init__(self, function: Any, *args: TensorRef | Extent) -> None:
+        self.function, self.args = function, args
+
+    def __str__(self) -> str:
+        return self.function.__name__ if self.function else "-"
+
+    @property
+    def streams(self) -> int:
+        """How many of its tensors are not weights."""
+        return sum(not isinstance(arg, torch.Tensor | int | DynamicSize) for arg in self.args)
+
+    @property
+    def widest(self) -> int:
+        """The bytes in an element of its widest tensor."""
+        return max((arg.dtype.itemsize for arg in self.args if not isinstance(arg, int | DynamicSize)), default=1)
+
+    @property
+    def element_bytes(self) -> int:
+        """The bytes in an element of each of its tensors together, as a quantized weight loads its scales too."""
+        return sum(arg.dtype.itemsize for arg in self.args if not isinstance(arg, int | DynamicSize))
+
+
+@dataclass(frozen=True)
+class Blocks:
+    """A matrix with rows of `cols`, for TMA to move in blocks of `shape`. A kernel is handed a tensor descriptor."""
+
+    matrix: Any
+    cols: Any
+    shape: tuple[int, int]
+
+
+@dataclass(frozen=True)
+class Target:
+    """What tiles are chosen for."""
+
+    capability: int
+    """90 for sm_90, and 0 for the interpreter, which wants few programs with huge tiles."""
+    num_sms: int
+    shared_bytes: int
+    concurrent: bool = False
+    """Whether programs run at once, and so may wait for each other. The interpreter runs them in turn."""
+
+    @property
+    def interpreted(self) -> bool:
+        return self.capability == 0
+
+    @property
+    def has_tensor_memory(self) -> bool:
+        return 100 <= self.capability < 120
+
+    def num_stages(self, buffers: int) -> int:
+        """Triton's `num_stages` for a pipeline that holds this many buffers of each operand in shared memory.
+
+        Where tensor cores read their operands from registers, Triton counts those as a stage.
+        """
+        reads_shared_memory = self.capability == 90 or self.has_tensor_memory
+        return buffers if reads_shared_memory or buffers == 1 else buffers + 1
+
+
+class Recorder(Protocol):
+    target: Target
+
+    def buffer(self, count: Extent, dtype: torch.dtype) -> TensorRef:
+        """Memory that lasts from the first launch that is given it to the last."""
+
+    def counters(self, count: int) -> TensorRef:
+        """32-bit zeros, which a kernel must leave as it found them."""
+
+    def has_fixed_address(self, memory: TensorRef) -> bool:
+        """False for what is the caller's, or outlives its segment."""
+
+    def choose(self, problem: Sequence[object], candidates: Sequence[AnyTile]) -> AnyTile:
+        """The tile for the next launch: the first, unless tuning found another to be faster for this problem."""
+
+    def launch(self, kernel: Any, programs: int, *args: Any, reach: int = 0, **options: Any) -> None:
+        """Run `kernel` on a grid of one axis. `reach` is its largest index, if that can pass its tensors' sizes."""

@@ -1,0 +1,1 @@
+"""Matrix products. Convolutions use them too, as implicit GEMMs."""

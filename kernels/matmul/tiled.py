@@ -1,0 +1,211 @@
+"""Batched matrix products, with hooks for the operands and the result.
+
+An operand that is a plain matrix at a fixed address may come through TMA, as `*_blocks`, in place of its hook.
+
+Triton's tiles are powers of two, which often leave a quarter of the SMs idle in the last wave. So a tile may have a
+second, narrower block of `BLOCK_N_EXTRA` columns beside its first.
+"""
+
+import torch
+import triton
+import triton.language as tl
+
+from ..core.dense import UNCHANGED, Operand, loader, storer
+from ..core.dots import DOTS
+from ..core.launch import Blocks, Extent, Hook, Recorder, blocks, capacity
+from ..core.prefetch import prefetch, worth_prefetching
+from ..core.table import fetch_all, wait_for_inputs
+from .matvec import fits_matvec, matvec
+from .tiles import MAX_SPLIT_TILES, Problem, candidates, place_tile, tiles_of
+from .unaligned import suits_unaligned_kernel, unaligned_matmul
+
+
+@triton.jit
+def _joined(acc, partials_ptr, counter_ptr, split, SPLIT_K: tl.constexpr):
+    """Hand in one split's sum. The last to do so gets the total, which is added up in a fixed order."""
+    lanes = tl.arange(0, acc.shape[0])[:, None] * acc.shape[1] + tl.arange(0, acc.shape[1])[None, :]
+    tl.store(partials_ptr + split * acc.numel + lanes, acc)
+    tl.debug_barrier()
+    is_last = tl.atomic_add(counter_ptr, 1, sem="acq_rel") == SPLIT_K - 1
+    if is_last:
+        tl.store(counter_ptr, 0)
+        acc = tl.load(partials_ptr + lanes, cache_modifier=".cg")
+        for other in tl.static_range(1, SPLIT_K):
+            acc += tl.load(partials_ptr + other * acc.numel + lanes, cache_modifier=".cg")
+    return acc, is_last
+
+
+@triton.jit
+def _operand(place, first, start, tma, args, LOAD: tl.constexpr, LINES: tl.constexpr, BLOCK_K: tl.constexpr):
+    """`LINES` of an operand's rows from `first` on, and a block of the inner axis from `start` on."""
+    if tma is None:
+        line, inner = first + tl.arange(0, LINES)[:, None], start + tl.arange(0, BLOCK_K)[None, :]
+        return LOAD(place, line, inner, args)
+    else:
+        return tma.load([first.to(tl.int32), start.to(tl.int32)])
+
+
+@triton.jit
+def _finish(acc, batch, top, left, tma, epilogue_args, store_args, EPILOGUE: tl.constexpr, STORE: tl.constexpr):
+    row, col = top + tl.arange(0, acc.shape[0])[:, None], left + tl.arange(0, acc.shape[1])[None, :]
+    result = EPILOGUE(acc, batch, row, col, epilogue_args)
+    if tma is None:
+        STORE(result, batch, row, col, store_args)
+    else:
+        tma.store([top.to(tl.int32), left.to(tl.int32)], tl.broadcast_to(result, acc.shape).to(tma.dtype))
+
+
+@triton.jit
+def matmul_kernel(
+    extents, a_args, b_args, epilogue_args, store_args, weights, scratch,
+    a_blocks, b_blocks, out_blocks, b_extra_blocks, out_extra_blocks,
+    LOAD_A: tl.constexpr, LOAD_B: tl.constexpr, EPILOGUE: tl.constexpr, STORE: tl.constexpr,
+    DOT: tl.constexpr, PRECISION: tl.constexpr, ACC: tl.constexpr, SPLIT_K: tl.constexpr, UNROLL: tl.constexpr,
+    BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_N_EXTRA: tl.constexpr,
+    INDEX: tl.constexpr,
+):  # fmt: skip
+    """A program for each tile or, with split-K, for each of its `SPLIT_K` stretches of the inner axis."""
+    prefetch(weights)
+    batches, m, n, k = fetch_all(extents)
+    a_args, b_args = fetch_all(a_args), fetch_all(b_args)
+    epilogue_args, store_args = fetch_all(epilogue_args), fetch_all(store_args)
+    tiles_m, tiles_n = tl.cdiv(m, BLOCK_M), tl.cdiv(n, BLOCK_N + BLOCK_N_EXTRA)
+    tile, split = tl.program_id(0).to(INDEX) // SPLIT_K, tl.program_id(0).to(INDEX) % SPLIT_K
+    batch = tile // (tiles_m * tiles_n)
+    tile_m, tile_n = place_tile(tile % (tiles_m * tiles_n), tiles_m, tiles_n)
+    top, left = tile_m * BLOCK_M, tile_n * (BLOCK_N + BLOCK_N_EXTRA)
+    steps = tl.cdiv(k, BLOCK_K * SPLIT_K)
+    wait_for_inputs()
+    if batch >= batches:
+        return
+    acc, extra = tl.zeros((BLOCK_M, BLOCK_N), ACC), tl.zeros((BLOCK_M, BLOCK_N_EXTRA if BLOCK_N_EXTRA else 1), ACC)
+    for step in tl.range(steps, loop_unroll_factor=UNROLL):
+        start = (split * steps + step) * BLOCK_K
+        a = _operand(batch, top, start, a_blocks, a_args, LOAD_A, BLOCK_M, BLOCK_K).to(DOT)
+        b = _operand(batch, left, start, b_blocks, b_args, LOAD_B, BLOCK_N, BLOCK_K).to(DOT)
+        if BLOCK_N_EXTRA:  # Loads that come ahead of the first product share one barrier.
+            beside = _operand(batch, left + BLOCK_N, start, b_extra_blocks, b_args, LOAD_B, BLOCK_N_EXTRA, BLOCK_K).to(
+                DOT
+            )
+            extra = tl.dot(a, beside.T, extra, input_precision=PRECISION, out_dtype=ACC)
+        acc = tl.dot(a, b.T, acc, input_precision=PRECISION, out_dtype=ACC)
+    if SPLIT_K > 1:
+        acc, is_last = _joined(acc, scratch[0] + tile * SPLIT_K * acc.numel, scratch[1] + tile, split, SPLIT_K)
+        if not is_last:
+            return
+    _finish(acc, batch, top, left, out_blocks, epilogue_args, store_args, EPILOGUE, STORE)
+    if BLOCK_N_EXTRA:
+        _finish(extra, batch, top, left + BLOCK_N, out_extra_blocks, epilogue_args, store_args, EPILOGUE, STORE)
+
+
+@triton.jit
+def persistent_matmul_kernel(
+    extents, epilogue_args, store_args, a_blocks, b_blocks, out_blocks, b_extra_blocks, out_extra_blocks,
+    EPILOGUE: tl.constexpr, STORE: tl.constexpr,
+    BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_N_EXTRA: tl.constexpr,
+    INDEX: tl.constexpr,
+):  # fmt: skip
+    """A program for each processor, which loads its next tile while it stores the last."""
+    _, m, n, k = fetch_all(extents)
+    epilogue_args, store_args = fetch_all(epilogue_args), fetch_all(store_args)
+    tiles_m, tiles_n = tl.cdiv(m, BLOCK_M).to(tl.int32), tl.cdiv(n, BLOCK_N + BLOCK_N_EXTRA).to(tl.int32)
+    batch = tl.zeros((), INDEX)
+    wait_for_inputs()
+    for tile in tl.range(tl.program_id(0), tiles_m * tiles_n, tl.num_programs(0), flatten=True):
+        tile_m, tile_n = place_tile(tl.cast(tile, tl.int32), tiles_m, tiles_n)
+        top, left = tile_m * BLOCK_M, tile_n * (BLOCK_N + BLOCK_N_EXTRA)
+        acc, extra = (
+            tl.zeros((BLOCK_M, BLOCK_N), tl.float32),
+            tl.zeros((BLOCK_M, BLOCK_N_EXTRA if BLOCK_N_EXTRA else 1), tl.float32),
+        )
+        for start in range(0, k, BLOCK_K):
+            a, b = a_blocks.load([top, start]), b_blocks.load([left, start])
+            if BLOCK_N_EXTRA:
+                extra = tl.dot(a, b_extra_blocks.load([left + BLOCK_N, start]).T, extra)
+            acc = tl.dot(a, b.T, acc)
+        corner = top.to(INDEX), left.to(INDEX)
+        _finish(acc, batch, corner[0], corner[1], out_blocks, epilogue_args, store_args, EPILOGUE, STORE)
+        if BLOCK_N_EXTRA:
+            _finish(
+                extra,
+                batch,
+                corner[0],
+                corner[1] + BLOCK_N,
+                out_extra_blocks,
+                epilogue_args,
+                store_args,
+                EPILOGUE,
+                STORE,
+            )
+
+
+def _suits_tma(recorder: Recorder, matrix: Operand, cols: Extent, dtype: torch.dtype) -> bool:
+    """Its rows must be static: TMA knows only capacities, and would add in whatever lies past a true length."""
+    if isinstance(matrix, Hook) or not isinstance(cols, int) or not recorder.has_fixed_address(matrix):
+        return False
+    return recorder.target.capability >= 90 and matrix.dtype is dtype and cols > 0 and cols % 8 == 0
+
+
+def matmul(
+    recorder: Recorder,
+    *,
+    a: Operand,
+    b: Operand,
+    out: Operand,
+    batch: Extent,
+    m: Extent,
+    n: Extent,
+    k: Extent,
+    dot: str,
+    epilogue: Hook = UNCHANGED,
+) -> None:
+    """`out[batch, m, n] = epilogue(a[batch, m, k] @ b[batch, n, k].T)`."""
+    extents, how = (batch, m, n, k), DOTS[dot]
+    hooks = load_a, load_b, _, store = loader(a, m, k), loader(b, n, k), epilogue, storer(out, m, n)
+    if fits_matvec(recorder.target, m, k, load_b):
+        matvec(recorder, a=a, b=b, out=out, batch=batch, m=m, n=n, k=k, dot=dot, epilogue=epilogue)
+        return
+    matrices = (a, k), (b, k), (out, n)
+    suited = [batch == 1 and how.bytes == 2 and _suits_tma(recorder, *matrix, how.storage) for matrix in matrices]
+    has_plain_operands = all(suited[:2]) and not epilogue.streams
+    if has_plain_operands and not isinstance(out, Hook) and suits_unaligned_kernel(recorder.target, m, n, k):
+        unaligned_matmul(recorder, a, b, out, (m, n, k), epilogue)
+        return
+    problem = Problem(
+        *(capacity(batch), capacity(m), capacity(n), capacity(k)),
+        dot=how,
+        a_bytes=max(how.bytes, load_a.widest),
+        b_bytes=max(how.bytes, load_b.element_bytes),
+        tma_operands=sum(suited[:2]),
+        out_bytes=store.widest,
+        streams=epilogue.streams,
+        is_hooked=isinstance(a, Hook),
+        is_gathered=isinstance(a, Hook) and isinstance(k, int) and k % 32 > 0,
+    )
+    tile = recorder.choose(("matmul", *problem[:4], dot, *hooks), candidates(recorder.target, problem))
+    options = {"num_warps": tile.warps, "num_stages": recorder.target.num_stages(tile.stages)}
+    tiles, body = tiles_of(problem, tile), tile.n - tile.extra
+    sides = tile.m, body, tile.k, tile.extra
+    shapes = (0, tile.m, tile.k), (1, body, tile.k), (2, tile.m, body), (1, tile.extra, tile.k), (2, tile.m, tile.extra)
+    described = [
+        Blocks(*matrices[which], (rows, cols)) if tile.tma and suited[which] and rows * cols else None
+        for which, rows, cols in shapes
+    ]
+    if tile.persistent:
+        arguments = extents, epilogue.args, store.args, *described, epilogue.function, store.function, *sides
+        recorder.launch(persistent_matmul_kernel, recorder.target.num_sms, *arguments, **options)
+        return
+    scratch: tuple[object, ...] = ()
+    if tile.split_k > 1:
+        partials = recorder.buffer(tiles * tile.split_k * tile.m * tile.n, how.accumulator_storage)
+        scratch = partials, recorder.counters(MAX_SPLIT_TILES)
+    # Only a launch that is small enough starts early as a whole.
+    weights = worth_prefetching(recorder.target, *hooks) if tiles * tile.split_k <= 2 * recorder.target.num_sms else ()
+    recorder.launch(
+        matmul_kernel,
+        tiles * tile.split_k,
+        *(extents, *(hook.args for hook in hooks), weights, scratch, *described),
+        *(*(hook.function for hook in hooks), how.dtype, how.precision, how.accumulator),
+        *(tile.split_k, blocks(k, tile.k) if tile.unrolled else None, *sides),
+        **options,
+    )

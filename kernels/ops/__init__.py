@@ -1,0 +1,1 @@
+"""Kernels for the operators that are neither pointwise, reductions nor products."""

@@ -1,0 +1,1 @@
+"""The time loops of RNN, GRU and LSTM."""

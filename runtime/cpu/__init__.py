@@ -1,0 +1,1 @@
+"""Running in Triton's interpreter."""

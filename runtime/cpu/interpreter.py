@@ -1,0 +1,46 @@
+"""Running the same kernels with no GPU, in Triton's interpreter, with every access checked."""
+
+from collections.abc import Iterable, Sequence
+
+import torch
+
+from ...kernels.core.launch import Target
+from ..execution.device import Device
+from ..execution.executables import Executable
+from ..execution.recorder import leaves
+from ..forking import after_fork
+from ..lock import TRITON_LOCK
+from .emulation import emulating, interpret
+
+HUGE_TILES = Target(capability=0, num_sms=1, shared_bytes=2**40)
+
+
+class Interpreter(Device):
+    def __init__(self, target: Target = HUGE_TILES) -> None:
+        super().__init__(torch.device("cpu"), target, "interpreter")
+        # Work on the CPU starts torch's OpenMP threads, for which a forked child would wait for ever.
+        after_fork(torch, lambda torch: torch.set_num_threads(1))
+
+    def restarted(self) -> "Interpreter":
+        """The same weights and tiles, without the executables, counters and faults that a call has left half done."""
+        fresh = Interpreter(self.target)
+        fresh.hold(self.weights.items())
+        fresh.use_tiles(self._tuned)
+        return fresh
+
+    def submit(self, executable: Executable, entries: Sequence[int], tensors: Iterable[torch.Tensor]) -> None:
+        executable.table.write(*entries)
+        self.execute(executable, [*tensors])
+
+    def execute(self, executable: Executable, tensors: Sequence[torch.Tensor]) -> None:
+        # These bytes are NaNs, so a kernel that uses what nothing wrote spoils its result.
+        self._arena.fill_(0xFF)
+        with TRITON_LOCK, emulating() as allowed:
+            for launch in executable.launches:
+                given = [value for value in leaves(launch.args) if isinstance(value, torch.Tensor)]
+                allowed[:] = [(each.data_ptr(), each.data_ptr() + each.nbytes) for each in (*given, *tensors)]
+                try:
+                    interpret(launch.kernel, launch.programs, launch.args, launch.options)
+                except Exception as error:
+                    error.add_note(f"in the kernel {launch.kernel.__name__}")
+                    raise

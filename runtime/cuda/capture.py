@@ -1,0 +1,43 @@
+"""A call into the caller's own CUDA graph, which may be replayed at any time, and so shares nothing that changes."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+
+import torch
+
+from ..execution.device import Device
+from ..execution.executables import Bucket, Executable
+from ..lock import TRITON_LOCK
+from .compiling import Compiler
+from .driver import private_stream, relaxed_capture
+
+
+class CapturedCall(Device):
+    """Each segment gets a table that is filled once, and an arena from the memory of the caller's graph."""
+
+    def __init__(self, gpu: Device, compiler: Compiler, kept: list[object]) -> None:
+        """What the graph will read is added to `kept`."""
+        super().__init__(gpu.location, gpu.target, gpu.name)
+        self.weights, self._tuned, self._faults = gpu.weights, gpu._tuned, gpu._faults
+        self._serving, self._compiler, self._kept = gpu.executables.serving, compiler, kept
+
+    @contextmanager
+    def _beside_capture(self) -> Iterator[None]:
+        """For work that happens now, and is no part of the graph."""
+        with TRITON_LOCK, relaxed_capture(), torch.cuda.stream(private_stream(self.location.index)):
+            yield
+
+    @torch.inference_mode(False)
+    def _new_executable(self, bucket: Bucket, tensors: Iterable[torch.Tensor]) -> Executable:
+        bucket = self._serving(bucket)
+        with self._beside_capture():
+            self._give_table(bucket, tensors)
+            recording, needed = self._recording(bucket)
+        self._kept.append((self._segments[bucket.forward], self._counters))
+        return self._bound(bucket, recording, self.empty((needed,), torch.uint8))
+
+    def submit(self, executable: Executable, entries: Sequence[int], tensors: Iterable[torch.Tensor]) -> None:
+        with self._beside_capture():
+            executable.table.write(*entries)
+            self._compiler.build(executable.launches)
+        self._compiler.launch(executable.launches)

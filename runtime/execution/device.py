@@ -1,0 +1,159 @@
+"""What the GPU and the interpreter have in common: the `device` that a model's `run` function is given."""
+
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from itertools import chain
+
+import torch
+
+from ...kernels.core.launch import DynamicSize, Target
+from ...kernels.core.table import SLOT_WORDS
+from .arena import place
+from .executables import Bucket, Executable, ExecutableCache, Forward, round_up
+from .faults import Faults
+from .recorder import NARROW_LIMIT, Address, Recording
+from .table import Table
+
+
+class Device:
+    table_type = Table
+
+    def __init__(self, location: torch.device, target: Target, name: str) -> None:
+        self.location, self.target, self.name = location, target, name
+        self._tuned: Mapping[str, str] = {}
+        self._played: list[Executable] | None = None
+        self._is_dry = False
+        self._hold_nothing()
+
+    @torch.inference_mode(False)  # What is allocated here is written to by later calls, in any mode.
+    def _hold_nothing(self) -> None:
+        self.weights: dict[str, torch.Tensor] = {}
+        self.executables = ExecutableCache()
+        self._faults = Faults(self.location)
+        self._arena, self._counters = self.empty((0,), torch.uint8), self.empty((0,), torch.int32)
+        self._segments: dict[Forward, tuple[Table, list[torch.dtype]]] = {}
+
+    def close(self) -> None:
+        self.wait()
+        self._hold_nothing()
+
+    def hold(self, weights: Iterable[tuple[str, torch.Tensor]]) -> None:
+        self.weights = {name: weight.to(self.location) for name, weight in weights}
+
+    def use_tiles(self, tuned: Mapping[str, str]) -> None:
+        """From now on, give these problems these tiles."""
+        self.wait()
+        self._tuned, self.executables = tuned, ExecutableCache()
+
+    def empty(self, shape: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
+        return torch.empty(shape, dtype=dtype, device=self.location)
+
+    def stack(self, count: int, shape: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
+        """Aligned tensors along a first axis. One allocation is much quicker than one for each."""
+        size = math.prod(shape)
+        if size and size * dtype.itemsize % 16 == 0:
+            return self.empty((count, *shape), dtype)
+        return self.empty((count, size + 16 - size % 16), dtype)[:, :size].view(count, *shape)
+
+    def play(
+        self, forward: Forward, dims: Sequence[int], tensors: Sequence[torch.Tensor], *stacks: torch.Tensor
+    ) -> None:
+        """Run the launches of `forward(recorder, weights, *dims, *tensors)`, with the members of `stacks` last."""
+        addresses = [*map(torch.Tensor.data_ptr, tensors)]
+        for stack in stacks:
+            first, step = stack.data_ptr(), max(stack.stride(0), 1) * stack.itemsize
+            addresses += range(first, first + stack.shape[0] * step, step)
+        is_wide = max(map(torch.Tensor.numel, (*tensors, *stacks))) >= NARROW_LIMIT
+        key = forward, is_wide, tuple(map(round_up, dims))
+        executable = self.executables.find(key) or self._new_executable(Bucket(*key), chain(tensors, *stacks))
+        if self._played is not None:
+            self._played.append(executable)
+        if not self._is_dry:
+            self.submit(executable, (*dims, *addresses), chain(tensors, *stacks))
+
+    @contextmanager
+    def watched(self, *, dry: bool = False) -> Iterator[list[Executable]]:
+        """A list that collects the executables as they are played. If `dry`, they are only recorded."""
+        self._played, self._is_dry = [], dry
+        try:
+            yield self._played
+        finally:
+            self._played, self._is_dry = None, False
+
+    @torch.inference_mode(False)
+    def _new_executable(self, bucket: Bucket, tensors: Iterable[torch.Tensor]) -> Executable:
+        if bucket.forward not in self._segments:
+            self._give_table(bucket, tensors)
+        serving = self.executables.serving(bucket)
+        if (executable := self.executables.find(serving)) is None:
+            self.executables.add(serving, executable := self.record(serving))
+        self.executables.add(bucket, executable)
+        return executable
+
+    def _give_table(self, bucket: Bucket, tensors: Iterable[torch.Tensor]) -> None:
+        dtypes = [tensor.dtype for tensor in tensors]
+        self._segments[bucket.forward] = self.table_type(len(bucket.capacities) + len(dtypes), self.location), dtypes
+
+    @torch.inference_mode(False)
+    def record(self, bucket: Bucket) -> Executable:
+        """An executable in the arena, for a segment that has been played."""
+        recording, needed = self._recording(bucket)
+        if needed > self._arena.numel():
+            # Executables point into the old arena. Unless some are warmed, dropping them frees it for the new one.
+            self.wait()
+            self.executables.drop_unwarmed()
+            self._arena = self.empty((0,), torch.uint8)
+            self._arena = self.empty((needed,), torch.uint8)
+        return self._bound(bucket, recording, self._arena)
+
+    def outline(self, bucket: Bucket) -> tuple[Executable, int]:
+        """An executable that can be compiled but not run, and the bytes of arena that it would need."""
+        recording, needed = self._recording(bucket)
+        return self._bound(bucket, recording, torch.empty(needed, dtype=torch.uint8, device="meta")), needed
+
+    def _recording(self, bucket: Bucket) -> tuple[Recording, int]:
+        _, dtypes = self._segments[bucket.forward]
+        recording = Recording(self.target, self._faults.slot, self._zeroed, self._tuned, NARROW_LIMIT * bucket.is_wide)
+        sizes = [DynamicSize(SLOT_WORDS * entry, most) for entry, most in enumerate(bucket.capacities)]
+        addresses = [Address(SLOT_WORDS * entry, dtype) for entry, dtype in enumerate(dtypes, len(sizes))]
+        bucket.forward(recording, self.weights, *sizes, *addresses)
+        return recording, place(recording.buffers)
+
+    def _bound(self, bucket: Bucket, recording: Recording, arena: torch.Tensor) -> Executable:
+        table, _ = self._segments[bucket.forward]
+        return Executable(bucket, recording.bound(arena, table.words), table)
+
+    def _zeroed(self, count: int) -> torch.Tensor:
+        """Launches run in turn, so they can all use the same counters."""
+        if self._counters.numel() < count:
+            self._counters = torch.zeros(count, dtype=torch.int32, device="cpu").to(self.location)
+        return self._counters
+
+    def raise_faults(self) -> None:
+        """Wait for the kernels that check indices, if there are any, and raise for the first that met a bad one."""
+        if self._faults:
+            self.wait_for_checks()
+            self._faults.raise_first()
+
+    def read(self, tensor: torch.Tensor) -> list[int]:
+        """The values of a tensor that later sizes depend on."""
+        self.raise_faults()
+        return tensor.cpu().reshape(-1).tolist()
+
+    def submit(self, executable: Executable, entries: Sequence[int], tensors: Iterable[torch.Tensor]) -> None:
+        """Fill the executable's table with `entries`, and run its launches. They touch `tensors` besides their own."""
+        raise NotImplementedError
+
+    def compile(self, executables: Sequence[Executable]) -> None:
+        """Build their kernels ahead of use."""
+
+    def wait(self) -> None:
+        """Return once the device has finished all that it was given."""
+
+    def wait_for_checks(self) -> None:
+        """Return once it has checked every index."""
+
+    def capturing(self) -> "Device | None":
+        """The device for one call into the caller's own CUDA graph, if the current stream is capturing one."""
+        return None

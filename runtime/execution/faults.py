@@ -1,0 +1,36 @@
+"""Where kernels leave an index that is out of range. It is host memory, so a good call costs no copy."""
+
+from collections.abc import Sequence
+
+import torch
+
+from .recorder import KernelLaunch, leaves
+from .table import host_words
+
+
+class Faults:
+    def __init__(self, location: torch.device) -> None:
+        self._location = location
+        self._slots: dict[str, torch.Tensor] = {}
+        self._indices: dict[str, memoryview] = {}
+
+    def __bool__(self) -> bool:
+        return bool(self._slots)
+
+    def slot(self, node: str) -> torch.Tensor:
+        if node not in self._slots:
+            self._slots[node] = host_words(1, self._location)
+            self._indices[node] = self._slots[node].numpy().data
+        return self._slots[node]
+
+    def checkers(self, launches: Sequence[KernelLaunch]) -> list[int]:
+        """The places of the launches that can report one."""
+        slots = set(map(id, self._slots.values()))
+        return [place for place, launch in enumerate(launches) if not slots.isdisjoint(map(id, leaves(launch.args)))]
+
+    def raise_first(self) -> None:
+        # Index 0 is never out of range, as the host has refused an empty axis.
+        if found := [(node, index[0]) for node, index in self._indices.items() if index[0]]:
+            for index in self._indices.values():
+                index[0] = 0
+            raise IndexError("{}: index {} is out of range".format(*found[0]))

@@ -1,0 +1,160 @@
+"""Recording what a `forward` function launches, for one bucket of dims."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+import torch
+import triton.language as tl
+from triton.tools.tensor_descriptor import TensorDescriptor
+
+from ...kernels.core.launch import AnyTile, Blocks, DynamicSize, Extent, Target, TensorRef, capacity, triton_type
+
+# Indices are 32 bits wide below this, which leaves room for the spare lanes of a last tile.
+NARROW_LIMIT = 2**31 - 2**24
+# And only while no dim is larger than this, as generated code may add a few dims to an index.
+MAX_NARROW_DIM = 2**27
+
+
+@dataclass(eq=False)
+class Buffer:
+    """A place in the arena, for the launches from `first` to `last`."""
+
+    count: int
+    dtype: torch.dtype
+    first: int = -1
+    last: int = -1
+    offset: int = 0
+    memory: torch.Tensor | None = None
+    """That place, once the launches are bound."""
+
+    @property
+    def nbytes(self) -> int:
+        return self.count * self.dtype.itemsize
+
+
+@dataclass(frozen=True)
+class Address:
+    """A tensor of the caller's, whose address is in a slot of the table."""
+
+    slot: int
+    dtype: torch.dtype
+
+
+@dataclass(frozen=True)
+class Choice:
+    """The tiles that a launcher offered and the one that it got, as text."""
+
+    problem: str
+    candidates: Sequence[str]
+    taken: str
+
+
+@dataclass(frozen=True)
+class KernelLaunch:
+    kernel: Any
+    programs: int
+    args: tuple[Any, ...]
+    options: dict[str, Any]
+    choice: Choice | None = None
+
+
+@dataclass
+class Recording:
+    """The `recorder` that `forward` and the launchers in `kernels/` are given."""
+
+    target: Target
+    fault: Callable[[str], torch.Tensor]
+    counters: Callable[[int], torch.Tensor]
+    tuned: Mapping[str, str]
+    """The tile for each problem that has been tuned."""
+    reach: int = 0
+    """The largest index that any kernel may compute."""
+    launches: list[KernelLaunch] = field(default_factory=list)
+    buffers: list[Buffer] = field(default_factory=list)
+    _choice: Choice | None = None
+
+    def buffer(self, count: Extent, dtype: torch.dtype) -> Buffer:
+        self.buffers.append(Buffer(capacity(count), dtype))
+        return self.buffers[-1]
+
+    def has_fixed_address(self, memory: TensorRef) -> bool:
+        return not isinstance(memory, Address)
+
+    def choose(self, problem: Sequence[object], candidates: Sequence[AnyTile]) -> AnyTile:
+        name, tiles = " ".join(map(str, problem)), {str(tile): tile for tile in candidates}
+        taken = self.tuned[name] if self.tuned.get(name) in tiles else str(candidates[0])
+        self._choice = Choice(name, list(tiles), taken)
+        return tiles[taken]
+
+    def launch(self, kernel: Any, programs: int, *args: Any, reach: int = 0, **options: Any) -> None:
+        choice, self._choice = self._choice, None
+        if programs == 0:
+            return
+        for value in leaves(args):
+            if isinstance(value, Buffer):
+                value.last = len(self.launches)
+                value.first = value.last if value.first < 0 else value.first
+            reach = max(reach, _reach_of(value))
+        self.reach = max(self.reach, reach)
+        self.launches.append(KernelLaunch(kernel, programs, args, options, choice))
+
+    def bound(self, arena: torch.Tensor, table: torch.Tensor) -> list[KernelLaunch]:
+        """The launches with arguments as Triton takes them. `kernels/core/table.py` describes the references."""
+        wide = self.reach >= NARROW_LIMIT
+        bind = partial(_bound, arena, table, torch.int64 if wide else torch.int32)
+
+        def options(number: int, launch: KernelLaunch) -> dict[str, Any]:
+            # Kernels read the table before they wait, so the first must not start ahead of its copy.
+            overlaps = number > 0 and self.target.capability >= 90 and "launch_cooperative_grid" not in launch.options
+            may_fuse = not any(getattr(each, "forbids_fma", False) for each in (launch.kernel, *launch.args))
+            common = {"INDEX": tl.int64 if wide else tl.int32, "launch_pdl": overlaps, "enable_fp_fusion": may_fuse}
+            return launch.options | common
+
+        return [
+            replace(launch, args=tuple(map(bind, launch.args)), options=options(number, launch))
+            for number, launch in enumerate(self.launches)
+        ]
+
+
+def _bound(arena: torch.Tensor, table: torch.Tensor, size_type: torch.dtype, value: Any) -> Any:
+    bind = partial(_bound, arena, table, size_type)
+    match value:
+        case tuple():
+            # Static sizes are literals in the compiled kernel.
+            return tuple(tl.constexpr(item) if isinstance(item, int) else bind(item) for item in value)
+        case Buffer():
+            value.memory = arena[value.offset : value.offset + value.nbytes].view(value.dtype)
+            return value.memory
+        case Blocks(matrix, cols, shape):
+            base = bind(matrix)
+            return TensorDescriptor(base, [base.numel() // cols, cols], [cols, 1], list(shape))
+        case Address():
+            return table[value.slot :], tl.constexpr(triton_type(value.dtype))
+        case DynamicSize():
+            return table[value.slot :].view(size_type), tl.constexpr(value.factor)
+    return value
+
+
+def leaves(values: Sequence[Any]) -> Iterator[Any]:
+    for value in values:
+        if isinstance(value, tuple):
+            yield from leaves(value)
+        elif isinstance(value, Blocks | TensorDescriptor):
+            yield value.matrix if isinstance(value, Blocks) else value.base
+        else:
+            yield value
+
+
+def _reach_of(value: Any) -> int:
+    match value:
+        case Buffer():
+            return value.count
+        case DynamicSize(capacity=most, factor=factor):
+            return NARROW_LIMIT if most > MAX_NARROW_DIM * factor else max(most, factor)
+        case int():
+            return value
+        case torch.Tensor():
+            return value.numel()
+    return 0

@@ -1,0 +1,1 @@
+"""Getting inputs, outputs and weights to and from the device."""
