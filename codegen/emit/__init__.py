@@ -31,7 +31,7 @@ class Emitted:
 
 
 def emit(plan: Plan) -> Emitted:
-    fused, weights = FusedModule(plan.memory), WeightFile(plan.memory)
+    fused, weights = FusedModule(plan), WeightFile(plan.memory)
     model = ModelModule(plan, fused, weights)
     source, arguments = model.source(), plan.program.arguments
     defaults = {argument.port.name: weights.key(argument.default) for argument in arguments if argument.default}

@@ -19,7 +19,7 @@ from ..plan.access import Read, Write
 from ..plan.memory import MemoryPlan
 from . import triton_syntax
 from .naming import idiom_name, operand_name, size_name, value_name
-from .text import INDENT, Code, call, infix, literal, polynomial
+from .syntax import INDENT, Code, call, infix, literal, polynomial
 
 MAX_LINE_OPERATIONS = 7
 """How many operations one line may hold."""

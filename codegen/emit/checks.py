@@ -11,7 +11,7 @@ from ..ir.terms import postorder
 from ..names import printable
 from .host import negation, python
 from .layout import WIDTH, filled
-from .text import INDENT, indented
+from .syntax import INDENT, indented
 
 
 class HostSteps:

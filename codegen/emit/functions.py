@@ -17,7 +17,7 @@ from ..plan.launches import GeneratedLaunch, HookPlan, Schedule
 from ..plan.memory import MemoryPlan
 from . import triton_syntax
 from .body import Argument, Body
-from .text import Code, unpacking
+from .syntax import Code, unpacking
 
 _EXTENT_NAMES = {"index": "count", "row": "rows", "col": "cols"}
 

@@ -3,17 +3,18 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from .. import library
 from ..ir.poly import Poly
 from ..names import Namer, is_reserved
+from ..plan import Plan
 from ..plan.launches import GeneratedLaunch, HookPlan, LibraryLaunch
-from ..plan.memory import MemoryPlan
 from .body import Argument
 from .functions import Function, hook_function, kernel_function
 from .layout import module
 from .naming import kernel_name, op_list
-from .text import indented, names_used
+from .syntax import indented, names_used
 
 _HEADER = '''"""The model's generated kernels, and the hooks that it hands to those in `kernels/`.
 
@@ -51,13 +52,21 @@ class _Definition:
         return [*decorators, f"def {self.name}({signature}):", *indented([f'"""{self.summary}"""', *body])]
 
 
+class Use(NamedTuple):
+    """How one launch uses a function of `fused.py`."""
+
+    function: str
+    arguments: list[tuple[str, Argument]]
+    """What it passes, in order, each with the name of its parameter."""
+
+
 class FusedModule:
-    def __init__(self, memory: MemoryPlan) -> None:
-        self.memory = memory
+    def __init__(self, plan: Plan) -> None:
+        self.memory = plan.memory
         self._namer = Namer()
         self._definitions: dict[tuple[str, bool], _Definition] = {}
 
-    def kernel(self, launch: GeneratedLaunch) -> tuple[str, list[Argument]]:
+    def kernel(self, launch: GeneratedLaunch) -> Use:
         """The name of the launch's kernel, and what to pass to it."""
         kernel = launch.kernel
         name = kernel_name(kernel.own_origins) or kernel_name(kernel.origins) or "copy"
@@ -65,7 +74,7 @@ class FusedModule:
         over = "" if not kernel.reduces else f" over rows of {length}" if isinstance(length, int) else " over rows"
         return self._add(kernel_function(launch, self.memory), name, f"{op_list(kernel.origins) or 'A copy'}{over}.")
 
-    def hook(self, launch: LibraryLaunch, role: str, hook_plan: HookPlan) -> tuple[str, list[Argument]]:
+    def hook(self, launch: LibraryLaunch, role: str, hook_plan: HookPlan) -> Use:
         kernel = launch.launcher
         if role == "epilogue":
             origins = launch.kernel.own_origins
@@ -80,13 +89,13 @@ class FusedModule:
             summary = f"A tile of {kernel}'s operand `{role}`{f', through {op_list(origins)}' * bool(origins)}."
         return self._add(hook_function(hook_plan, self.memory), name, summary)
 
-    def _add(self, function: Function, wish: str, summary: str) -> tuple[str, list[Argument]]:
+    def _add(self, function: Function, wish: str, summary: str) -> Use:
         key = _without_names(function), function.forbids_fma
         if key not in self._definitions:
             name = self._namer.fresh(f"apply_{wish}" if is_reserved(wish) else wish, "kernel")
             self._definitions[key] = _Definition(name, summary, function)
         self._definitions[key].share_with(function)
-        return self._definitions[key].name, list(function.arguments)
+        return Use(self._definitions[key].name, [(name, value) for value, name in function.arguments.items()])
 
     def source(self) -> str:
         definitions = [definition.lines() for definition in self._definitions.values()]

@@ -13,7 +13,7 @@ from ..ir.scalars import SMALL_CONSTANT, Apply, Cast, Const, Entropy, Expr, Size
 from ..ir.sizes import Binary, Dim, Max, Min, Quotient
 from ..ir.terms import Term, walk
 from . import triton_syntax
-from .text import PRECEDENCE, Code, call, infix, literal, polynomial, prefix
+from .syntax import PRECEDENCE, Code, call, infix, literal, polynomial, prefix
 
 _ON_BOOLS = {"and": "and", "or": "or", "xor": "!="}
 _MIRRORED = {"<": ">", ">=": "<=", "==": "==", "!=": "!="}

@@ -4,7 +4,7 @@ import re
 import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 
-from .text import INDENT, LEVELS
+from .syntax import INDENT, LEVELS
 
 WIDTH = 120
 

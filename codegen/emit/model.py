@@ -16,7 +16,7 @@ from .host import python
 from .layout import module
 from .segments import Segments
 from .statements import Statements, name_variables
-from .text import call, indented, names_defined, names_used, returning, tuple_of, unpacking
+from .syntax import call, indented, names_defined, names_used, returning, tuple_of, unpacking
 from .weights import WeightFile
 
 MANY_ALIKE = 4

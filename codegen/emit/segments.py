@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from ..ir.containers import Variable
 from ..ir.dtypes import DType
 from ..ir.poly import Poly, Size, content, lone_atom, long_division
+from ..ir.scalars import Const
 from ..ir.sizes import Dim
 from ..ir.tensors import Origin, Tensor, Weight
 from ..names import Namer, printable
@@ -14,7 +15,8 @@ from ..plan import Plan
 from ..plan.launches import GeneratedLaunch, HookPlan, Launch, LibraryLaunch, Setting
 from .fused import FusedModule
 from .naming import buffer_name, comment_on, size_name
-from .text import call, quoted, tuple_of
+from .syntax import call, quoted, tuple_of
+from .triton_syntax import constant
 from .weights import WeightFile
 
 
@@ -67,7 +69,7 @@ class Segments:
         name, arguments = self.fused.kernel(launch)
         self.variants.add((name,))
         extents = tuple_of([self._size(variable.extent, segment) for variable in launch.variables])
-        values = [self._value(argument, segment) for argument in arguments]
+        values = [self._value(argument, segment) for _, argument in arguments]
         return [f"fused.{name}", extents, *values, *["strided=True"] * launch.strided]
 
     def _called_arguments(self, launch: LibraryLaunch, segment: Segment) -> list[str]:
@@ -76,14 +78,14 @@ class Segments:
             if isinstance(setting, HookPlan):
                 name, arguments = self.fused.hook(launch, role, setting)
                 hooks.append(name)
-                value = call("Hook", f"fused.{name}", *(self._value(each, segment) for each in arguments)).text
+                value = call("Hook", f"fused.{name}", *(self._value(each, segment) for _, each in arguments)).text
             else:
                 value = self._value(setting, segment)
             keywords.append(f"{role}={value}")
         self.variants.add((launch.launcher, *hooks))
         return keywords
 
-    def _value(self, setting: Setting, segment: Segment) -> str:
+    def _value(self, setting: Setting | Const, segment: Segment) -> str:
         match setting:
             case Tensor(definition=Weight()):
                 return f"weights[{quoted(self.weights.key(setting))}]"
@@ -93,6 +95,8 @@ class Segments:
                 return f"recorder.fault({quoted(printable(str(setting)))})"
             case DType():
                 return f"torch.{setting.storage}"
+            case Const():
+                return constant(setting).text
             case Poly():
                 return self._size(setting, segment)
         return quoted(setting) if isinstance(setting, str) else str(setting)

@@ -11,7 +11,7 @@ from ..ir.tensors import Origin, Tensor
 from ..names import Namer, printable
 from .host import negation, python
 from .naming import comment_on
-from .text import call, indented, names_used, quoted, tuple_of, unpacking
+from .syntax import call, indented, names_used, quoted, tuple_of, unpacking
 
 
 def name_variables(program: Program, names: dict[Variable, str], namer: Namer) -> None:

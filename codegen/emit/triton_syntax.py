@@ -9,7 +9,7 @@ from .. import library
 from ..ir.dtypes import DType
 from ..ir.scalars import Apply, Const, Expr, Reinterpret
 from ..ir.terms import Term
-from .text import Code, call, infix, literal, prefix
+from .syntax import Code, call, infix, literal, prefix
 
 OPERATORS = {
     "add": "+",

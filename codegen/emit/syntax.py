@@ -1,7 +1,7 @@
-"""Python source as text, with brackets only where precedence needs them."""
+"""Python expressions and statements. Each knows the names that it uses, so nothing has to parse generated text."""
 
 import ast
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from ..ir.poly import Atom, Monomial, Poly
@@ -13,8 +13,12 @@ PRECEDENCE = {symbol: level for level, symbols in enumerate(LEVELS) for symbol i
 
 
 class Code(NamedTuple):
+    """An expression, which gets brackets only where precedence needs them."""
+
     text: str
     precedence: int = PRECEDENCE["atom"]
+    uses: frozenset[str] = frozenset()
+    """The variables, functions and modules that it reads."""
 
     def __str__(self) -> str:
         return self.text
@@ -22,8 +26,49 @@ class Code(NamedTuple):
     def inside(self, precedence: int) -> str:
         return self.text if self.precedence >= precedence else f"({self.text})"
 
+    def dot(self, attribute: str) -> "Code":
+        return Code(f"{self.inside(PRECEDENCE['atom'])}.{attribute}", uses=self.uses)
+
+    def at(self, index: object) -> "Code":
+        return Code(f"{self.inside(PRECEDENCE['atom'])}[{index}]", uses=uses_of(self, index))
+
     def method(self, call: str) -> "Code":
-        return Code(f"{self.inside(PRECEDENCE['atom'])}.{call}")
+        return self.dot(call)
+
+
+class Statement(NamedTuple):
+    """An assignment or any other line, or the header of a block with its `body`."""
+
+    code: Code
+    targets: tuple[Code, ...] = ()
+    body: tuple["Statement", ...] = ()
+
+    @property
+    def uses(self) -> frozenset[str]:
+        return self.code.uses.union(*(statement.uses for statement in self.body))
+
+    def lines(self) -> Iterator[str]:
+        assigned = f"{', '.join(map(str, self.targets))} = " if self.targets else ""
+        yield f"{assigned}{self.code}{':' * bool(self.body)}"
+        for statement in self.body:
+            yield from indented(statement.lines())
+
+
+BLANK = Statement(Code(""))
+
+
+def uses_of(*parts: object) -> frozenset[str]:
+    return frozenset[str]().union(*(part.uses for part in parts if isinstance(part, Code | Statement)))
+
+
+def name(dotted: str) -> Code:
+    """A variable, or an attribute of one such as `tl.float32`."""
+    return Code(dotted, uses=frozenset([dotted.partition(".")[0]]))
+
+
+def filled_in(template: str, *parts: object, precedence: int = PRECEDENCE["atom"]) -> Code:
+    """For syntax that has no function here, as in `filled_in("for {} in {}", target, values)`."""
+    return Code(template.format(*parts), precedence, uses_of(*parts))
 
 
 def literal(value: object) -> Code:
@@ -36,15 +81,17 @@ def literal(value: object) -> Code:
 def infix(left: Code, symbol: str, right: Code) -> Code:
     level = PRECEDENCE[symbol]
     chains = level == PRECEDENCE["<"]
-    return Code(f"{left.inside(level + chains)} {symbol} {right.inside(level + 1)}", level)
+    return Code(f"{left.inside(level + chains)} {symbol} {right.inside(level + 1)}", level, left.uses | right.uses)
 
 
 def prefix(symbol: str, operand: Code) -> Code:
-    return Code(symbol + operand.inside(PRECEDENCE["atom"]), PRECEDENCE["unary"])
+    return Code(symbol + operand.inside(PRECEDENCE["atom"]), PRECEDENCE["unary"], operand.uses)
 
 
-def call(function: str, *args: object) -> Code:
-    return Code(f"{function}({', '.join(map(str, args))})")
+def call(function: str | Code, /, *args: object, **keywords: object) -> Code:
+    callee = name(function) if isinstance(function, str) else function
+    arguments = [*map(str, args), *(f"{key}={value}" for key, value in keywords.items())]
+    return Code(f"{callee}({', '.join(arguments)})", uses=uses_of(callee, *args, *keywords.values()))
 
 
 def polynomial(size: Poly, atoms: Mapping[Atom, Code]) -> Code:
