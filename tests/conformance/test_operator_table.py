@@ -7,6 +7,6 @@ def test_the_page_is_current():
 
 
 def test_no_supported_operator_fails_all_of_its_node_tests():
-    """But for Bernoulli, whose tests all expect the draws of NumPy's global generator."""
+    """Bernoulli is exempt: its tests expect NumPy's own draws. `test_randomness.py` checks its distribution instead."""
     failing = [name for (domain, name), (passed, _) in results().items() if (domain, name) in OPERATORS and not passed]
     assert failing == ["Bernoulli"]

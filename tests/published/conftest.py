@@ -21,9 +21,9 @@ def pytest_addoption(parser):
 def tabulate(record_property, tmp_path):
     """Gives a file its row. The figures are from a compilation of its own, of the file as it is."""
 
-    def add(title, source, path, error):
+    def add(title, source, path, error, precision="fp32"):
         start = time.process_time()
-        summary = compile_package(path, tmp_path / "measured", Options())
+        summary = compile_package(path, tmp_path / "measured", Options(precision))
         seconds, code = time.process_time() - start, (tmp_path / "measured" / "model.py").read_text()
         figures = f"{summary.nodes:,}", summary.launches, code.count("device.read("), f"{seconds:.1f} s"
         record_property("row", [title, str(source), *map(str, figures), error])

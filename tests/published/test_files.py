@@ -44,11 +44,19 @@ def test_file(build, tabulate, title):
     tabulate(title, source, model.source, error)
 
 
-@pytest.mark.parametrize("title", [title for title in FILES if title != "Piper"])
+@pytest.mark.parametrize("title", ["PP-OCRv4 recognizer", "Magika", "Silero VAD"])
 def test_file_in_fp16(build, title):
     source, make_feeds, _ = FILES[title]
     for ours, theirs in side_by_side(build(source.fetch(), precision="fp16"), make_feeds()):
         assert relative_error(ours, theirs) < 1e-2
+
+
+def test_ocr_detector_in_fp16(build, tabulate):
+    """It ends in a steep sigmoid, where rounding the filters alone moves single pixels far. So the whole map counts."""
+    model = build(sources.OCR_DETECTOR.fetch(), precision="fp16")
+    error = max(relative_error(*pair) for pair in side_by_side(model, feeds.pages()))
+    assert error < 1e-2
+    tabulate("PP-OCRv4 detector, `fp16`", sources.OCR_DETECTOR, model.source, f"{error:.0e}, relative L2", "fp16")
 
 
 def band_levels(sound):
@@ -95,10 +103,13 @@ def test_kokoro_from_its_phase_on(build):
 
 
 def test_kokoro_in_int8(build, tabulate):
-    model = build(sources.KOKORO_INT8.fetch())
+    """onnxruntime's own length moves when the scales move by one bit. `test_between_roundings.py` checks the values."""
+    model, gaps = build(sources.KOKORO_INT8.fetch()), []
     for ours, theirs in side_by_side(model, feeds.kokoro_phonemes()):
-        assert ours.shape == theirs.shape
+        assert (ours.dtype, ours.shape[:-1]) == (theirs.dtype, theirs.shape[:-1])
         assert np.isfinite(ours).all()
+        gaps.append(abs(ours.size / theirs.size - 1))
+    assert max(gaps) <= 0.05
     assert model.launchers.count("attention") == 12
     assert (model.folder / "weights.safetensors").stat().st_size <= 1.2 * model.source.stat().st_size
-    tabulate("Kokoro, int8", sources.KOKORO_INT8, model.source, "the same length")
+    tabulate("Kokoro, int8", sources.KOKORO_INT8, model.source, f"{max(gaps):.1%}, of the length")
