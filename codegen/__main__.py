@@ -15,12 +15,14 @@ from .rewrite import rewrite
 def show_fusion(fusion: Fusion) -> str:
     names, lines = numbered(fusion.program), []
     for kernel in fusion.kernels:
-        loops = ", ".join(f"{variable} < {variable.extent}" for variable in kernel.loops.variables)
+        loops = ", ".join(f"{variable} < {variable.extent}" for variable in kernel.variables)
         lines.append(f"{names[kernel.result]}, stored because {fusion.declined[kernel.result]}, for {loops}:")
         if kernel.call:
             hooks = ", ".join(f"{name}={show(hook.body, names)}" for name, hook in kernel.hooks.items())
             lines.append(f"    acc = {kernel.call.kernel}({hooks})")
-        lines.append(f"    {show(kernel.value, names)}")
+        first, *others = kernel.stores
+        lines.append(f"    {show(first.value, names)}")
+        lines += [f"    and {names[store.tensor]} = {show(store.value, names)}" for store in others]
     return "\n".join(lines)
 
 

@@ -31,7 +31,7 @@ Argument = Tensor | Poly | Origin
 class Body:
     def __init__(
         self,
-        root: Term,
+        roots: Sequence[Term],
         variables: Sequence[Index],
         memory: MemoryPlan,
         index_type: str,
@@ -40,20 +40,20 @@ class Body:
         fast_math: bool = False,
     ) -> None:
         self.memory, self.index_type = memory, index_type
-        own = _from_parameters(root) if fast_math else set()
+        own = _from_parameters(roots) if fast_math else set()
         self._quick = {term for term in own if triton_syntax.has_quick_form(term)}
         # What follows from a kernel's own tile is computed nowhere else, and after a quick function no tie is exact.
-        shared = [term for term in walk(root) if isinstance(term, Apply) and term not in own]
+        shared = [term for term in walk(*roots) if isinstance(term, Apply) and term not in own]
         self._is_exact = is_exact and (not self._quick or computes(*shared))
-        self.forbids_fma = self._is_exact and may_contract(root)
+        self.forbids_fma = self._is_exact and any(map(may_contract, roots))
         self.tile = [variable for variable in variables if variable.name != "batch"]
         self.lines: list[str] = []
         self.arguments: dict[Argument, str] = {}
-        given = [term.name for term in walk(root) if isinstance(term, Parameter)]
+        given = [term.name for term in walk(*roots) if isinstance(term, Parameter)]
         self.namer = Namer([*(variable.name for variable in variables), "start", "acc", "tile", *given])
         self._margin = ""
-        self._on_host = _known_to_host(root)
-        self.terms = list(postorder([root], self._operands))
+        self._on_host = _known_to_host(roots)
+        self.terms = list(postorder(roots, self._operands))
         self._uses = Counter(part for term in self.terms for part in self._operands(term))
         self._reader = {part: term for term in reversed(self.terms) for part in self._operands(term)}
         self._names: dict[Term, str] = {}
@@ -211,18 +211,18 @@ class Body:
         return f"return {triton_syntax.typed(value, code)}"
 
 
-def _known_to_host(root: Term) -> set[Term]:
+def _known_to_host(roots: Sequence[Term]) -> set[Term]:
     """The sizes that depend on neither loops nor data. The host works those out once."""
     found: set[Term] = set()
-    for term in walk(root):
+    for term in walk(*roots):
         if isinstance(term, Dim | Poly | Binary) and found.issuperset(subterms(term)):
             found.add(term)
     return found
 
 
-def _from_parameters(root: Term) -> set[Term]:
+def _from_parameters(roots: Sequence[Term]) -> set[Term]:
     found: set[Term] = set()
-    for term in walk(root):
+    for term in walk(*roots):
         if isinstance(term, Parameter) or not found.isdisjoint(subterms(term)):
             found.add(term)
     return found

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from typing import NamedTuple
 
 from ..ir.build import identity_of
@@ -33,8 +33,9 @@ class Function(NamedTuple):
 
 
 def kernel_function(launch: GeneratedLaunch, memory: MemoryPlan) -> Function:
-    body = Body(launch.write, launch.variables, memory, "INDEX", is_exact=launch.kernel.is_exact)
-    body.argument(launch.write.tensor, "out_ptr")
+    body = Body(launch.writes, launch.variables, memory, "INDEX", is_exact=launch.kernel.is_exact)
+    for number, write in enumerate(launch.writes, 1):
+        body.argument(write.tensor, "out_ptr" if number == 1 else f"out_{number}_ptr")
     extents = [body.size(variable.extent, _EXTENT_NAMES[variable.name]) for variable in launch.variables]
     blocks = _open(launch, body, extents)
     if launch.schedule is Schedule.LOOP:
@@ -44,11 +45,17 @@ def kernel_function(launch: GeneratedLaunch, memory: MemoryPlan) -> Function:
         for term in filter(_needs_no_input, body.terms):
             body.code(term)
         body.add("wait_for_inputs()")
-        body.add(body.code(launch.write).text)
+        _store(launch.writes, body)
     arguments = _in_order(body)
     fetched = (place for place, key in enumerate(arguments) if isinstance(key, Poly) or key in memory.outside_arena)
     parameters = [*arguments.values()] + [f"{name}: tl.constexpr" for name in (*blocks, "INDEX")]
     return Function(parameters, body.lines, arguments, body.forbids_fma, frozenset(fetched))
+
+
+def _store(writes: Sequence[Write], body: Body) -> None:
+    """Every load comes before the first store, as the compiler cannot move a load past a store that might alias it."""
+    for line in [body.code(write).text for write in writes]:
+        body.add(line)
 
 
 def _open(launch: GeneratedLaunch, body: Body, extents: Sequence[Code]) -> list[str]:
@@ -88,8 +95,8 @@ def _needs_no_input(term: Term) -> bool:
 
 
 def _loop_over_columns(launch: GeneratedLaunch, body: Body, rows: Code, cols: Code) -> None:
-    """One pass along the row for each round of reductions, and one more if the result is a whole row."""
-    col, write = launch.variables[1], launch.write
+    """One pass along the row for each round of reductions, and one more if a result is a whole row."""
+    col = launch.variables[1]
     with body.block(f"if tl.program_id(0).to(INDEX) * ROWS >= {rows}:"):
         body.add("return")
 
@@ -113,9 +120,11 @@ def _loop_over_columns(launch: GeneratedLaunch, body: Body, rows: Code, cols: Co
                 )
         for reduction, partial in partials.items():
             body.define(reduction, triton_syntax.reduction(reduction.kind, partial, reduction.dtype))
-    _hoist(subterms(write), col, body)
-    with one_pass() if col in write.free else nullcontext():
-        body.add(body.code(write).text)
+    _hoist([part for write in launch.writes for part in subterms(write)], col, body)
+    _store([write for write in launch.writes if col not in write.free], body)
+    if whole_rows := [write for write in launch.writes if col in write.free]:
+        with one_pass():
+            _store(whole_rows, body)
 
 
 def _rounds(terms: Sequence[Term]) -> list[list[Reduction]]:
@@ -138,7 +147,7 @@ def _hoist(roots: Sequence[Term], col: Index, body: Body) -> None:
 
 def hook_function(hook_plan: HookPlan, memory: MemoryPlan) -> Function:
     body = Body(
-        hook_plan.body,
+        [hook_plan.body],
         hook_plan.variables,
         memory,
         "row.dtype",

@@ -47,7 +47,7 @@ class ModelModule:
     def __init__(self, plan: Plan, fused: FusedModule, weights: WeightFile) -> None:
         self.plan, self.program = plan, plan.program
         self._host = HostSteps(self.program)
-        busy = {0, *self._host.segments, *(launch.kernel.result.segment or 0 for launch in plan.launches)}
+        busy = {0, *self._host.segments, *(launch.kernel.segment for launch in plan.launches)}
         dims = [dim.name for dim in self.program.segment_of]
         self._suffixes = dict(zip(sorted(busy), _suffixes(set(dims)), strict=False))
         namer = Namer(dims + [name + end for end in self._suffixes.values() for name in _SEGMENT_FUNCTIONS])

@@ -43,7 +43,7 @@ class Segments:
         self.variants: set[tuple[str, ...]] = set()
         """The distinct kernels, with a hand-written one counted once for each set of hooks."""
         for launch in plan.launches:
-            self._add_launch(launch, self.by_number[launch.kernel.result.segment or 0])
+            self._add_launch(launch, self.by_number[launch.kernel.segment])
 
     def _add_launch(self, launch: Launch, segment: Segment) -> None:
         kernel = launch.kernel

@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..ir.exactness import Exactness, bodies_of, computes, decided_in, find_exactness
 from ..ir.inline import is_view
+from ..ir.poly import Shape
 from ..ir.program import Program
 from ..ir.scalars import TRUE, Expr, Parameter, const
 from ..ir.sizes import Index
@@ -23,36 +24,58 @@ from ..ir.tensors import (
 )
 from ..ir.terms import expand, substitute
 from .group import Group, Grouping
-from .legality import Loops
+
+
+class Store(NamedTuple):
+    """One result of a kernel: `tensor[indices] = value`, at each step of the kernel's loops."""
+
+    tensor: Tensor
+    indices: Shape
+    value: Expr
 
 
 @dataclass(frozen=True, eq=False)
 class Kernel:
-    """One launch: generated whole, or a call whose epilogue is `value`."""
+    """One launch: generated whole, or a call whose epilogue is the value of its one store."""
 
-    result: Tensor
-    loops: Loops
+    stores: tuple[Store, ...]
+    variables: tuple[Index, ...]
     order: tuple[int, ...]
-    value: Expr
+    """The order in which the loops run through the axes of `result`."""
     reduces: bool
     call: KernelCall | None
     hooks: dict[str, TileFunction]
     origins: tuple[Origin, ...]
     own_origins: tuple[Origin, ...]
-    """The nodes that compute something in `value`."""
+    """The nodes that compute something in `values`."""
     hook_origins: dict[str, tuple[Origin, ...]]
     """And those that do in each hook."""
     is_exact: bool
-    """Whether `value` computes something that the model decides by, and so must give the bits that any kernel would."""
+    """Whether `values` compute something that the model decides by, and so must give the bits that any kernel would."""
     exact_hooks: frozenset[str]
 
     @property
+    def result(self) -> Tensor:
+        """The first result, whose shape the loops were chosen for."""
+        return self.stores[0].tensor
+
+    @property
+    def segment(self) -> int:
+        return self.result.segment or 0
+
+    @property
+    def values(self) -> list[Expr]:
+        return [store.value for store in self.stores]
+
+    @property
     def reads(self) -> list[Tensor]:
-        return tensors_in(*(hook.body for hook in self.hooks.values()), self.value)
+        return tensors_in(*(hook.body for hook in self.hooks.values()), *self.values)
 
     @property
     def writes(self) -> list[Tensor]:
-        return list(self.call.results.values()) if self.call and not self.call.tile else [self.result]
+        if self.call and not self.call.tile:
+            return list(self.call.results.values())
+        return [store.tensor for store in self.stores]
 
 
 @dataclass(frozen=True)
@@ -116,7 +139,7 @@ def _expand(group: Group, stored: set[Tensor], exactness: Exactness) -> Kernel:
     own_hooks = call.hooks.items() if call else ()
     exact_hooks = frozenset(name for name, hook in own_hooks if _is_exact(group, hook, hooks[name].body, exactness))
     return Kernel(
-        *(group.result, loops, group.order, value, group.reduces, call, hooks),
+        *((Store(group.result, loops.index, value),), loops.variables, group.order, group.reduces, call, hooks),
         *(origins, own_origins, hook_origins, is_exact, exact_hooks),
     )
 

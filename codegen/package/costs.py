@@ -7,7 +7,7 @@ from typing import Any
 from ..fuse.kernels import Kernel
 from ..ir.poly import Size, product, total
 from ..ir.scalars import Apply, Expr
-from ..ir.sizes import Index, floordiv, minimum
+from ..ir.sizes import floordiv, minimum
 from ..ir.tensors import Load, Reduction, Tensor
 from ..ir.terms import walk
 from ..plan.memory import MemoryPlan
@@ -46,9 +46,9 @@ def _product_terms(settings: Mapping[str, Any]) -> Size | None:
 
 def _evaluations(kernel: Kernel) -> Iterator[tuple[Expr, Size]]:
     """Each term of the kernel and its hooks that loads or computes, with how often it must."""
-    bodies: list[tuple[Expr, tuple[Index, ...]]] = [(hook.body, hook.axes) for hook in kernel.hooks.values()]
-    for body, variables in [*bodies, (kernel.value, kernel.loops.variables)]:
-        for term in walk(body):
+    functions = [([hook.body], hook.axes) for hook in kernel.hooks.values()]
+    for bodies, variables in [*functions, (kernel.values, kernel.variables)]:
+        for term in walk(*bodies):
             if isinstance(term, Load | Apply | Reduction):
                 free = term.value.free if isinstance(term, Reduction) else term.free
                 yield term, product(variable.extent for variable in variables if variable in free)

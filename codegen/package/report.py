@@ -89,7 +89,7 @@ class Report(TypedDict):
 
 def report(model: OnnxModel, plan: Plan, emitted: Emitted) -> Report:
     program, values = plan.program, _values(model, plan)
-    in_text_order = sorted(plan.launches, key=lambda launch: launch.kernel.result.segment or 0)
+    in_text_order = sorted(plan.launches, key=lambda launch: launch.kernel.segment)
     return {
         "format_version": REPORT_VERSION,
         "nodes": len(list(model.graph.all_nodes())),
@@ -165,7 +165,7 @@ def _inputs(plan: Plan, emitted: Emitted) -> list[InputEntry]:
 
 def _indexed_by(kernel: Kernel) -> Iterator[tuple[Tensor, int]]:
     """Each tensor whose elements the kernel takes as indices into a static axis, with that axis's length."""
-    for term in walk(kernel.value, *(hook.body for hook in kernel.hooks.values())):
+    for term in walk(*kernel.values, *(hook.body for hook in kernel.hooks.values())):
         if isinstance(term, Lookup) and term.checker and isinstance(term.extent, int):
             index: Expr = term.value
             while isinstance(index, Cast):

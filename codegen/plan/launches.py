@@ -36,7 +36,8 @@ class GeneratedLaunch:
     kernel: Kernel
     schedule: Schedule
     variables: tuple[Index, ...]
-    write: Write
+    writes: tuple[Write, ...]
+    """One for each of the kernel's stores, in their order."""
     strided: bool = False
     """Whether neighbours in memory lie in different rows."""
 
@@ -80,17 +81,17 @@ def plan_launch(kernel: Kernel, memory: MemoryPlan) -> Launch:
     return _lone_gather(kernel, memory) or _map(kernel, memory)
 
 
-def _offsets(value: Expr, memory: MemoryPlan) -> list[Size]:
-    return [memory.offset(term.tensor, term.indices) for term in walk(value) if isinstance(term, Load)]
+def _offsets(kernel: Kernel, memory: MemoryPlan) -> list[Size]:
+    return [memory.offset(term.tensor, term.indices) for term in walk(*kernel.values) if isinstance(term, Load)]
 
 
 def _map(kernel: Kernel, memory: MemoryPlan) -> GeneratedLaunch:
     """One flat index; or tiles, where a load runs along another axis than the store does."""
-    axes, shape = kernel.loops.variables, kernel.result.shape
+    axes, shape = kernel.variables, kernel.result.shape
     order = [axis for axis in memory.order(kernel.result) if shape[axis] != 1]
     across = [
         axis
-        for offset in _offsets(kernel.value, memory)
+        for offset in _offsets(kernel, memory)
         for axis in order[:-1]
         if abs(typical_stride(offset, axes[order[-1]])) > 1 and typical_stride(offset, axes[axis]) == 1
     ]
@@ -105,14 +106,16 @@ def _map(kernel: Kernel, memory: MemoryPlan) -> GeneratedLaunch:
             zip([axes[axis] for axis in covered], unflatten(variable.size, permuted(shape, covered)), strict=True)
         )
     lanes = Lanes(memory, tuple(loops))
-    value = lanes.addressed(substitute(kernel.value, renaming))
-    write = lanes.write(kernel.result, tuple(renaming.values()), value, loops)
-    return GeneratedLaunch(kernel, Schedule.TILED if across else Schedule.FLAT, tuple(loops), write)
+    writes = []
+    for tensor, index, value in kernel.stores:
+        renamed = tuple(substitute(place, renaming) for place in index)
+        writes.append(lanes.write(tensor, renamed, lanes.addressed(substitute(value, renaming)), loops))
+    return GeneratedLaunch(kernel, Schedule.TILED if across else Schedule.FLAT, tuple(loops), tuple(writes))
 
 
 def _reduction(kernel: Kernel, memory: MemoryPlan) -> GeneratedLaunch:
-    row, col = kernel.loops.variables
-    steps = [(typical_stride(at, row), typical_stride(at, col)) for at in _offsets(kernel.value, memory)]
+    row, col = kernel.variables
+    steps = [(typical_stride(at, row), typical_stride(at, col)) for at in _offsets(kernel, memory)]
     strided = any(down == 1 and across > 1 for down, across in steps) and not any(
         down > 1 and across == 1 for down, across in steps
     )
@@ -120,15 +123,17 @@ def _reduction(kernel: Kernel, memory: MemoryPlan) -> GeneratedLaunch:
     fits = isinstance(length, int) and length <= (MAX_STRIDED_BLOCK_COLS if strided else MAX_BLOCK_COLS)
     exact_fit = fits and isinstance(length, int) and length.bit_count() == 1
     lanes = Lanes(memory, (row,) if exact_fit else (row, col))
-    over = {row}.union(*map(free_indices, kernel.loops.index))
-    write = lanes.write(kernel.result, kernel.loops.index, lanes.addressed(kernel.value, col), over)
-    return GeneratedLaunch(kernel, Schedule.BLOCK if fits else Schedule.LOOP, (row, col), write, strided)
+    writes = tuple(
+        lanes.write(tensor, index, lanes.addressed(value, col), {row}.union(*map(free_indices, index)))
+        for tensor, index, value in kernel.stores
+    )
+    return GeneratedLaunch(kernel, Schedule.BLOCK if fits else Schedule.LOOP, (row, col), writes, strided)
 
 
 def _lone_gather(kernel: Kernel, memory: MemoryPlan) -> LibraryLaunch | None:
     """A kernel that only copies whole slices of one tensor, chosen by another, is the hand-written gather."""
-    load, result = kernel.value, kernel.result
-    if not (isinstance(load, Load) and load.guard is TRUE):
+    (result, _, load), *others = kernel.stores
+    if others or not (isinstance(load, Load) and load.guard is TRUE):
         return None
     chosen = [(axis, atom) for axis, index in enumerate(load.indices) if isinstance(atom := lone_atom(index), Lookup)]
     if len(chosen) != 1:
@@ -143,7 +148,7 @@ def _lone_gather(kernel: Kernel, memory: MemoryPlan) -> LibraryLaunch | None:
     outer, which, inner = variables = positions([Index(name, n) for name, n in zip("owi", extents, strict=True)])
     order = memory.order(result)
     index = permuted(reshaped_index(variables, extents, permuted(result.shape, order)), inverse(order))
-    renaming = dict(zip(kernel.loops.variables, index, strict=True))
+    renaming = dict(zip(kernel.variables, index, strict=True))
     row = Index("row", place.extent).size
     wanted = [(place.value, which), (load, flatten((outer, row, inner), (extents[0], place.extent, extents[2])))]
     for found, offset in wanted:
@@ -166,8 +171,9 @@ def _call(kernel: Kernel, memory: MemoryPlan) -> LibraryLaunch:
             is_exact = name in kernel.exact_hooks
             arguments[name] = _dense_operand(hook, memory) or _hook_plan(hook, memory, fast_math, is_exact)
     if call.tile:
-        if not isinstance(kernel.value, Parameter):
-            epilogue = TileFunction(call.tile, kernel.value, is_operand=False)
+        (value,) = kernel.values
+        if not isinstance(value, Parameter):
+            epilogue = TileFunction(call.tile, value, is_operand=False)
             arguments["epilogue"] = _hook_plan(epilogue, memory, fast_math, kernel.is_exact)
         arguments["out"] = _destination(kernel, memory)
     else:
@@ -199,9 +205,8 @@ def _hook_plan(hook: TileFunction, memory: MemoryPlan, fast_math: bool, is_exact
 
 
 def _destination(kernel: Kernel, memory: MemoryPlan) -> Tensor | HookPlan:
-    result, loops = kernel.result, kernel.loops
-    if _is_dense(result, loops.index, loops.variables, memory):
+    ((result, index, _),), variables = kernel.stores, kernel.variables
+    if _is_dense(result, index, variables, memory):
         return result
-    tile = Parameter("tile", result.dtype.compute, loops.variables)
-    lanes = Lanes(memory, loops.variables[1:])
-    return HookPlan(loops.variables, lanes.write(result, loops.index, tile, loops.variables), tile.name)
+    tile = Parameter("tile", result.dtype.compute, variables)
+    return HookPlan(variables, Lanes(memory, variables[1:]).write(result, index, tile, variables), tile.name)

@@ -54,11 +54,11 @@ def plan_memory(fusion: Fusion, precision: str, kept: Set[Origin]) -> MemoryPlan
 
 def _follow_source(kernel: Kernel, orders: dict[Tensor, tuple[int, ...]]) -> None:
     """What is computed from a tensor with its channels last, as a pool or a norm is, keeps them there."""
-    result = kernel.result
-    for load in walk(kernel.value):
+    result, index, value = kernel.stores[0]
+    for load in walk(value):
         if isinstance(load, Load) and (source := load.tensor) in orders and source.rank == result.rank > 2:
             innermost = orders[source][-1]
-            is_aligned = result.shape[innermost] != 1 and load.indices[innermost] == kernel.loops.index[innermost]
+            is_aligned = result.shape[innermost] != 1 and load.indices[innermost] == index[innermost]
             if is_aligned and innermost != result.rank - 1:
                 orders[result] = orders[source]
                 return
@@ -79,11 +79,10 @@ def _suit_operands(kernel: Kernel, orders: dict[Tensor, tuple[int, ...]], genera
 
 
 def _crossing_segments(kernels: list[Kernel]) -> set[Tensor]:
-    written_in = {tensor: kernel.result.segment for kernel in kernels for tensor in kernel.writes}
+    written_in = {tensor: kernel.segment for kernel in kernels for tensor in kernel.writes}
     return {
         tensor
         for kernel in kernels
         for tensor in kernel.reads
-        if isinstance(tensor.definition, Input)
-        or written_in.get(tensor, kernel.result.segment) != kernel.result.segment
+        if isinstance(tensor.definition, Input) or written_in.get(tensor, kernel.segment) != kernel.segment
     }
