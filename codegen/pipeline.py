@@ -10,6 +10,7 @@ from .errors import CompileError
 from .frontend.read import OnnxModel, Source, read
 from .fuse import fuse
 from .gc_tuning import full_collections_postponed
+from .ir.memo import memoizing
 from .limits import refusing_overflow
 from .lower.graph import lower
 from .options import Options
@@ -50,6 +51,7 @@ def _quietly(name: str) -> None:
 
 
 @full_collections_postponed()
+@memoizing()
 @refusing_overflow()
 def build(model: OnnxModel, options: Options, on_pass: OnPass = _quietly) -> Package:
     kept = options.kept([node.origin for node in model.graph.all_nodes()])

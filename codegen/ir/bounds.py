@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from .memo import memoized, memoized_deduction
 from .poly import Atom, Interval, Size, atoms_of, linear_in, terms_of
 from .terms import walk
 
@@ -9,6 +10,7 @@ from .terms import walk
 PROOF_STEPS = 64
 
 
+@memoized_deduction
 def interval(size: Size) -> Interval:
     """The least and greatest value that `size` can take, or wider."""
     low: float = 0
@@ -22,14 +24,17 @@ def interval(size: Size) -> Interval:
     return low, high
 
 
+@memoized_deduction
 def at_most(left: Size, right: Size) -> bool:
     return nonnegative(right - left)
 
 
+@memoized_deduction
 def within(index: Size, extent: Size) -> bool:
     return nonnegative(index) and at_most(index + 1, extent)
 
 
+@memoized_deduction
 def nonnegative(size: Size) -> bool:
     return _prove(size, iter(range(PROOF_STEPS)))
 
@@ -56,6 +61,7 @@ def _prove(size: Size, steps: Iterator[int]) -> bool:
     return bool(cases) and all(_prove(slope * case + rest, steps) for case in cases)
 
 
+@memoized
 def _eliminated_first(atom: Atom) -> tuple[bool, int]:
     """An atom's bounds speak of its operands, and a loop index's speak of dims."""
     return bool(atom.free), sum(1 for _ in walk(atom))

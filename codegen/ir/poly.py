@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias
 
+from .memo import memoized
 from .terms import Term
 
 Interval = tuple[float, float]
@@ -83,6 +84,7 @@ class Poly(Term):
     def __bool__(self) -> bool:
         raise TypeError(f"whether {self} is zero is known only at run time")
 
+    @memoized
     def __add__(self, other: Size) -> Size:
         return self if other == 0 else total([self, other])
 
@@ -95,6 +97,7 @@ class Poly(Term):
     def __neg__(self) -> Size:
         return self * -1
 
+    @memoized
     def __mul__(self, other: Size) -> Size:
         if other == 1:
             return self
@@ -162,6 +165,7 @@ def lone_atom(size: Size) -> Atom | None:
     return None
 
 
+@memoized
 def linear_in(size: Size, atom: Atom) -> tuple[Size, Size]:
     """`slope` and `rest` such that `size == slope * atom + rest`, with no `atom` in `rest`."""
     slope = [(_without(monomial, (atom,)), factor) for monomial, factor in terms_of(size) if atom in monomial]
@@ -174,6 +178,7 @@ def content(size: Size) -> int:
     return math.gcd(*(factor for _, factor in terms_of(size)))
 
 
+@memoized
 def long_division(size: Size, divisor: Size) -> tuple[Size, Size]:
     """`whole` and `rest` such that `size == whole * divisor + rest`, dividing every term that divides exactly."""
     lead, lead_factor = terms_of(divisor)[0]
@@ -195,6 +200,7 @@ def exact_quotient(size: Size, divisor: Size) -> Size | None:
     return whole if rest == 0 else None
 
 
+@memoized
 def common_factor(left: Size, right: Size) -> Size:
     """A factor of both, and the greatest for the products of sums that shapes are made of."""
     if len(terms_of(right)) == 1:

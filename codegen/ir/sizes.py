@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from .bounds import at_most, interval, nonnegative, within
+from .memo import forget_deductions, memoized, memoized_deduction
 from .poly import (
     Atom,
     Bound,
@@ -37,6 +38,14 @@ class Knowledge:
     least: int = 0
     greatest: int = MAX_SIZE
     same_as: Size | None = None
+
+    def __setattr__(self, name: str, value: Size | None) -> None:
+        if vars(self).get(name, value) != value:
+            forget_deductions()
+        super().__setattr__(name, value)
+
+    def restore(self, earlier: Knowledge) -> None:
+        self.least, self.greatest, self.same_as = earlier.least, earlier.greatest, earlier.same_as
 
 
 @dataclass(frozen=True, eq=False)
@@ -165,6 +174,7 @@ class Max(Binary):
         return self.parts
 
 
+@memoized_deduction
 def refreshed(size: Size) -> Size:
     """`size` simplified with all that has been learned of its dims since it was built."""
     result: Size = substitute(size, {})
@@ -199,6 +209,7 @@ def ceildiv(size: Size, divisor: Size) -> Size:
     return floordiv(size + divisor - 1, divisor)
 
 
+@memoized_deduction
 def floordiv(size: Size, divisor: Size) -> Size:
     if divisor == 0:
         return 0  # Only an empty axis divides by zero, and nothing indexes one.
@@ -218,6 +229,7 @@ def floordiv(size: Size, divisor: Size) -> Size:
     return whole + Quotient(rest, divisor).size
 
 
+@memoized_deduction
 def mod(size: Size, divisor: Size) -> Size:
     if divisor == 0:
         return 0
@@ -258,6 +270,7 @@ def _digits(size: Size, divisor: Size) -> Iterator[tuple[Size, Size, Size, Size]
                 yield unit, high, low, long_division(divisor, unit)[0]
 
 
+@memoized_deduction
 def recombined(size: Size) -> Size:
     """Undo divisions whose pieces have met again, as in `i // 4 * 4 + i % 4`."""
     for candidate in _recombinations(size):
@@ -280,6 +293,7 @@ def _recombinations(size: Size) -> Iterator[Size]:
                 yield rest + slope * (mod(low.left, low.right * middle.right) - low.right * middle.size)
 
 
+@memoized
 def _divisions(size: Size) -> int:
     """How many divisions the size makes, written out in full."""
     atoms = [atom for monomial, _ in terms_of(size) for atom in monomial if isinstance(atom, Binary)]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from copy import deepcopy
+from copy import copy, deepcopy
 from itertools import count
 
 from ..errors import UnmetNeedError
@@ -69,7 +69,7 @@ class Scope:
     def nested(self, holds: Expr = TRUE) -> Iterator[Block]:
         """A block that runs only where `holds`. Nothing that it checks, learns or reads is relied on after it."""
         outside = self.block, self._checked, self._derived, self._read, self.broadcast_of, self._shapes_outside
-        knowledge = [(dim.known, dict(vars(dim.known))) for dim in self.program.segment_of]
+        knowledge = [(dim.known, copy(dim.known)) for dim in self.program.segment_of]
         self.block, self._shapes_outside = Block(self.next_segment(), self.block.counters), {}
         self._checked, self._derived, self._read = {*self._checked, holds}, dict(self._derived), dict(self._read)
         self.broadcast_of = dict(self.broadcast_of)
@@ -78,7 +78,7 @@ class Scope:
             yield self.block
         finally:
             for known, before in knowledge:
-                vars(known).update(before)
+                known.restore(before)
             for tensor, shape in self._shapes_outside.items():
                 tensor.shape = shape
             self.block, self._checked, self._derived, self._read, self.broadcast_of, self._shapes_outside = outside
