@@ -50,6 +50,21 @@ class TensorRef(Protocol):
     def dtype(self) -> torch.dtype: ...
 
 
+class Weight(torch.Tensor):
+    """A tensor that no launch writes, so a kernel may read it while the kernel before is still running.
+
+    As with `torch.nn.Parameter`, what torch computes from one is a plain tensor, which makes no such promise.
+    """
+
+    __torch_function__: Any = torch._C._disabled_torch_function_impl
+
+
+class FaultSlot(torch.Tensor):
+    """The word of host memory in which a kernel reports an index that is out of range. No kernel reads it."""
+
+    __torch_function__: Any = torch._C._disabled_torch_function_impl
+
+
 class Hook:
     """A `@triton.jit` function of `(batch, row, col, args)`, with the values that make up `args`.
 
@@ -65,8 +80,8 @@ class Hook:
 
     @property
     def streams(self) -> int:
-        """How many of its tensors are not weights."""
-        return sum(not isinstance(arg, torch.Tensor | int | DynamicSize) for arg in self.args)
+        """How many of the tensors that it reads are not weights, such as a residual."""
+        return sum(not isinstance(arg, Weight | FaultSlot | int | DynamicSize) for arg in self.args)
 
     @property
     def widest(self) -> int:

@@ -1,11 +1,10 @@
 """Bringing a launch's weights into L2 while the kernel before it is still running."""
 
-import torch
 import triton
 import triton.language as tl
 from triton.language.target_info import cuda_capability_geq
 
-from .launch import Hook, Target
+from .launch import Hook, Target, Weight
 
 MIN_BYTES, MAX_BYTES = 128, 2**23
 """In bytes. A larger weight would push out what the running kernel needs."""
@@ -31,9 +30,9 @@ def prefetch(weights):
             tl.inline_asm_elementwise(_PREFETCH_BY_ONE_THREAD, "=&r,l,r", stretch, tl.int32, is_pure=False, pack=1)
 
 
-def worth_prefetching(target: Target, *hooks: Hook) -> tuple[tuple[torch.Tensor, int], ...]:
+def worth_prefetching(target: Target, *hooks: Hook) -> tuple[tuple[Weight, int], ...]:
     """The hooks' weights with their sizes in 16 bytes."""
     if target.capability < 90:
         return ()
-    weights = (arg for hook in hooks for arg in hook.args if isinstance(arg, torch.Tensor))
+    weights = (arg for hook in hooks for arg in hook.args if isinstance(arg, Weight))
     return tuple((weight, weight.nbytes // 16) for weight in weights if MIN_BYTES <= weight.nbytes <= MAX_BYTES)

@@ -9,6 +9,7 @@ import torch
 
 from ...kernels.core.launch import DynamicSize, Target
 from ...kernels.core.table import SLOT_WORDS
+from ..io.weights import Weights
 from .arena import place
 from .executables import Bucket, Executable, ExecutableCache, Forward, round_up
 from .faults import Faults
@@ -117,7 +118,7 @@ class Device:
         recording = Recording(self.target, self._faults.slot, self._zeroed, self._tuned, NARROW_LIMIT * bucket.is_wide)
         sizes = [DynamicSize(SLOT_WORDS * entry, most) for entry, most in enumerate(bucket.capacities)]
         addresses = [Address(SLOT_WORDS * entry, dtype) for entry, dtype in enumerate(dtypes, len(sizes))]
-        bucket.forward(recording, self.weights, *sizes, *addresses)
+        bucket.forward(recording, Weights(self.weights), *sizes, *addresses)
         return recording, place(recording.buffers)
 
     def _bound(self, bucket: Bucket, recording: Recording, arena: torch.Tensor) -> Executable:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import torch
 
+from ...kernels.core.launch import FaultSlot
 from .recorder import KernelLaunch, leaves
 from .table import host_words
 
@@ -11,15 +12,15 @@ from .table import host_words
 class Faults:
     def __init__(self, location: torch.device) -> None:
         self._location = location
-        self._slots: dict[str, torch.Tensor] = {}
+        self._slots: dict[str, FaultSlot] = {}
         self._indices: dict[str, memoryview] = {}
 
     def __bool__(self) -> bool:
         return bool(self._slots)
 
-    def slot(self, node: str) -> torch.Tensor:
+    def slot(self, node: str) -> FaultSlot:
         if node not in self._slots:
-            self._slots[node] = host_words(1, self._location)
+            self._slots[node] = host_words(1, self._location).as_subclass(FaultSlot)
             self._indices[node] = self._slots[node].numpy().data
         return self._slots[node]
 

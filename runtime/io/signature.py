@@ -180,7 +180,10 @@ class Signature:
             for place, entry in enumerate(entries)
             if entry["default"] or entry["optional"]
         }
-        self._places = {entry[key]: place for key in ("parameter", "name") for place, entry in enumerate(entries)}
+        # A parameter ends in `_` if `model.py` has its own use for the word, which may change from release to release.
+        stems = {entry["parameter"].removesuffix("_"): place for place, entry in enumerate(entries)}
+        self._places = {f"{stem}_": place for stem, place in stems.items()} | stems
+        self._places |= {entry[key]: place for key in ("parameter", "name") for place, entry in enumerate(entries)}
         self._positional = [place for place, entry in enumerate(entries) if not entry["default"]]
         self._device, self._entries = device, entries
         self.dtypes = [getattr(torch, entry["storage"]) for entry in entries]

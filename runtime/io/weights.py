@@ -1,4 +1,4 @@
-"""Reading a package's weights."""
+"""A package's weights: reading them, and looking them up by name."""
 
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -7,7 +7,28 @@ from typing import Any
 import safetensors
 import torch
 
+from ...kernels.core.launch import Weight
 from ..manifest import checksum
+
+
+class Weights(Mapping[str, Weight]):
+    """The `weights` that `forward` is handed."""
+
+    def __init__(self, tensors: Mapping[str, torch.Tensor], prefix: str = "") -> None:
+        self._tensors, self._prefix = tensors, prefix
+
+    def under(self, scope: str) -> "Weights":
+        """Those of one layer: `weights.under("layer.3")["bias"]` is `weights["layer.3.bias"]`."""
+        return Weights(self._tensors, f"{self._prefix}{scope}.")
+
+    def __getitem__(self, name: str) -> Weight:
+        return self._tensors[self._prefix + name].as_subclass(Weight)
+
+    def __iter__(self) -> Iterator[str]:
+        return (name.removeprefix(self._prefix) for name in self._tensors if name.startswith(self._prefix))
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
 
 
 def read_weights(folder: Path, manifest: Mapping[str, Any]) -> Iterator[tuple[str, torch.Tensor]]:

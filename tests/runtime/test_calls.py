@@ -25,6 +25,17 @@ def test_by_position_by_name_and_as_onnxruntime(build):
         model.run("z", {"k": K, "x": X})
 
 
+def test_a_parameter_is_taken_with_or_without_a_last_underscore(build):
+    model = build("(float[n,3] Stage, float[n,3] Weights) => (y) { y = Sub(Stage, Weights) }")
+    assert_close(model(stage=X, weights=Y), X - Y)
+    assert_close(model(stage_=X, weights_=Y), X - Y)
+
+
+def test_an_inputs_own_name_comes_before_another_inputs_parameter(build):
+    model = build("(float[n,3] x, float[n,3] x_) => (y) { y = Sub(x, x_) }")
+    assert_close(model(x=X, x_=Y), X - Y)
+
+
 def test_tensors_in_give_tensors_out_on_the_models_device(build):
     model = build(GRAPH).model
     y, _ = model(torch.tensor(X, requires_grad=True), torch.tensor(K))

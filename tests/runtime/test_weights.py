@@ -1,0 +1,42 @@
+import pytest
+import torch
+
+from onnx2triton.kernels.core.launch import DynamicSize, Hook, Target
+from onnx2triton.kernels.core.prefetch import worth_prefetching
+from onnx2triton.kernels.matmul.matvec import fits_matvec
+from onnx2triton.runtime.execution.faults import Faults
+from onnx2triton.runtime.io.weights import Weights
+from support import RunsOn, assert_close, normal, parse
+from support.devices import H100
+from support.models import import_package
+
+TENSORS = {"layer.1.query.bias": torch.ones(64), "layer.1.gain": torch.zeros(64), "layer.10.gain": torch.ones(3)}
+WEIGHTS = Weights(TENSORS)
+
+
+def test_a_layer_finds_its_weights_by_the_rest_of_their_names():
+    layer = WEIGHTS.under("layer.1")
+    assert [*layer] == ["query.bias", "gain"] and len(layer) == 2
+    assert layer.under("query")["bias"].data_ptr() == TENSORS["layer.1.query.bias"].data_ptr()
+    with pytest.raises(KeyError, match=r"layer\.1\.bias"):
+        layer["bias"]
+
+
+def test_only_a_weight_is_read_before_the_kernel_waits():
+    weight, target = WEIGHTS["layer.1.gain"], Target(**H100)
+    for tensor, is_constant in [(weight, True), (torch.zeros(64), False), (weight * 2, False)]:
+        hook = Hook(None, tensor, 1, DynamicSize(0, 64))
+        assert bool(worth_prefetching(target, hook)) == fits_matvec(target, 1, 64, hook) == is_constant
+
+
+def test_a_fault_slot_is_neither_a_weight_nor_a_stream():
+    hook = Hook(None, Faults(torch.device("cpu")).slot("node"))
+    assert (hook.streams, worth_prefetching(Target(**H100), hook)) == (0, ())
+
+
+@pytest.mark.parametrize("rows", [1, 5])
+def test_an_edit_may_pass_a_tensor_of_its_own(build, rows):
+    x, w = normal(rows, 40), normal(40, 24)
+    model = build(parse("(float[n,40] x) => (y) { y = MatMul(x, w) }", w=w))
+    (model.folder / "model.py").write_text(model.text("model.py").replace('weights["w"]', '2 * weights["w"]'))
+    assert_close(RunsOn.LIKE_A_GPU.load(import_package(model.folder))(x), 2 * x @ w)
