@@ -33,7 +33,7 @@ def _prepared(m: int, n: int, k: int) -> Callable[[], dict[str, Any]]:
     result = x.new_empty(m, n)
 
     def forward(recorder: Any, weights: Any, last: Any) -> None:
-        inner = recorder.buffer(m * n, torch.float16)
+        inner = recorder.scratch(m * n, torch.float16)
         for turn in range(REPEATS):
             out = inner if turn < REPEATS - 1 else last
             matmul(recorder, a=weights["x"], b=weights[str(turn)], out=out, batch=1, m=m, n=n, k=k, dot="fp16")

@@ -63,7 +63,8 @@ class Segments:
             segment.allocated.append(tensor)
         else:
             name, dtype = self.names[tensor], f"torch.{self.plan.memory.dtype(tensor).storage}"
-            segment.launches.append(f"{name} = recorder.buffer({self._size(tensor.numel, segment)}, {dtype})")
+            count = self._size(tensor.numel, segment)
+            segment.launches.append(f"{name} = recorder.buffer({quoted(name)}, {count}, {dtype})")
 
     def _generated_arguments(self, launch: GeneratedLaunch, segment: Segment) -> list[str]:
         name, arguments = self.fused.kernel(launch)

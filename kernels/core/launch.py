@@ -134,7 +134,7 @@ class Target:
 class Recorder(Protocol):
     target: Target
 
-    def buffer(self, count: Extent, dtype: torch.dtype) -> TensorRef:
+    def scratch(self, count: Extent, dtype: torch.dtype) -> TensorRef:
         """Memory that lasts from the first launch that is given it to the last."""
 
     def counters(self, count: int) -> TensorRef:

@@ -197,7 +197,7 @@ def matmul(
         return
     scratch: tuple[object, ...] = ()
     if tile.split_k > 1:
-        partials = recorder.buffer(tiles * tile.split_k * tile.m * tile.n, how.accumulator_storage)
+        partials = recorder.scratch(tiles * tile.split_k * tile.m * tile.n, how.accumulator_storage)
         scratch = partials, recorder.counters(MAX_SPLIT_TILES)
     # Only a launch that is small enough starts early as a whole.
     weights = worth_prefetching(recorder.target, *hooks) if tiles * tile.split_k <= 2 * recorder.target.num_sms else ()

@@ -132,7 +132,7 @@ def fft(
             if is_last:
                 after, store, written = epilogue, storer(out, rows, bins), (parts, triton_type(dtype))
             else:
-                scratch = recorder.buffer(2 * scratch_rows * size, torch.float64)
+                scratch = recorder.scratch(2 * scratch_rows * size, torch.float64)
                 after, store, written = UNCHANGED, storer(scratch, scratch_rows, size), (2, tl.float64)
             lines = (capacity(rows) + spare_rows) * (size >> bits)
             block = block_for(lines, (2**18 if recorder.target.interpreted else 1024) >> bits)

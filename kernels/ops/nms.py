@@ -138,8 +138,8 @@ def nms(
     """
     programs, huge = capacity(rows), recorder.target.interpreted
     types = torch.int32, torch.float32, torch.int32
-    listed, listed_scores, ranked = (recorder.buffer(programs * capacity(length), dtype) for dtype in types)
-    totals, load = recorder.buffer(rows, torch.int32), loader(scores, rows, length)
+    listed, listed_scores, ranked = (recorder.scratch(programs * capacity(length), dtype) for dtype in types)
+    totals, load = recorder.scratch(rows, torch.int32), loader(scores, rows, length)
     lists, block = (listed, listed_scores, totals), block_for(length, 2**16 if huge else 4096)
     recorder.launch(candidates_kernel, programs, (*lists, rows, length), load.args, load.function, block, num_warps=8)
     block, rivals = block_for(length, 512 if huge else 128), block_for(length, 1024 if huge else 32)

@@ -77,7 +77,7 @@ def scan(
     passes = [(load, epilogue, storer(out, rows, length))]
     if programs < recorder.target.num_sms and (most := blocks(length, tile.cols) // SHORTEST_STRETCH) > 1:
         stretches = block_for(min(most, 16 * recorder.target.num_sms // max(programs, 1)), 8192 // tile.rows)
-        totals = recorder.buffer(capacity(rows) * stretches, dtype)
+        totals = recorder.scratch(capacity(rows) * stretches, dtype)
         passes.insert(0, (load, Hook(None), Hook(None)))
     for hooks in passes:
         recorder.launch(

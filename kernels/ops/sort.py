@@ -70,7 +70,7 @@ def sort_rows(
     levels = max(capacity(rows) - 1, 1).bit_length()
     runs = None
     for level in range(levels):
-        merged = order if level == levels - 1 else recorder.buffer(rows, torch.int64)
+        merged = order if level == levels - 1 else recorder.scratch(rows, torch.int64)
         arguments = (rows, cols), load.args, runs, merged, level
         recorder.launch(merge_kernel, blocks(rows, block), *arguments, load.function, triton_type(dtype), block)
         runs = merged

@@ -145,7 +145,7 @@ def topk(
     while capacity(count) > max(SHORT_ROW, room):
         span = block_for(count, max(2**18 if huge else PART, block_for(4 * room, 8 * room)))
         parts, block = blocks(count, span), min(span, 2**18 if huge else 2 * PART)
-        kept = tuple(recorder.buffer(capacity(rows) * parts * room, each) for each in (place_type, key_type))
+        kept = tuple(recorder.scratch(capacity(rows) * parts * room, each) for each in (place_type, key_type))
         recorder.launch(
             select_kernel,
             capacity(rows) * parts,

@@ -1,5 +1,6 @@
 """What the GPU and the interpreter have in common: the `device` that a model's `run` function is given."""
 
+import inspect
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -117,7 +118,8 @@ class Device:
         _, dtypes = self._segments[bucket.forward]
         recording = Recording(self.target, self._faults.slot, self._zeroed, self._tuned, NARROW_LIMIT * bucket.is_wide)
         sizes = [DynamicSize(SLOT_WORDS * entry, most) for entry, most in enumerate(bucket.capacities)]
-        addresses = [Address(SLOT_WORDS * entry, dtype) for entry, dtype in enumerate(dtypes, len(sizes))]
+        named = zip(dtypes, [*inspect.signature(bucket.forward).parameters][2 + len(sizes) :], strict=True)
+        addresses = [Address(SLOT_WORDS * entry, *each) for entry, each in enumerate(named, len(sizes))]
         bucket.forward(recording, Weights(self.weights), *sizes, *addresses)
         return recording, place(recording.buffers)
 

@@ -1,5 +1,6 @@
 """Recording what a `forward` function launches, for one bucket of dims."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -23,6 +24,8 @@ class Buffer:
 
     count: int
     dtype: torch.dtype
+    name: str | None = None
+    """As `report.json` has it. A launcher's scratch memory has none."""
     first: int = -1
     last: int = -1
     offset: int = 0
@@ -40,6 +43,8 @@ class Address:
 
     slot: int
     dtype: torch.dtype
+    name: str
+    """That of the parameter of `forward`, as `report.json` has it."""
 
 
 @dataclass(frozen=True)
@@ -74,8 +79,16 @@ class Recording:
     launches: list[KernelLaunch] = field(default_factory=list)
     buffers: list[Buffer] = field(default_factory=list)
     _choice: Choice | None = None
+    _names: Counter[str] = field(default_factory=Counter)
 
-    def buffer(self, count: Extent, dtype: torch.dtype) -> Buffer:
+    def buffer(self, name: str, count: Extent, dtype: torch.dtype) -> Buffer:
+        """Memory for a result. Where a loop repeats the name, the buffers are `name`, `name[1]`, `name[2]` and so on."""
+        buffer, earlier = self.scratch(count, dtype), self._names[name]
+        buffer.name = f"{name}[{earlier}]" if earlier else name
+        self._names[name] += 1
+        return buffer
+
+    def scratch(self, count: Extent, dtype: torch.dtype) -> Buffer:
         self.buffers.append(Buffer(capacity(count), dtype))
         return self.buffers[-1]
 
