@@ -82,7 +82,7 @@ class Recording:
     _names: Counter[str] = field(default_factory=Counter)
 
     def buffer(self, name: str, count: Extent, dtype: torch.dtype) -> Buffer:
-        """Memory for a result. Where a loop repeats the name, the buffers are `name`, `name[1]`, `name[2]` and so on."""
+        """Memory for a result. Where a loop repeats the name, the buffers are `name`, `name[1]` and so on."""
         buffer, earlier = self.scratch(count, dtype), self._names[name]
         buffer.name = f"{name}[{earlier}]" if earlier else name
         self._names[name] += 1
