@@ -10,19 +10,19 @@ import onnx
 from .errors import CompileError
 
 MAX_NODES = 200_000
-DEEPEST_NESTING = 24
-GREATEST_RANK = 32
+MAX_NESTING = 24
+MAX_RANK = 32
 MAX_ELEMENTS = 2**63 - 1
 """Of one tensor. ONNX counts them in an int64."""
 MAX_LIST_LENGTH = 2**14
 """Of a tensor whose elements are sizes or axes."""
 MAX_EXPANDED_BYTES = 2**28
-"""What sparse tensors and repeated calls of functions may expand to, beyond `FAIR_EXPANSION` times the file's size."""
-FAIR_EXPANSION = 32
+"""What sparse tensors and inlined functions may expand to, beyond `MAX_EXPANSION_RATIO` times the file's size."""
+MAX_EXPANSION_RATIO = 32
 
 # Past these, a constant is not folded, but computed at run time.
 MAX_SCRATCH = 2**25
-"""The elements by which the steps of one evaluation may together exceed its weights and its result."""
+"""How many more elements the intermediates of folding one constant may have than its weights and its result."""
 MAX_FOLDED_BYTES = 2**28
 """Of all folded constants, beyond twice the model's own weights."""
 
@@ -38,8 +38,8 @@ def refuse_oversized(model: onnx.ModelProto) -> None:
     measured: dict[tuple[str, str, str], _Extent] = {}
 
     def refuse_past(nesting: int) -> None:
-        if nesting > DEEPEST_NESTING:
-            raise CompileError(f"its subgraphs and functions nest more than {DEEPEST_NESTING} deep, which is the limit")
+        if nesting > MAX_NESTING:
+            raise CompileError(f"its subgraphs and functions nest more than {MAX_NESTING} deep, which is the limit")
 
     def measure(nodes: Iterable[onnx.NodeProto], outer: int) -> _Extent:
         refuse_past(outer)
@@ -59,14 +59,14 @@ def refuse_oversized(model: onnx.ModelProto) -> None:
     whole = measure(model.graph.node, 0)
     refuse_past(whole.nesting)
     if whole.nodes > MAX_NODES:
-        raise CompileError(f"it has {whole.nodes:,} nodes, with those of its functions, and the limit is {MAX_NODES:,}")
+        raise CompileError(f"it has {whole.nodes:,} nodes once its functions are inlined; the limit is {MAX_NODES:,}")
 
 
 class Expansion:
     """Counts the bytes that reading makes beyond those in the file."""
 
     def __init__(self, file_bytes: int) -> None:
-        self._bytes, self._limit = 0, MAX_EXPANDED_BYTES + FAIR_EXPANSION * file_bytes
+        self._bytes, self._limit = 0, MAX_EXPANDED_BYTES + MAX_EXPANSION_RATIO * file_bytes
 
     def add(self, count: int, what: str) -> None:
         self._bytes += max(count, 0)
@@ -75,8 +75,8 @@ class Expansion:
 
 
 def refuse_rank(rank: int, what: str) -> None:
-    if rank > GREATEST_RANK:
-        raise CompileError(f"{what} has rank {rank}, and the limit is {GREATEST_RANK}")
+    if rank > MAX_RANK:
+        raise CompileError(f"{what} has rank {rank}, and the limit is {MAX_RANK}")
 
 
 def refuse_elements(shape: Sequence[object], what: str) -> None:
@@ -87,7 +87,7 @@ def refuse_elements(shape: Sequence[object], what: str) -> None:
 
 @contextmanager
 def refusing_overflow() -> Iterator[None]:
-    """For the sizes that a model's tensors only lead to, such as that of a convolution's windows."""
+    """Refuse a size that overflows in a tensor of the compiler's own, such as a convolution's im2col matrix."""
     try:
         yield
     except OverflowError as error:

@@ -38,7 +38,7 @@ class Options:
             named = [node for node in nodes if fnmatchcase(node.label, pattern) or node.op_type == pattern]
             if not named:
                 raise CompileError(
-                    f"--keep-fp32 {pattern!r} matches no node; give an operator, or a whole name with * for any text"
+                    f"--keep-fp32 {pattern!r} matches no node; give an op_type, or a node's name with * as a wildcard"
                 )
             found.update(named)
         return found
@@ -54,7 +54,7 @@ def _by_name(option: str, given: Any) -> dict[str, Any]:
 
 def _extent(name: str, size: object) -> int:
     if isinstance(size, bool) or not isinstance(size, Integral) or not 0 <= int(size) <= MAX_ELEMENTS:
-        raise CompileError(f"dim {name!r} must be a whole number from 0 up to 2**63 - 1, not {_shown(size)}")
+        raise CompileError(f"dim {name!r} must be a whole number from 0 to 2**63 - 1, not {_shown(size)}")
     return int(size)
 
 

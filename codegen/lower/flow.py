@@ -14,14 +14,16 @@ from ..ir.program import Assign, Block, Branch, Carried, HostOperand, Loop, Meas
 from ..ir.scalars import FALSE, TRUE, Expr
 from ..ir.sizes import MAX_SIZE, Dim, maximum, refreshed
 from ..ir.tensors import Input, Tensor, Weight
+from .refusals import advice_to_fix
 from .scope import require, scope
 from .values import host_scalar, refuse_as_unknown
 
 Arm = Callable[[], Sequence[Value]]
+"""Lowers one branch of an If, and gives its results."""
 
 
 class Trip(NamedTuple):
-    """What the body of a loop gives."""
+    """What one iteration of a loop's body gives."""
 
     carried: Sequence[Value]
     collected: Sequence[Value]
@@ -32,11 +34,11 @@ class Looped(NamedTuple):
     finals: list[Variable]
     collected: list[Held]
     trips: Size | None
-    """How many it made, unless a condition had a say."""
+    """The number of iterations, or None if a condition can end the loop early."""
 
 
 def _stored(tensor: Tensor) -> Tensor:
-    """A tensor that the host can hold, which a weight is not: it may be packed, narrowed or folded away."""
+    """The tensor in a form that the host can hold. A weight is copied, as it may be packed, narrowed or folded away."""
     if isinstance(tensor.definition, Weight):
         tensor = replace(copy(tensor), name=tensor.name)
     scope().claim([tensor])
@@ -54,7 +56,7 @@ def _variable(form: Form, name: str = "") -> tuple[Variable, list[Measure]]:
     if form.is_sequence or form.is_optional:
         return Held(form, name), []
     if form.extents is None:
-        raise CompileError("the rank of its result must be known at compile time, but is not declared or varies")
+        raise CompileError("the rank of its output must be known at compile time, but is not declared or varies")
     dims: dict[int, Dim] = {}
     shape: list[Size] = []
     for axis, extent in enumerate(form.extents):
@@ -90,7 +92,7 @@ def unwrapped(optional: Value) -> Value:
 
 
 def count_on_host(function: str, value: Held, name: str, greatest: int = MAX_SIZE) -> Size:
-    """A number that a function in `runtime/host.py` tells of a variable. No launch has to finish for that."""
+    """A count that a function in `runtime/host.py` takes from a variable, without waiting for any launch."""
     dim = scope().new_dim(name, (0, greatest))
     scope().block.steps.append(Assign(scope().segment, dim, function, [value]))
     return dim.size
@@ -118,7 +120,7 @@ def _is_own(result: Value, block: Block) -> bool:
 
 def _joined(left: Form, right: Form, what: str) -> Form:
     if (left.dtype, left.is_sequence) != (right.dtype, right.is_sequence):
-        raise CompileError(f"{what} must keep one type, but it is {left} and then {right}")
+        raise CompileError(f"{what} must agree in type, but one is {left} and then {right}")
     return left.joined(right)
 
 
@@ -127,9 +129,9 @@ def _has_no_rank(form: Form) -> bool:
 
 
 def condition_in(flag: Value, name: str) -> Expr:
-    """The flag as the host tests it. It is read back only if data has a say in it."""
+    """The flag as the host tests it. It is read back only if it depends on tensor data."""
     if not (isinstance(flag, Tensor) and flag.dtype is DType.BOOL):
-        raise CompileError("its condition must be a tensor of bool")
+        raise CompileError("its cond must be a tensor of bool")
     return host_scalar(flag, name)
 
 
@@ -149,22 +151,28 @@ def branch(flag: Tensor, then: Arm, otherwise: Arm) -> Sequence[Value]:
         return arm()
 
     blocks = []
-    for holds, arm, other in ((condition, then, otherwise), (~condition, otherwise, then)):
+    arms = ("then_branch", condition, then, otherwise), ("else_branch", ~condition, otherwise, then)
+    for name, holds, arm, other in arms:
         try:
             with scope().nested(holds) as block:
                 block.results = [_at_hand(result) for result in arm()]
         except UnmetNeedError as error:
-            return only(~holds, other, f"to avoid the branch that cannot run [{error}]")
+            return only(~holds, other, f"to skip its {name}, which cannot run [{error}]")
         blocks.append(block)
     forms = [
-        _joined(_seen_outside(left, blocks[0]), _seen_outside(right, blocks[1]), "each result of its branches")
+        _joined(
+            _seen_outside(left, blocks[0]),
+            _seen_outside(right, blocks[1]),
+            "the outputs of its two branches",
+        )
         for left, right in zip(blocks[0].results, blocks[1].results, strict=True)
     ]
     if any(map(_has_no_rank, forms)):
         if flag in scope().from_data:
-            refuse_as_unknown([flag], "its branches give different ranks, so its condition")
+            refuse_as_unknown([flag], "its branches give different ranks, so its cond")
         # This is how exporters spell a squeeze of an axis that they saw to be 1.
-        return only(condition, then, "to take its then_branch, as the other gives another rank (bind dims with --dim)")
+        purpose, advice = "to take its then_branch, as its else_branch gives another rank", advice_to_fix(condition)
+        return only(condition, then, f"{purpose} (or {advice})" if advice else purpose)
     segment = scope().next_segment()
     targets, measures = _variables(forms)
     scope().block.steps += [Branch(segment, scope().origin, condition, blocks[0], blocks[1], targets), *measures]
@@ -183,7 +191,8 @@ def repeat(
 ) -> Looped:
     """Run `body` on a counter and the carried values, which have these `names`, at most `trips` times.
 
-    The body is first lowered as if every shape stayed as it began, and again each time that one turns out to change.
+    The body is first lowered as if no carried shape changed. Each extent that does change becomes a dim, and the body
+    is lowered again, until nothing more changes.
     """
     initial = [_at_hand(value) for value in initial]
     forms = [form_of(value) for value in initial]
@@ -198,14 +207,14 @@ def repeat(
             trip = body(counter.size, current)
             block.results = [_at_hand(result) for result in (*trip.carried, *trip.collected)]
             given = [_seen_outside(result, block) for result in block.results]
-            widened = [_joined(*pair, "each value that it carries") for pair in zip(forms, given, strict=False)]
+            widened = [_joined(*pair, "its loop-carried values") for pair in zip(forms, given, strict=False)]
         if widened == forms:
             break
         if any(map(_has_no_rank, widened)):
-            raise CompileError("a value that it carries changes its rank from one trip to the next")
+            raise CompileError("a loop-carried value changes its rank from one iteration to the next")
         rewind()
         forms = widened
-    require(all(isinstance(item, Tensor) for item in trip.collected), "tensors as the results of each trip")
+    require(all(isinstance(item, Tensor) for item in trip.collected), "scan outputs that are tensors")
     segment = scope().next_segment()
     finals, measures = _variables(forms, names)
     collected = [Held(replace(form, is_sequence=True)) for form in given[len(forms) :]]

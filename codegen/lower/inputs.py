@@ -23,7 +23,7 @@ from .scope import Scope
 # Exporters write these for any dim that they have no name for.
 NOT_LABELS = ("?", "-1", "None", "*")
 _NUMBERED = re.compile(r"(p2o\.)?DynamicDimension\.\d+|unk__\d+")
-"""Labels that tell dims apart, and say nothing of them."""
+"""Labels that exporters only number. They tell dims apart, but make poor names."""
 
 
 def bind_inputs(graph: Graph, options: Options, scope: Scope) -> dict[str, Value]:
@@ -51,7 +51,7 @@ def _declared_type(port: Port) -> DType:
     if not port.onnx_type:
         raise CompileError(f"input {port.name!r} is not declared as a tensor with an element type")
     if not (port.has_rank or port.is_sequence or port.is_optional):
-        raise CompileError(f"input {port.name!r} has no declared rank; give it a shape, with names for dynamic dims")
+        raise CompileError(f"input {port.name!r} has no rank; give it a shape in the file, with names for dynamic dims")
     try:
         return DType.from_onnx(port.onnx_type)
     except CompileError as error:

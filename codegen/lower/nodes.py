@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from inspect import Parameter
 
 from ..errors import CompileError
 from ..frontend.read import Graph, Node
@@ -68,6 +69,10 @@ class Values:
         }
         context = {"opset": node.opset, "outputs": len(node.outputs)}
         keywords = {name: value for name, value in context.items() if name in signature.parameters} | keywords
+        takes_any = any(each.kind is Parameter.VAR_KEYWORD for each in signature.parameters.values())
+        for name in node.attributes:
+            if not (takes_any or name in _HINTS or snake_case(name) in signature.parameters):
+                raise CompileError(f"its attribute {name!r} is not supported in {opset_of(node)}")
         try:
             signature.bind(*inputs, **keywords)
         except TypeError as error:
@@ -92,7 +97,7 @@ class Subgraph:
     def __call__(self, *arguments: Value) -> list[Value]:
         names = [port.name for port in self.graph.inputs]
         if len(names) != len(arguments):
-            raise CompileError(f"its graph must take {len(arguments)} inputs, not {len(names)}")
+            raise CompileError(f"its subgraph must take {len(arguments)} inputs, not {len(names)}")
         for name, argument in zip(names, arguments, strict=True):
             if isinstance(argument, Tensor | Held):
                 argument.name = argument.name or name

@@ -106,7 +106,7 @@ class Axis:
             case "tf_crop_and_resize":
                 start, end = (fraction * (before - 1) for fraction in self.window)
                 return where(less(1, self.after), start + x * (end - start) / (after - 1), (start + end) / 2)
-        raise CompileError(f"coordinate_transformation_mode {self.transform!r} is not supported")
+        raise CompileError(f"its coordinate_transformation_mode {self.transform!r} is not supported")
 
     def _coordinate_in_float32(self, place: Size) -> Expr:
         """The specification's formulas, step by step."""
@@ -165,25 +165,25 @@ Change = tuple[Size, Scale]
 
 
 def by_scales(before: Sequence[Size], values: Sequence[Expr]) -> list[Change]:
-    require(len(values) == len(before), "one scale for each axis")
+    require(len(values) == len(before), f"scales with {len(before)} elements, one for each axis, not {len(values)}")
     scales = [*map(Scale.of, values)]
     after = as_sizes([*map(Scale.of_length, scales, before)], "extent")
     for extent in after:
-        require_at_most(0, extent, "scales above 0")
+        require_at_most(0, extent, "positive scales")
     return list(zip(after, scales, strict=True))
 
 
 def by_sizes(before: Sequence[Size], wanted: Sequence[Size], policy: str) -> list[Change]:
-    require(len(wanted) == len(before), "one size for each axis")
+    require(len(wanted) == len(before), f"sizes with {len(before)} elements, one for each axis, not {len(wanted)}")
     ratios = list(zip(wanted, before, strict=True))
     if policy == "stretch":
         return [(new, Scale(number(new, REAL), number(old, REAL))) for new, old in ratios]
     if policy not in ("not_larger", "not_smaller"):
-        raise CompileError(f"keep_aspect_ratio_policy {policy!r} is not supported")
+        raise CompileError(f"its keep_aspect_ratio_policy {policy!r} is not supported")
     over, under = ratios[0]
     for new, old in ratios[1:]:
         wins = less(new * under, over * old) if policy == "not_larger" else less(over * old, new * under)
         over, under = scope().derive(where(wins, new, over), "over"), scope().derive(where(wins, old, under), "under")
-    require(less(0, under), "non-empty axes to keep the ratio of")
+    require(less(0, under), "a non-empty X with its keep_aspect_ratio_policy")
     scale = Scale(number(over, REAL), number(under, REAL))
     return [(floordiv(2 * over * old + under, 2 * under), scale) for old in before]

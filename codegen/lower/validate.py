@@ -78,7 +78,7 @@ def _check_attributes(node: Node, schema: onnx.defs.OpSchema) -> None:
     formals = schema.attributes
     for attribute in node.proto.attribute:
         if attribute.name not in formals:
-            raise CompileError(f"{opset_of(node)} gives it no attribute {attribute.name!r}")
+            raise CompileError(f"it has no attribute {attribute.name!r} in {opset_of(node)}")
         wanted: Any = formals[attribute.name].type
         if attribute.type != wanted.value:
             raise CompileError(f"its attribute {attribute.name!r} must be of type {wanted.name}")
@@ -95,29 +95,35 @@ def _check_against_annotations(node: Node, inputs: Sequence[Value | None]) -> No
         wanted = _ATTRIBUTE_TYPES[_without_none(keyword.annotation)]
         if onnx.AttributeProto.AttributeType.Name(attribute.type) != wanted:
             raise CompileError(f"its attribute {attribute.name!r} must be of type {wanted}")
-    _check_annotated_inputs([formal for formal in formals if formal.name not in keywords], inputs)
+    given = {snake_case(name) for name in node.attributes} | {"opset", "outputs"}
+    if missing := [name for name, each in keywords.items() if each.default is Parameter.empty and name not in given]:
+        raise CompileError(f"its attribute {missing[0]!r} is missing")
+    _check_annotated_inputs([formal for formal in formals if formal.name not in keywords], node, inputs)
 
 
-def _check_annotated_inputs(formals: Sequence[Parameter], inputs: Sequence[Value | None]) -> None:
+def _check_annotated_inputs(formals: Sequence[Parameter], node: Node, inputs: Sequence[Value | None]) -> None:
+    """Our parameters' names are not always onnxruntime's, so an input goes by its index and its name in the file."""
     if len(inputs) > len(formals) and formals[-1].kind is not Parameter.VAR_POSITIONAL:
         raise CompileError(f"it cannot take {len(inputs)} inputs")
-    bound: dict[Among, Tensor] = {}
-    for place, value in enumerate(inputs):
+    needed = sum(each.default is Parameter.empty and each.kind is not Parameter.VAR_POSITIONAL for each in formals)
+    bound: dict[Among, tuple[str, Tensor]] = {}
+    for place, value in enumerate([*inputs, *[None] * (needed - len(inputs))]):
         formal = formals[min(place, len(formals) - 1)]
         annotation = _without_none(formal.annotation)
         if value is None:
             if annotation is formal.annotation:
-                raise CompileError(f"its input {formal.name!r} is missing")
+                raise CompileError(f"its input at index {place} is missing")
             continue
+        name = node.inputs[place]
+        what = f"its input at index {place}, {name!r},"
         if not isinstance(value, Tensor):
-            raise CompileError("its inputs must be tensors")
+            raise CompileError(f"{what} must be a tensor")
         for among in get_args(annotation)[1:]:
             if value.dtype not in among.dtypes:
-                raise CompileError(f"its input {formal.name!r} cannot be {value.dtype}")
-            if (first := bound.setdefault(among, value)).dtype is not value.dtype:
-                raise CompileError(
-                    f"its input {formal.name!r} must be {first.dtype} like the others, not {value.dtype}"
-                )
+                raise CompileError(f"{what} cannot be {value.dtype}")
+            other, first = bound.setdefault(among, (name, value))
+            if first.dtype is not value.dtype:
+                raise CompileError(f"{what} must be {first.dtype} like {other!r}, not {value.dtype}")
 
 
 def _without_none(annotation: object) -> object:

@@ -4,7 +4,6 @@ Shape arithmetic has no implementation of its own: a tensor's ordinary expressio
 each index, and what comes out is a size.
 """
 
-import shlex
 from collections.abc import Sequence
 from functools import reduce
 from typing import Any, NoReturn, TypeGuard
@@ -20,6 +19,7 @@ from ..ir.scalars import SMALL_CONSTANT, TRUE, Apply, Const, Expr, Reinterpret, 
 from ..ir.tensors import Input, Load, Lookup, Pointwise, Reduce, Tensor, in_order, tensors_in
 from ..ir.terms import Term, expand, substitute, walk
 from ..limits import MAX_LIST_LENGTH, MAX_SCRATCH
+from .refusals import const_flag, must_be_static
 from .scope import require, require_equal, scope
 
 SMALL_TENSOR = 256
@@ -31,7 +31,7 @@ Integers = Tensor | Sequence[int]
 def elements(tensor: Tensor) -> list[Expr]:
     """Each element as an expression of dims, with loads left only where the device's data is needed."""
     if not isinstance(tensor.numel, int):
-        raise CompileError(f"the length of {tensor.name!r} fixes a rank, so it must be static; bind it with --dim")
+        raise CompileError(must_be_static(f"the length of {tensor.name!r} decides a rank, so it", tensor.numel))
     if tensor.numel > MAX_LIST_LENGTH:
         raise CompileError(
             f"{tensor.name!r} lists {tensor.numel:,} sizes or axes, and the limit is {MAX_LIST_LENGTH:,}"
@@ -96,7 +96,7 @@ def _place(load: Load) -> Size:
 def element(tensor: Tensor) -> Expr:
     """The one element of a tensor of any rank, as a load."""
     for extent in tensor.shape:
-        require_equal(extent, 1, f"a single value for {tensor.name!r}")
+        require_equal(extent, 1, f"a single value in {tensor.name!r}" if tensor.name else "a single value")
     return tensor.at([0] * tensor.rank)
 
 
@@ -155,26 +155,27 @@ def size(source: Tensor | int, name: str) -> Size:
 
 
 def constants(tensor: Tensor, what: str) -> list[Any]:
-    """The elements as Python numbers, for `what` cannot wait until run time."""
+    """The elements as Python numbers. `what` names them in the refusal if they are not constants."""
     values = elements(tensor)
     if not all(isinstance(value, Const) for value in values):
-        refuse_as_unknown(tensors_in(*values), what)
+        refuse_as_unknown(tensors_in(*values), what, *values)
     return [value.value for value in values if isinstance(value, Const)]
 
 
-def refuse_as_unknown(tensors: Sequence[Tensor], what: str) -> NoReturn:
-    """Refuse a model in which `what` rests on these tensors, and say what to bind."""
+def refuse_as_unknown(tensors: Sequence[Tensor], what: str, *terms: Term) -> NoReturn:
+    """Refuse a model in which `what` depends on these tensors and on the dims in `terms`, and say what to fix."""
     steps = in_order(tensors)
     given = [source for source in steps if _is_input(source)]
     if not {argument.value for argument in scope().program.arguments}.issuperset(given):
         raise CompileError(f"{what} must be known at compile time, but comes from a branch, a loop or a sequence")
     inputs = tuple(source.name for source in given)
     if not inputs and all(map(is_static, steps)) and not all(map(_can_evaluate, tensors)):
-        raise CompileError(f"{what} must be known at compile time, where the limit is {MAX_SCRATCH:,} elements")
+        raise CompileError(f"{what} must be computed at compile time, where the limit is {MAX_SCRATCH:,} elements")
     if not inputs:
-        raise CompileError(f"{what} must be known at compile time, but depends on dynamic dims; bind them with --dim")
-    flags = " ".join(f"--const {shlex.quote(name)}=JSON" for name in inputs)
-    raise NeedsConstantError(f"{what} must be known at compile time; bind the input with {flags}", inputs)
+        bodies = [step.definition.body for step in steps if isinstance(step.definition, Pointwise | Reduce)]
+        raise CompileError(must_be_static(what, *terms, *bodies, *(extent for step in steps for extent in step.shape)))
+    flags = " ".join(map(const_flag, inputs))
+    raise NeedsConstantError(f"{what} must be known at compile time; compile with {flags}", inputs)
 
 
 def integers(source: Integers, what: str) -> list[int]:
@@ -188,7 +189,7 @@ def axis_in(axis: int, rank: int) -> int:
 
 
 def axes_in(axes: Integers, rank: int) -> list[int]:
-    found = [axis_in(axis, rank) for axis in integers(axes, "the axes")]
+    found = [axis_in(axis, rank) for axis in integers(axes, "its axes input")]
     if len(set(found)) < len(found):
-        raise CompileError(f"the axes {found} repeat")
+        raise CompileError(f"its axes {found} repeat an axis")
     return found

@@ -1,4 +1,4 @@
-"""Operators that take any number of inputs, which must not make a kernel of any size."""
+"""Operators that take any number of inputs. A tree of partial results keeps each kernel small."""
 
 from collections.abc import Callable, Sequence
 

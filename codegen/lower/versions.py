@@ -27,7 +27,8 @@ def schema_of(node: Node) -> onnx.defs.OpSchema | None:
     if installed is None and node.opset > reviewed:
         raise CompileError(f"{opset_of(node)} is newer than the newest that is supported, which is {reviewed}")
     if installed is not None and node.opset > installed:
-        raise CompileError(f"{opset_of(node)} is newer than the installed onnx package knows, which is {installed}")
+        advice = "; upgrade onnx" * (node.opset <= reviewed)
+        raise CompileError(f"{opset_of(node)} is newer than the installed onnx package's, which is {installed}{advice}")
     if not onnx.defs.has(name, max(node.opset, reviewed), node.domain):
         return None
     try:

@@ -18,7 +18,7 @@ SQUEEZE = parse("(float[1,n] x, int64[1] axes) => (y) { y = Squeeze(x, axes) }")
         (RELU, {"precision": "fp8"}, "precision must be one of"),
         (RELU, {"dims": {"m": 3}}, "no dynamic dim 'm'; it has 'n'"),
         (RELU, {"dims": {"n": -3}}, "whole number"),
-        (RELU, {"dims": {"n": 10**20}}, r"up to 2\*\*63 - 1, not 100000000000000000000"),
+        (RELU, {"dims": {"n": 10**20}}, r"from 0 to 2\*\*63 - 1, not 100000000000000000000"),
         (RELU, {"dims": {"n": 10**5000}}, "dim 'n' must be"),
         (RELU, {"dims": [("n", 3)]}, "dims must be a mapping"),
         (RELU, {"dims": np.array([1, 2])}, "dims must be a mapping"),

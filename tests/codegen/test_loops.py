@@ -143,7 +143,7 @@ def test_trips_that_give_different_shapes_cannot_be_stacked(build):
     ("body", "cause"),
     [
         ("next = Unsqueeze(v, zero)", "changes its rank"),
-        ("next = Cast<to=7>(v)", "must keep one type"),
+        ("next = Cast<to=7>(v)", "loop-carried values must agree in type"),
         ("axis = Cast<to=7>(v)  next = ReduceSum(v, axis)", "comes from a branch, a loop"),
     ],
 )
@@ -166,7 +166,7 @@ def test_scan_takes_any_axes_and_directions(build):
     for batch, length in ((37, 5), (1, 1)):
         model.check(normal(batch), normal(batch, length), normal(length, batch, seed=1))
     assert [each.shape for each in model(normal(3), normal(3, 0), normal(0, 3))] == [(3,), (3, 0), (0, 3)]
-    with pytest.raises(ValueError, match="one length"):
+    with pytest.raises(ValueError, match="scan inputs of the same length"):
         model(normal(3), normal(3, 2), normal(4, 3))
 
 

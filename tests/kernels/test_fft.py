@@ -33,7 +33,7 @@ def test_one_side_with_a_length_that_comes_at_run_time(build):
         y, real = model(x, bins, np.array(length))
         assert_close(y, parted(np.fft.rfft(joined(x).real, length, 0)))
         assert_close(real, np.fft.irfft(joined(bins), length, 0).astype(np.float32)[..., None])
-    with pytest.raises(ValueError, match="length from 1 up"):
+    with pytest.raises(ValueError, match="dft_length to be at least 1"):
         model(x, bins, np.array(0))
 
 

@@ -44,7 +44,7 @@ def test_nan_is_largest_and_zeros_tie(build):
 
 
 def test_k_past_the_axis_is_an_error(build):
-    with pytest.raises(ValueError, match="k no larger than the axis"):
+    with pytest.raises(ValueError, match="K to be at most the size of its axis"):
         build(top_k())(normal(2, 3), np.array([4]))
 
 

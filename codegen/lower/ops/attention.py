@@ -1,4 +1,4 @@
-"""Attention and its relatives. Attention is plain products, maps and a softmax, which a rewrite makes one launch."""
+"""Attention and its relatives. It is lowered to matmuls and a softmax, which a rewrite turns into flash attention."""
 
 import math
 import operator
@@ -10,6 +10,7 @@ from ...ir.scalars import TRUE, Expr, apply, equal, less, number, where
 from ...ir.sizes import floordiv, mod, refreshed
 from ...ir.tensors import KernelCall, Tensor
 from ..broadcast import broadcast_to, pointwise
+from ..refusals import require_at_least, require_one_of, require_rank
 from ..registry import op
 from ..scope import require, require_at_most, require_equal, require_shape
 from .conversion import converted
@@ -20,13 +21,13 @@ from .slicing import concat
 
 def split_heads(x: Tensor, heads: int | None) -> Tensor:
     """`x` as [batch, heads, length, depth], from that or from [batch, length, heads * depth]."""
-    require(x.rank in (3, 4), "inputs of rank 3 or 4")
+    require_rank("each input with heads", x, 3, 4)
     if x.rank == 4:
         return x
     heads = heads or 0
-    require(heads > 0, "a number of heads for inputs of rank 3")
+    require(heads > 0, "a positive number of heads in its attributes, as its inputs have rank 3")
     depth = floordiv(x.shape[2], heads)
-    require_equal(x.shape[2], depth * heads, "a hidden size that its heads divide")
+    require_equal(x.shape[2], depth * heads, f"a hidden size that is a multiple of its {heads} heads")
     return build.transpose(build.reshape(x, (*x.shape[:2], heads, depth)), (0, 2, 1, 3))
 
 
@@ -39,9 +40,9 @@ def repeat_heads(x: Tensor, heads: Size) -> Tensor:
     """Each of the heads of `x`, once for every query head in its group."""
     if refreshed(x.shape[1]) == refreshed(heads):
         return x
-    require_at_most(1, x.shape[1], "at least one key head")
+    require_at_most(1, x.shape[1], "kv_num_heads to be at least 1")
     group = floordiv(heads, x.shape[1])
-    require_equal(heads, group * x.shape[1], "query heads that are a multiple of its key heads")
+    require_equal(heads, group * x.shape[1], "its query heads to be a multiple of its key heads")
     return build.view(x, build.replaced(x.shape, 1, heads), lambda at: build.replaced(at, 1, floordiv(at[1], group)))
 
 
@@ -70,18 +71,19 @@ def attention(
     softmax_precision: int | None = None,
     opset: int,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    require(q.rank == k.rank == v.rank, "Q, K and V of one rank")
+    require(q.rank == k.rank == v.rank, "Q, K and V of the same rank")
     require(bool(past_key) == bool(past_value), "past_key and past_value together")
-    require(not (past_key and lengths), "either a past or nonpad_kv_seqlen, not both")
-    require(min(left_window_size, right_window_size) >= -1, "window sizes from -1 up")
-    require(0 <= qk_matmul_output_mode <= 3, "a qk_matmul_output_mode from 0 to 3")
+    require(not (past_key and lengths), "either past_key or nonpad_kv_seqlen, not both")
+    require_at_least("left_window_size", left_window_size, -1)
+    require_at_least("right_window_size", right_window_size, -1)
+    require_one_of("qk_matmul_output_mode", qk_matmul_output_mode, range(4))
     is_packed, dtype = q.rank == 3, q.dtype
     q, k, v = split_heads(q, q_num_heads), split_heads(k, kv_num_heads), split_heads(v, kv_num_heads)
     batch, heads, _, depth = q.shape
-    require_shape(k, (batch, *k.shape[1:3], depth), "keys with the batch and head size of its queries")
-    require_shape(v, (*k.shape[:3], v.shape[3]), "a value for each key")
+    require_shape(k, (batch, *k.shape[1:3], depth), "K with the batch size and head size of Q")
+    require_shape(v, (*k.shape[:3], v.shape[3]), "V with the batch size, heads and length of K")
     if past_key and past_value:
-        require_shape(past_value, (*past_key.shape[:-1], v.shape[3]), "a past value for each past key")
+        require_shape(past_value, (*past_key.shape[:-1], v.shape[3]), "past_value with the same length as past_key")
         k, v = concat(past_key, k, axis=2), concat(past_value, v, axis=2)
 
     factor = scale_for(depth, scale, dtype)
@@ -100,7 +102,7 @@ def _masked(scores: Tensor, mask: Tensor, opset: int) -> Tensor:
     """A bool mask hides keys, and any other is added. Since opset 24, a short one hides the keys past its end."""
     keys = scores.shape[3]
     width = mask.shape[-1] if mask.rank and opset >= 24 else keys
-    require_at_most(width, keys, "a mask no longer than its keys")
+    require_at_most(width, keys, "attn_mask to be no longer than the keys")
     spread = broadcast_to(mask, (*scores.shape[:3], width))
 
     def logit(index: Shape) -> Expr:
@@ -120,7 +122,7 @@ def _windowed(scores: Tensor, window: tuple[int, int], past: Size, lengths: Tens
     """
     (left, right), (batch, _, queries, _) = window, scores.shape
     if lengths:
-        require_shape(lengths, (batch,), "a nonpad_kv_seqlen for each sample")
+        require_shape(lengths, (batch,), "nonpad_kv_seqlen of shape [batch_size]")
 
     def logit(index: Shape) -> Expr:
         key, place = number(index[3]), number(past + index[2])
@@ -139,18 +141,18 @@ def _windowed(scores: Tensor, window: tuple[int, int], past: Size, lengths: Tens
 
 def softmax_or_zeros(logits: Tensor) -> Tensor:
     """A query that sees no key gets zeros, while a NaN still spreads through its row."""
-    peak = build.reduce("max", logits, [3])
-    shifted = pointwise(operator.sub, logits, peak, dtype=peak.dtype)
+    row_max = build.reduce("max", logits, [3])
+    shifted = pointwise(operator.sub, logits, row_max, dtype=row_max.dtype)
     exponentials = pointwise(lambda value: apply("exp", value), shifted)
     return pointwise(
         lambda exponential, total, top: where(top.equal(-math.inf), 0, exponential / total),
-        *(exponentials, build.reduce("sum", exponentials, [3]), peak),
+        *(exponentials, build.reduce("sum", exponentials, [3]), row_max),
         dtype=logits.dtype,
     )
 
 
 def stored_as(weights: Tensor, dtype: DType) -> Tensor:
-    """The weights in the type of their product. That rounds them itself, and a Cast would hide their guard from it."""
+    """The softmax as `dtype`. The matmul rounds it anyway, and a Cast would hide its zero rows from the rewrite."""
     return pointwise(lambda weight: weight.to(dtype.compute), weights, dtype=dtype)
 
 
@@ -169,11 +171,11 @@ def rotary_embedding(
     batch, _, length, depth = split.shape
     width = rotary_embedding_dim or depth
     half = floordiv(width, 2)
-    require_equal(width, 2 * half, "an even number of channels to rotate")
-    require_at_most(width, depth, "no more channels to rotate than a head has")
-    require(cos.rank == (2 if position_ids else 3), "caches of rank 2 with position_ids, and of rank 3 without")
-    require_shape(cos, (*cos.shape[:-1], half), "an angle for each pair of channels")
-    require_shape(sin, cos.shape, "caches of one shape")
+    require_equal(width, 2 * half, "an even rotary_embedding_dim or head size")
+    require_at_most(width, depth, "rotary_embedding_dim to be at most the head size")
+    require_rank(f"cos_cache, with{'' if position_ids else 'out'} position_ids,", cos, 2 if position_ids else 3)
+    require_shape(cos, (*cos.shape[:-1], half), "cos_cache half as wide as rotary_embedding_dim")
+    require_shape(sin, cos.shape, "sin_cache with the shape of cos_cache")
     if position_ids:
         require_indexable(position_ids, cos.shape[0])
         position_ids = broadcast_to(position_ids, (batch, length))
@@ -215,22 +217,22 @@ def linear_attention(
 ) -> tuple[Tensor, Tensor]:
     """`chunk_size` is a hint that does not change the result."""
     rule = "_".join(["gated"] * bool(decay) + ["delta"] * bool(beta)) or "linear"
-    require(update_rule == rule, f"the update_rule {rule!r} with these inputs, not {update_rule!r}")
-    require(all(x.rank == 3 for x in (q, k, v, decay, beta) if x), "inputs of rank 3")
-    require(v_num_heads >= 0, "a v_num_heads from 0 up")
+    require(update_rule == rule, f"update_rule to be {rule!r} with these inputs, not {update_rule!r}")
+    require(all(x.rank == 3 for x in (q, k, v, decay, beta) if x), "query, key, value, decay and beta of rank 3")
+    require_at_least("v_num_heads", v_num_heads, 0)
     q, k = split_heads(q, q_num_heads), split_heads(k, kv_num_heads)
     if v_num_heads:
-        require(q_num_heads == kv_num_heads, "as many query heads as key heads, as it has a v_num_heads")
-        require(v_num_heads % kv_num_heads == 0, "a v_num_heads that is a multiple of its kv_num_heads")
+        require(q_num_heads == kv_num_heads, "q_num_heads to equal kv_num_heads, as it has v_num_heads")
+        require(v_num_heads % kv_num_heads == 0, "v_num_heads to be a multiple of kv_num_heads")
         q, k = repeat_heads(q, v_num_heads), repeat_heads(k, v_num_heads)
         q_num_heads = kv_num_heads = v_num_heads
     v = split_heads(v, kv_num_heads)
     (batch, _, steps, depth), value_depth = q.shape, v.shape[3]
-    require_shape(k, (batch, kv_num_heads, steps, depth), "a key for each query")
-    require_shape(v, (batch, kv_num_heads, steps, value_depth), "a value for each key")
+    require_shape(k, (batch, kv_num_heads, steps, depth), "key with the length and head size of query")
+    require_shape(v, (batch, kv_num_heads, steps, value_depth), "value with the batch size and length of key")
     state_shape, factor = (batch, kv_num_heads, depth, value_depth), scale_for(depth, scale or None, q.dtype)
     state = past_state or build.full(state_shape, 0, q.dtype)
-    require_shape(state, state_shape, "a past_state of [batch, value heads, key size, value size]")
+    require_shape(state, state_shape, "past_state of shape [batch, value heads, key size, value size]")
 
     operands = {"q": pointwise(lambda value: value * factor, q, dtype=DType.FLOAT32), "k": k, "v": v, "past": state}
     if decay:

@@ -94,7 +94,7 @@ def _integer_power(base: Expr, exponent: Expr) -> Expr:
 @elementwise("BitShift")
 def bit_shift(x: Expr, count: Expr, *, direction: str) -> Expr:
     if direction not in ("LEFT", "RIGHT"):
-        raise CompileError(f"direction must be 'LEFT' or 'RIGHT', not {direction!r}")
+        raise CompileError(f"its direction must be 'LEFT' or 'RIGHT', not {direction!r}")
     # Hardware leaves a shift by the type's width or more undefined.
     in_range = (count >= 0) & (count < 8 * x.dtype.numpy.itemsize)
     shifted_out = where(x < 0, const(-1, x.dtype), 0) if direction == "RIGHT" and x.dtype.is_signed else 0
@@ -103,7 +103,7 @@ def bit_shift(x: Expr, count: Expr, *, direction: str) -> Expr:
 
 @op("SwiGLU")
 def swiglu(gate: Tensor, linear: Tensor, *, alpha: float = 1.0) -> Tensor:
-    require_shape(linear, gate.shape, "inputs of one shape")
+    require_shape(linear, gate.shape, "A and B of the same shape")
     return pointwise(lambda opening, value: swish(opening, alpha=alpha) * value, gate, linear)
 
 

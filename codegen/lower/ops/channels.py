@@ -5,11 +5,12 @@ from ...ir.poly import Size
 from ...ir.scalars import equal, less
 from ...ir.sizes import floordiv, mod
 from ...ir.tensors import Tensor
+from ..refusals import require_rank
 from ..scope import require, require_shape
 
 
 def spatial_axes(x: Tensor) -> range:
-    require(x.rank >= 2, "an input with a batch and channels")
+    require_rank("its input", x, least=2)
     return range(2, x.rank)
 
 
@@ -22,6 +23,6 @@ def per_channel(values: Tensor, x: Tensor, rank: int = 1) -> Tensor:
 
 
 def share_of(count: Size, groups: Size, what: str) -> Size:
-    """How many of `count` things each group has."""
-    require(less(0, groups) & equal(mod(count, groups), 0), f"{what} that divide into equal groups")
+    """How many of `count` things each group has. `what` names them in the check."""
+    require(less(0, groups) & equal(mod(count, groups), 0), f"{what} that divide into {groups} equal groups")
     return floordiv(count, groups)

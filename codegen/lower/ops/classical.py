@@ -13,6 +13,7 @@ from ...ir.scalars import Expr, all_of, apply, less, number, where
 from ...ir.sizes import maximum
 from ...ir.tensors import Tensor, lookup
 from ..broadcast import broadcast_to, pointwise
+from ..refusals import require_one_of, require_rank
 from ..registry import elementwise, op
 from ..scope import require, require_equal
 from .indexing import checked, gather
@@ -47,7 +48,7 @@ def imputer(
 ) -> Tensor:
     imputed = imputed_value_floats if x.dtype.is_float else imputed_value_int64s
     missing = replaced_value_float if x.dtype.is_float else replaced_value_int64
-    require(len(imputed) > 0, "imputed values of its input's kind")
+    require(len(imputed) > 0, f"imputed_value_{'floats' if x.dtype.is_float else 'int64s'}, as X is {x.dtype}")
 
     def filled(value: Expr, substitute: Expr) -> Expr:
         return where(value.equal(missing) if missing == missing else value.is_nan(), substitute, value)
@@ -64,7 +65,7 @@ def scaler(x: Tensor, *, offset: Sequence[float] = (0.0,), scale: Sequence[float
 
 @op("ImageScaler")
 def image_scaler(x: Tensor, *, bias: Sequence[float] = (0.0,), scale: float = 1.0) -> Tensor:
-    require(x.rank == 4, "a batch of images")
+    require_rank("its input", x, 4)
     shifts = broadcast_to(_table(bias, x.dtype, (-1, 1, 1)), x.shape)
     return pointwise(lambda value, shift: value * scale + shift, x, shifts)
 
@@ -85,7 +86,7 @@ def one_hot_encoder(x: Tensor, *, cats_int64s: Sequence[int], zeros: int = 1) ->
     if zeros:
         return build.tabulate((*x.shape, count), FLOAT, lambda index: matches(index[:-1], index[-1:]).to(FLOAT))
     # An unknown category gets the place past the last, which the call reports as a bad index.
-    require(count > 0, "a category")
+    require(count > 0, "cats_int64s that are not empty")
     places = build.combine("min", x.shape, (count,), lambda index, each: where(matches(index, each), each[0], count))
     return build.tabulate(
         (*x.shape, count), FLOAT, lambda at: number(checked(places.at(at[:-1]), count)).equal(at[-1]).to(FLOAT)
@@ -105,24 +106,24 @@ def svm_regressor(
     rho: Sequence[float] = (0.0,),
     support_vectors: Sequence[float] = (),
 ) -> Tensor:
-    require(x.rank in (1, 2), "one example, or a matrix of them")
-    require(post_transform == "NONE", "the post_transform NONE")
-    require(len(rho) > 0 and len(kernel_params) == 3, "a rho and three kernel parameters")
-    require(n_supports <= len(coefficients), "a coefficient for each support vector")
+    require_rank("X", x, 1, 2)
+    require(post_transform == "NONE", f"post_transform to be 'NONE', as {post_transform!r} is not supported")
+    require(len(rho) > 0 and len(kernel_params) == 3, "a rho, and 3 kernel_params")
+    require(n_supports <= len(coefficients), "at least n_supports coefficients")
     examples = pointwise(lambda value: value.to(FLOAT), build.reshape(x, (product(x.shape[:-1]), x.shape[-1])))
     weights = _table(coefficients[: n_supports or None], FLOAT)
     if n_supports:
-        require(len(support_vectors) % n_supports == 0, "support vectors of one length")
+        require(len(support_vectors) % n_supports == 0, "the length of support_vectors to be a multiple of n_supports")
         vectors = _table(support_vectors, FLOAT, (n_supports, -1))
         examples = _similarities(examples, vectors, kernel_type, *kernel_params)
-    terms = require_equal(examples.shape[1], weights.shape[0], "a coefficient for each feature")
+    terms = require_equal(examples.shape[1], weights.shape[0], "as many coefficients as X has features")
     shape = examples.shape[0], 1
     scores = build.combine("sum", shape, (terms,), lambda at, term: examples.at((at[0], *term)) * weights.at(term))
     return pointwise(lambda s: where(s + rho[0] > 0, number(1, FLOAT), -1) if one_class else s + rho[0], scores)
 
 
 def _similarities(examples: Tensor, vectors: Tensor, kernel: str, gamma: float, offset: float, degree: float) -> Tensor:
-    features = require_equal(examples.shape[1], vectors.shape[1], "as many features as its support vectors have")
+    features = require_equal(examples.shape[1], vectors.shape[1], "as many features in X as in support_vectors")
 
     def term(pair: Shape, feature: Shape) -> Expr:
         x, y = examples.at((pair[0], *feature)), vectors.at((pair[1], *feature))
@@ -138,7 +139,7 @@ def _similarities(examples: Tensor, vectors: Tensor, kernel: str, gamma: float, 
                 return apply("exp", -gamma * total)
             case "SIGMOID":
                 return apply("tanh", gamma * total + offset)
-        raise CompileError(f"kernel_type {kernel!r} is not supported")
+        raise CompileError(f"its kernel_type {kernel!r} is not supported")
 
     return pointwise(similarity, build.combine("sum", (examples.shape[0], vectors.shape[0]), (features,), term))
 
@@ -156,10 +157,10 @@ def tf_idf_vectorizer(
     pool_int64s: Sequence[int],
     weights: Sequence[float] = (),
 ) -> Tensor:
-    require(x.rank in (1, 2), "one sequence, or a matrix of them")
-    require(mode in ("TF", "IDF", "TFIDF"), "the mode TF, IDF or TFIDF")
-    require(min(ngram_indexes, default=-1) >= 0, "n-gram indexes from 0 up")
-    require(len(weights) in (0, len(ngram_indexes)), "a weight for each n-gram")
+    require_rank("X", x, 1, 2)
+    require_one_of("mode", mode, ("TF", "IDF", "TFIDF"))
+    require(min(ngram_indexes, default=-1) >= 0, "ngram_indexes that are not empty, and none negative")
+    require(len(weights) in (0, len(ngram_indexes)), "as many weights as ngram_indexes")
     gains = weights if weights and mode != "TF" else [1.0] * len(ngram_indexes)
 
     def weighted(count: Expr, gain: Expr) -> Expr:
@@ -169,7 +170,9 @@ def tf_idf_vectorizer(
     for n, (start, end) in enumerate(pairwise([*ngram_counts, len(pool_int64s)]), 1):
         pool = pool_int64s[start:end]
         grams = slice(grams.stop, grams.stop + len(pool) // n)
-        require(len(pool) == n * len(ngram_indexes[grams]), "a pool of whole n-grams, with an index for each")
+        require(
+            len(pool) == n * len(ngram_indexes[grams]), "whole n-grams in pool_int64s, each with one of ngram_indexes"
+        )
         if pool and min_gram_length <= n <= max_gram_length:
             counts = _occurrences(x, _table(pool, DType.INT64, (-1, n)), max_skip_count if n > 1 else 0)
             amounts = pointwise(weighted, counts, _table(gains[grams], FLOAT))
@@ -177,7 +180,7 @@ def tf_idf_vectorizer(
     return totals
 
 
-def _occurrences(x: Tensor, grams: Tensor, most_skips: int) -> Tensor:
+def _occurrences(x: Tensor, grams: Tensor, max_skips: int) -> Tensor:
     """How often each n-gram occurs in each sequence, with its items evenly spaced."""
     (count, n), length = grams.shape, x.shape[-1]
     assert isinstance(n, int)
@@ -189,7 +192,7 @@ def _occurrences(x: Tensor, grams: Tensor, most_skips: int) -> Tensor:
         items = (x.at((*index[:-1], place), fits).to(DType.INT64) for place in places)
         return (fits & all_of(own.equal(grams.at((index[-1], item))) for item, own in enumerate(items))).to(FLOAT)
 
-    return build.combine("sum", (*x.shape[:-1], count), (most_skips + 1, maximum(length - n + 1, 0)), occurs)
+    return build.combine("sum", (*x.shape[:-1], count), (max_skips + 1, maximum(length - n + 1, 0)), occurs)
 
 
 def _added_to_columns(totals: Tensor, amounts: Tensor, columns: Tensor) -> Tensor:

@@ -10,8 +10,9 @@ from ...ir.scalars import Expr, apply, const, equal, less, number, where
 from ...ir.sizes import clamp, maximum, mod
 from ...ir.tensors import KernelCall, Tensor, lookup
 from ..broadcast import pointwise
+from ..refusals import require_rank
 from ..registry import op
-from ..scope import require, require_shape, scope
+from ..scope import require_shape, scope
 from ..values import axis_in, element, size
 from .indexing import gather
 from .scatter import scatter
@@ -40,7 +41,7 @@ def _placed(values: Tensor, places: Tensor, length: Size, reduction: str = "none
 
 @op("Compress")
 def compress(x: Tensor, condition: Tensor, *, axis: int | None = None) -> Tensor:
-    require(condition.rank == 1, "a vector of conditions")
+    require_rank("condition", condition, 1)
     x, axis = _along(x, axis)
     return gather(x, true_places(condition), axis=axis)
 
@@ -84,16 +85,16 @@ def _differs_from_previous(rows: Tensor) -> Tensor:
 def non_max_suppression(
     boxes: Tensor,
     scores: Tensor,
-    most: Tensor | None = None,
+    max_boxes: Tensor | None = None,
     iou_threshold: Tensor | None = None,
     score_threshold: Tensor | None = None,
     *,
     center_point_box: int = 0,
 ) -> Tensor:
-    require(scores.rank == 3, "scores by image, class and box")
+    require_rank("scores", scores, 3)
     images, classes, length = scores.shape
-    require_shape(boxes, (images, length, 4), "four coordinates for each box that has scores")
-    rows, limit = images * classes, clamp(size(most or 0, "most"), 0, length)
+    require_shape(boxes, (images, length, 4), "boxes with the batch size and box count of scores")
+    rows, limit = images * classes, clamp(size(max_boxes or 0, "max_boxes"), 0, length)
     if score_threshold:
         floor = element(score_threshold)
         scores = pointwise(lambda score: where(score > floor, score, math.nan), scores)

@@ -1,4 +1,4 @@
-"""Sequences and optionals. What is known of their members at compile time costs the host nothing."""
+"""Sequences and optionals. A sequence whose members are known at compile time exists only in the compiler."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -16,8 +16,9 @@ from ...ir.sizes import ceildiv, minimum
 from ...ir.tensors import Tensor
 from ..flow import Trip, count_on_host, on_host, repeat, unwrapped
 from ..nodes import Subgraph
+from ..refusals import require_at_least, require_rank
 from ..registry import op
-from ..scope import require, require_at_most, require_equal, scope
+from ..scope import require, require_equal, scope
 from ..values import axis_in, size
 from . import slicing
 
@@ -48,7 +49,7 @@ def sequence_length(sequence: TensorList) -> Tensor:
 
 def _place(position: int, sequence: Listed, *, spare: int = 0) -> int:
     count = len(sequence.items)
-    require(-count <= position < count + spare, f"a position in its sequence of {count}, not {position}")
+    require(-count <= position < count + spare, f"a position within its {count} tensors, not {position}")
     return position + count if position < 0 else position
 
 
@@ -96,12 +97,12 @@ def split_to_sequence(x: Tensor, split: Tensor | None = None, *, axis: int = 0, 
         return Form(x.dtype, (*x.shape[:axis], *extent, *x.shape[axis + 1 :]), is_sequence=True)
 
     if split and split.rank:
-        require(split.rank == 1, "one length, or a vector of them")
+        require_rank("split", split, 0, 1)
         if isinstance(count := split.shape[0], int) and count <= MAX_LISTED:
             return Listed(x.dtype, tuple(slicing.split(x, split, axis=axis, outputs=count)))
         return on_host("split", pieces(None), x, split, axis, scope().origin)
     each = size(split, "length") if split else 1
-    require_at_most(1, each, "a length from 1 up")
+    require_at_least("split", each, 1)
     if isinstance(count := ceildiv(length, each), int) and count <= MAX_LISTED:
         lengths = vector([minimum(each, length - piece * each) for piece in range(count)])
         items = slicing.split(x, lengths, axis=axis, outputs=count)
@@ -116,7 +117,7 @@ def concat_from_sequence(sequence: TensorList, *, axis: int, new_axis: int = 0) 
     form = sequence.form
     require(not form.is_empty, "a sequence that is not empty")
     if form.extents is None:
-        raise CompileError("its members must have one rank, and that must be declared")
+        raise CompileError("the tensors of its input_sequence must have the same rank, and the file must declare it")
     axis = axis_in(axis, len(form.extents) + bool(new_axis))
     if isinstance(sequence, Listed):
         items = [reshape(x, (*x.shape[:axis], 1, *x.shape[axis:])) if new_axis else x for x in sequence.items]
@@ -132,7 +133,7 @@ def sequence_map(first: TensorList, *others: TensorList | Tensor, body: Subgraph
     length = _length(first)
     for other in others:
         if not isinstance(other, Tensor):
-            length = require_equal(length, _length(other), "sequences of one length")
+            length = require_equal(length, _length(other), "input sequences of the same length")
 
     def trip(step: Size, _: Sequence[Value]) -> Trip:
         return Trip([], body(*(each if isinstance(each, Tensor) else _member(each, step) for each in (first, *others))))
@@ -145,7 +146,7 @@ def optional(x: Value | None = None, *, type: onnx.TypeProto | None = None) -> V
     if x:
         return x
     if type is None:
-        raise CompileError("it must have an input or a type")
+        raise CompileError("it must have an input or the attribute 'type'")
     declared = port_of(onnx.ValueInfoProto(type=type))
     return Absent(DType.from_onnx(declared.onnx_type), declared.is_sequence)
 

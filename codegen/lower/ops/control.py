@@ -10,6 +10,7 @@ from ...ir.scalars import TRUE, Expr, less, where
 from ...ir.tensors import Tensor
 from ..flow import Trip, branch, condition_in, repeat, stacked, unwrapped
 from ..nodes import Subgraph
+from ..refusals import require_at_least, require_rank
 from ..registry import op
 from ..scope import require, require_at_most, require_equal, scope
 from ..values import axis_in, size
@@ -18,15 +19,21 @@ from ..values import axis_in, size
 @op("If")
 def if_(cond: Tensor, *, then_branch: Subgraph, else_branch: Subgraph, outputs: int) -> Sequence[Value]:
     for arm in (then_branch, else_branch):
-        require(len(arm.graph.outputs) == outputs, "a result from each branch for each output")
+        require(len(arm.graph.outputs) == outputs, "then_branch and else_branch with as many outputs as it has")
     return branch(cond, then_branch, else_branch)
 
 
 @op("Loop")
 def loop(limit: Tensor | None, cond: Tensor | None, *initial: Value, body: Subgraph) -> list[Value]:
     count = len(initial)
-    require(len(body.graph.inputs) == 2 + count, "a body that takes a counter, a condition and each carried value")
-    require(len(body.graph.outputs) >= 1 + count, "a body that gives a condition and each carried value")
+    require(
+        len(body.graph.inputs) == 2 + count,
+        f"a body with {2 + count} inputs: iteration_num, cond and the loop-carried values",
+    )
+    require(
+        len(body.graph.outputs) >= 1 + count,
+        f"a body with at least {1 + count} outputs: cond and the loop-carried values",
+    )
     counter_shape, flag_shape = ([1] * len(port.shape) for port in body.graph.inputs[:2])
     # With a limit and no condition, the body's is ignored. With neither, nothing else could end the loop.
     is_conditional = cond is not None or limit is None
@@ -57,17 +64,26 @@ def scan(
     opset: int,
 ) -> list[Value]:
     tensors = [tensor for tensor in inputs[opset < 9 :] if tensor]
-    require(0 < num_scan_inputs <= len(tensors), "between one and all of its inputs to scan")
+    require(
+        0 < num_scan_inputs <= len(tensors), f"num_scan_inputs to be from 1 to {len(tensors)}, not {num_scan_inputs}"
+    )
     states, scanned = tensors[:-num_scan_inputs], tensors[-num_scan_inputs:]
     count = len(body.graph.outputs) - len(states)
-    require(count >= 0 and len(body.graph.inputs) == len(tensors), "a body that takes each input and gives each state")
-    backwards = _one_each(directions or scan_input_directions, num_scan_inputs)
+    require(
+        count >= 0 and len(body.graph.inputs) == len(tensors), "a body that takes each input and returns each state"
+    )
+    backwards = _one_each(
+        "directions" if directions else "scan_input_directions", directions or scan_input_directions, num_scan_inputs
+    )
     if opset < 9:
         return _scan_batch(body, states, scanned, backwards, inputs[0])
-    axes = _one_each(scan_input_axes, num_scan_inputs)
+    axes = _one_each("scan_input_axes", scan_input_axes, num_scan_inputs)
     scanned = [_moved(x, axis_in(axis, x.rank), 0) for x, axis in zip(scanned, axes, strict=True)]
-    finals, results = _scan(body, states, scanned, backwards, _shared_extent(scanned, 0, "scan inputs of one length"))
-    placing = zip(results, _one_each(scan_output_axes, count), _one_each(scan_output_directions, count), strict=True)
+    finals, results = _scan(
+        body, states, scanned, backwards, _shared_extent(scanned, 0, "scan inputs of the same length")
+    )
+    output_axes = _one_each("scan_output_axes", scan_output_axes, count)
+    placing = zip(results, output_axes, _one_each("scan_output_directions", scan_output_directions, count), strict=True)
     return [*finals, *(_moved(_flipped(y) if flip else y, 0, axis_in(axis, y.rank)) for y, axis, flip in placing)]
 
 
@@ -90,14 +106,15 @@ def _scan_batch(
     body: Subgraph, states: Sequence[Tensor], scanned: Sequence[Tensor], backwards: Sequence[int], lens: Tensor | None
 ) -> list[Value]:
     """Opset 8 scans each member of a batch on its own, for a length of its own."""
-    require(lens is None or lens.rank == 1, "a vector of lengths")
-    batch = _shared_extent([*states, *scanned, *filter(None, [lens])], 0, "inputs with one batch size")
-    longest = _shared_extent(scanned, 1, "scan inputs of one length")
+    if lens:
+        require_rank("sequence_lens", lens, 1)
+    batch = _shared_extent([*states, *scanned, *filter(None, [lens])], 0, "inputs of the same batch size")
+    longest = _shared_extent(scanned, 1, "scan inputs of the same length")
 
     def trip(member: Size, _: Sequence[Value]) -> Trip:
         length = size(_row(lens, member), "length") if lens else longest
-        require_at_most(0, length, "lengths from 0 up")
-        require_at_most(length, longest, "lengths no longer than its inputs")
+        require_at_least("sequence_lens", length, 0)
+        require_at_most(length, longest, "sequence_lens no longer than its scan inputs")
         own_states, own_scanned = ([_row(x, member) for x in group] for group in (states, scanned))
         finals, results = _scan(body, own_states, own_scanned, backwards, length)
         return Trip([], [*finals, *(_padded(y, longest) for y in results)])
@@ -105,8 +122,8 @@ def _scan_batch(
     return [stacked(each, batch) for each in repeat(batch, [], [], trip).collected]
 
 
-def _one_each(values: Sequence[int] | None, count: int) -> Sequence[int]:
-    require(not values or len(values) == count, "an axis and a direction for each tensor that it scans or stacks")
+def _one_each(name: str, values: Sequence[int] | None, count: int) -> Sequence[int]:
+    require(not values or len(values) == count, f"{count} {name}, not {len(values or ())}")
     return values or [0] * count
 
 

@@ -6,6 +6,7 @@ from ...ir.dtypes import DType
 from ...ir.scalars import Expr, apply, reinterpret, where
 from ...ir.tensors import Tensor
 from ..broadcast import pointwise
+from ..refusals import require_one_of
 from ..registry import op
 from ..scope import require
 
@@ -35,7 +36,7 @@ def rounded(value: Expr, dtype: DType, saturate: int, round_mode: str = "up") ->
 
 def _power_of_two(value: Expr, saturate: int, round_mode: str) -> Expr:
     """The magnitude as an E8M0, whose code is the exponent that is left after a carry from the mantissa."""
-    require(round_mode in _CARRIES, f"a round_mode of up, down or nearest, not {round_mode!r}")
+    require_one_of("round_mode", round_mode, _CARRIES)
     bits = reinterpret(value, DType.FLOAT32, DType.INT32) & 0x7FFFFFFF
     # The least power, 2**-127, is a subnormal float32. This continues the normal ones' scale down to it.
     bits = where(bits < _UNIT, 2 * bits - _UNIT, bits)
@@ -61,5 +62,5 @@ def cast_like(x: Tensor, like: Tensor, *, saturate: int = 1, round_mode: str = "
 @op("BitCast")
 def bit_cast(x: Tensor, *, to: int) -> Tensor:
     dtype = DType.from_onnx(to)
-    require(dtype.bits == x.dtype.bits, f"types of one width, not {x.dtype} and {dtype}")
+    require(dtype.bits == x.dtype.bits, f"input and output types of the same width, not {x.dtype} and {dtype}")
     return pointwise(lambda value: reinterpret(value, x.dtype, dtype), x, dtype=dtype)

@@ -11,8 +11,9 @@ from ...ir.poly import Size
 from ...ir.scalars import Expr, apply, const, number, where
 from ...ir.sizes import ceildiv, maximum
 from ...ir.tensors import Tensor
+from ..refusals import require_at_least
 from ..registry import op
-from ..scope import require, require_at_most
+from ..scope import require
 from ..values import as_sizes, element, elements, sizes
 
 
@@ -30,23 +31,23 @@ def constant(
     forms += [(value_int, "i8"), (value_ints, "i8")]
     given = [np.asarray(form, dtype) for form, dtype in forms if form is not None]
     if len(given) != 1:
-        raise CompileError("it must have exactly one value")
+        raise CompileError(f"it must have exactly one of the value attributes, not {len(given)}")
     return weight(given[0])
 
 
-def extents(shape: Tensor) -> list[Size]:
-    """The elements of a tensor that is to be a shape."""
+def extents(shape: Tensor, name: str = "shape") -> list[Size]:
+    """The elements of a tensor that is to be a shape. `name` is the input's, in the operator's specification."""
     found = sizes(shape, "extent")
     for extent in found:
-        require_at_most(0, extent, "extents from 0 up")
+        require_at_least(f"each element of {name}", extent, 0)
     return found
 
 
 @op("ConstantOfShape")
 def constant_of_shape(shape: Tensor, *, value: Array | None = None) -> Tensor:
     fill = np.zeros(1, np.float32) if value is None else value
-    require(fill.size == 1, "a value with one element")
-    return full(extents(shape), const(fill.flat[0], DType.of(fill)), DType.of(fill))
+    require(fill.size == 1, f"its attribute 'value' to have one element, not {fill.size}")
+    return full(extents(shape, "its input"), const(fill.flat[0], DType.of(fill)), DType.of(fill))
 
 
 @op("Shape")
@@ -71,7 +72,7 @@ def _count(start: Expr, limit: Expr, delta: Expr) -> Size:
         steps = (limit - start).to(DType.FLOAT64) / delta.to(DType.FLOAT64)
         return maximum(as_sizes([apply("ceil", steps).to(DType.INT64)], "count")[0], 0)
     first, end, step = as_sizes([start, limit, delta], "bound")
-    require(~number(step).equal(0), "a step that is not 0")
+    require(~number(step).equal(0), "a delta that is not 0")
     if isinstance(step, int):
         return maximum(ceildiv(end - first, step) if step > 0 else ceildiv(first - end, -step), 0)
     span = where(number(step) > 0, number(end - first), number(first - end))

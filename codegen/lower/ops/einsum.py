@@ -39,7 +39,7 @@ def einsum(*operands: Tensor, equation: str) -> Tensor:
     for operand, labels in zip(operands, inputs, strict=True):
         own: dict[Label, Size] = {}
         for label, extent in zip(labels, operand.shape, strict=True):
-            own[label] = require_equal(own.get(label, extent), extent, "equal extents along a diagonal")
+            own[label] = require_equal(own.get(label, extent), extent, "equal sizes where an input repeats a letter")
             (extents[label],) = broadcast_shape((extents.get(label, 1),), (own[label],))
     result, *rest = (_factor(operand, labels, extents) for operand, labels in zip(operands, inputs, strict=True))
     while rest:
@@ -56,12 +56,15 @@ def _parse(equation: str, ranks: Sequence[int]) -> tuple[list[list[Label]], list
     terms = left.split(",")
     require(len(terms) == len(ranks), "a term in its equation for each input")
     inputs = [_labels(term, rank - len(term.replace("...", ""))) for term, rank in zip(terms, ranks, strict=True)]
-    require(list(map(len, inputs)) == list(ranks), "a letter for each axis that no ellipsis covers")
+    require(list(map(len, inputs)) == list(ranks), "an equation whose terms match the ranks of its inputs")
     seen = [label for labels in inputs for label in labels]
     if not arrow:
         right = "..." + "".join(sorted(label for label in seen if isinstance(label, str) and seen.count(label) == 1))
     output = _labels(right, len({label for label in seen if isinstance(label, int)}))
-    require(len(set(output) & set(seen)) == len(output), "output letters that are distinct and come from its inputs")
+    require(
+        len(set(output) & set(seen)) == len(output),
+        "an equation whose output letters are distinct, and occur in its inputs",
+    )
     return inputs, output
 
 

@@ -6,8 +6,9 @@ from ...ir.dtypes import DType
 from ...ir.poly import Shape, Size
 from ...ir.scalars import Expr, equal, less, number, where
 from ...ir.tensors import Tensor, lookup
+from ..refusals import must_be_static, require_at_least, require_rank
 from ..registry import op
-from ..scope import require, require_at_most, require_equal, scope
+from ..scope import require, require_at_most, require_equal, require_shape, scope
 from ..values import as_sizes, axis_in, element, elements
 
 
@@ -41,20 +42,20 @@ def require_indexable(indices: Tensor, *extents: Size) -> None:
 
 
 def require_within(indices: Tensor, data: Tensor, axis: int) -> None:
-    """Each index stands for the element of `data` at its own place, but for `axis`."""
-    require(data.rank == indices.rank, "data and indices of one rank")
+    """An index's own position supplies every coordinate but that along `axis`, so it must lie within `data`."""
+    require(data.rank == indices.rank, f"data and indices of the same rank, not {data.rank} and {indices.rank}")
     require_indexable(indices, data.shape[axis])
     for other in range(data.rank):
         if other != axis:
-            require_at_most(indices.shape[other], data.shape[other], "indices no larger than the data off its axis")
+            require_at_most(indices.shape[other], data.shape[other], f"indices no larger than data on axis {other}")
 
 
-def tuple_length(indices: Tensor, most: int) -> int:
+def tuple_length(indices: Tensor, limit: int) -> int:
     """How many axes each tuple along the last axis of `indices` covers."""
-    require(indices.rank > 0, "indices with an axis of tuples")
+    require_rank("indices", indices, least=1)
     if not isinstance(length := indices.shape[-1], int):
-        raise CompileError("the last extent of its indices fixes a rank, so it must be static; bind it with --dim")
-    require(length <= most, "index tuples no longer than the data's rank")
+        raise CompileError(must_be_static("the last axis of its indices decides a rank, so its size", length))
+    require(length <= limit, f"the last axis of indices to be at most {limit}, the axes of data to index, not {length}")
     return length
 
 
@@ -71,10 +72,10 @@ def gather_elements(data: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
 
 @op("GatherND")
 def gather_nd(data: Tensor, indices: Tensor, *, batch_dims: int = 0) -> Tensor:
-    require(0 <= batch_dims < indices.rank, "fewer batch dims than its indices have axes")
+    require(0 <= batch_dims < indices.rank, f"batch_dims to be from 0 to {indices.rank - 1}, not {batch_dims}")
     depth, outer = tuple_length(indices, data.rank - batch_dims), indices.rank - 1
     for axis in range(batch_dims):
-        require_equal(data.shape[axis], indices.shape[axis], "equal batch extents")
+        require_equal(data.shape[axis], indices.shape[axis], "data and indices of equal size on the batch_dims")
     extents = data.shape[batch_dims : batch_dims + depth]
     require_indexable(indices, *extents)
 
@@ -90,9 +91,8 @@ def one_hot(indices: Tensor, depth: Tensor, values: Tensor, *, axis: int = -1, o
     axis = axis_in(axis, indices.rank + 1)
     element(depth)
     (count,) = as_sizes([elements(depth)[0].to(DType.INT64)], "depth")
-    require_at_most(0, count, "a depth from 0 up")
-    require(values.rank == 1, "a vector of values")
-    require_equal(values.shape[0], 2, "two values, off and on")
+    require_at_least("depth", count, 0)
+    require_shape(values, (2,), "values to be [off_value, on_value]")
 
     def hot(index: Shape) -> Expr:
         wanted = indices.at(replaced(index, axis)).to(DType.INT64)
@@ -105,9 +105,9 @@ def one_hot(indices: Tensor, depth: Tensor, values: Tensor, *, axis: int = -1, o
 
 @op("ReverseSequence")
 def reverse_sequence(x: Tensor, sequence_lens: Tensor, *, batch_axis: int = 1, time_axis: int = 0) -> Tensor:
-    require(x.rank >= 2 and {batch_axis, time_axis} == {0, 1}, "batch and time as its first two axes")
-    require(sequence_lens.rank == 1, "a vector of lengths")
-    require_equal(sequence_lens.shape[0], x.shape[batch_axis], "one length for each sequence")
+    require_rank("its input", x, least=2)
+    require({batch_axis, time_axis} == {0, 1}, "batch_axis and time_axis to be 0 and 1, in either order")
+    require_shape(sequence_lens, (x.shape[batch_axis],), "sequence_lens of shape [batch_size]")
 
     def source(index: Shape) -> Shape:
         length, step = sequence_lens.at([index[batch_axis]]), number(index[time_axis])

@@ -27,7 +27,7 @@ def _per_filter(parameter: Tensor, w: Tensor, shape: Shape) -> Tensor:
     """A scale or a zero point of the weights, as a scalar or else in `shape`."""
     if parameter.numel == 1:
         return scalar(parameter)
-    require_shape(parameter, w.shape[:1], "one scale or zero point for its weights, or one for each filter")
+    require_shape(parameter, w.shape[:1], "w_scale and w_zero_point with one element, or one per output channel")
     return reshape(parameter, shape)
 
 

@@ -11,6 +11,7 @@ from ...ir.build import full, reshape
 from ...ir.dtypes import DType
 from ...ir.tensors import Tensor
 from ..broadcast import broadcast_to, pointwise
+from ..refusals import require_rank
 from ..registry import OPERATORS, elementwise, op
 from ..scope import require, require_shape
 from ..values import axis_in
@@ -24,7 +25,7 @@ def _lined_up(b: Tensor, a: Tensor, axis: int) -> Tensor:
     if b.numel == 1:
         return reshape(b, ())
     spare = a.rank - axis_in(axis, a.rank) - b.rank
-    require(spare >= 0, f"a second input that fits within the first from axis {axis} on")
+    require(spare >= 0, f"a second input whose axes fit within those of the first, from axis {axis} on")
     return broadcast_to(reshape(b, (*b.shape, *[1] * spare)), a.shape)
 
 
@@ -33,7 +34,7 @@ def _with_broadcast_axis(name: str, a: Tensor, b: Tensor, *, axis: int | None = 
     if axis is not None and broadcast:
         b = _lined_up(b, a, axis)
     elif axis is not None:
-        require_shape(b, a.shape, "inputs of one shape, or broadcast=1")
+        require_shape(b, a.shape, "A and B of the same shape, or broadcast=1")
     return OPERATORS["", name](a, b)
 
 
@@ -106,7 +107,7 @@ def dropout(x: Tensor, *, is_test: int | None = None, ratio: float = 0.5, opset:
 @op("Cast", before=6)
 def cast(x: Tensor, *, to: str) -> Tensor:
     codes = dict(onnx.TensorProto.DataType.items())
-    require(to in codes, f"the name of a type to cast to, not {to!r}")
+    require(to in codes, f"its attribute 'to' to name a type, such as 'FLOAT', not {to!r}")
     return conversion.cast(x, to=codes[to])
 
 
@@ -128,7 +129,7 @@ elementwise("Selu", before=6)(partial(unary.selu, alpha=1.6732, gamma=1.0507))
 
 @op("Upsample", before=7)
 def upsample(x: Tensor, *, height_scale: float, width_scale: float, mode: str = "nearest") -> Tensor:
-    require(x.rank == 4, "an input of rank 4")
+    require_rank("X", x, 4)
     return resize.upsample(x, (1, 1, height_scale, width_scale), mode="linear" if mode == "bilinear" else mode)
 
 
@@ -136,4 +137,4 @@ def upsample(x: Tensor, *, height_scale: float, width_scale: float, mode: str = 
 @op("Tile", before=6)
 def unclear(*inputs: Tensor, opset: int, **attributes: object) -> Tensor:
     """Pad's text and its example order the paddings differently, and Tile takes its axis as a float."""
-    raise CompileError(f"its version in opset {opset} is not supported; convert the model to opset 7 or later")
+    raise CompileError(f"its version in opset {opset} is not supported; export the model with opset 7 or later")

@@ -9,6 +9,7 @@ from ...ir.poly import Shape, Size, product
 from ...ir.scalars import Expr
 from ...ir.tensors import KernelCall, Tensor
 from ..broadcast import broadcast_index, broadcast_shape, broadcast_to, pointwise
+from ..refusals import require_rank
 from ..registry import op
 from ..scope import require, require_equal
 
@@ -20,7 +21,7 @@ def matmul(a: Tensor, b: Tensor) -> Tensor:
 
 def as_matmul(multiply: Callable[[Tensor, Tensor], Tensor], a: Tensor, b: Tensor) -> Tensor:
     """NumPy's `matmul`, from a function that takes its operands as `times_transposed` does."""
-    require(a.rank > 0 and b.rank > 0, "operands that are not scalars")
+    require(a.rank > 0 and b.rank > 0, "A and B to have rank 1 or more")
     left = build.reshape(a, (1, *a.shape)) if a.rank == 1 else a
     right = build.reshape(b, (1, *b.shape)) if b.rank == 1 else swapped(b)
     result = multiply(left, right)
@@ -33,7 +34,7 @@ def swapped(x: Tensor) -> Tensor:
 
 def times_transposed(a: Tensor, b: Tensor) -> Tensor:
     """[..., m, k] by [..., n, k], with the leading axes broadcast."""
-    k = require_equal(a.shape[-1], b.shape[-1], "equal inner extents")
+    k = require_equal(a.shape[-1], b.shape[-1], "operands with equal inner dimensions")
     batch, m, n = broadcast_shape(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-2]
     left = _spread(a, (*batch, m, k))
     if k in (0, 1) or a.dtype.compute not in (DType.FLOAT32, DType.INT8):
@@ -72,8 +73,8 @@ def gemm(
     trans_b: int = 0,
     opset: int = 13,
 ) -> Tensor:
-    require(a.rank == 2 or (a.rank > 0 and opset >= 29), "an A that is a matrix, or of rank 1 or more from opset 29 on")
-    require(b.rank == 2, "a B that is a matrix")
+    require(a.rank == 2 or (a.rank > 0 and opset >= 29), "A to have rank 2, or any rank but 0 from opset 29 on")
+    require_rank("B", b, 2)
     left, right = swapped(a) if trans_a and a.rank > 1 else a, b if trans_b else swapped(b)
     if a.rank == 1:
         result = build.reshape(times_transposed(build.reshape(a, (1, *a.shape)), right), right.shape[:1])
@@ -92,8 +93,8 @@ def gemm(
 
 @op("Det")
 def det(x: Tensor) -> Tensor:
-    require(x.rank >= 2, "an input of rank 2 or more")
-    count, n = product(x.shape[:-2]), require_equal(x.shape[-2], x.shape[-1], "square matrices")
+    require_rank("X", x, least=2)
+    count, n = product(x.shape[:-2]), require_equal(x.shape[-2], x.shape[-1], "square matrices in X")
     settings: dict[str, Size | DType] = {"count": count, "n": n, "area": n * n, "dtype": x.dtype.compute}
     call = KernelCall("determinant", {"x": build.operand(x, 1, count, n * n)}, settings)
     return call.result("out", x.shape[:-2], x.dtype)

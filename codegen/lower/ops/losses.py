@@ -8,6 +8,7 @@ from ...ir.poly import Shape, Size
 from ...ir.scalars import TRUE, Expr, const, equal, less, where
 from ...ir.tensors import Tensor
 from ..broadcast import pointwise
+from ..refusals import require_one_of
 from ..registry import op
 from ..scope import require, require_equal, require_shape
 from .indexing import checked
@@ -18,11 +19,11 @@ from .normalization import log_softmax
 def negative_log_likelihood(
     x: Tensor, target: Tensor, weight: Tensor | None = None, *, ignore_index: int | None = None, reduction: str = "mean"
 ) -> Tensor:
-    require(reduction in ("none", "sum", "mean"), f"a reduction of none, sum or mean, not {reduction!r}")
-    require(x.rank == target.rank + 1 >= 2, "scores with one axis more than the targets, for the classes")
+    require_one_of("reduction", reduction, ("none", "sum", "mean"))
+    require(x.rank == target.rank + 1 >= 2, "scores of shape [N, C, ...] and targets of shape [N, ...]")
     classes, samples = x.shape[1], replaced(x.shape, 1)
     shape = [require_equal(*pair, "a target for each sample") for pair in zip(samples, target.shape, strict=True)]
-    require(less(0, classes) | equal(target.numel, 0), "a class to score")
+    require(less(0, classes) | equal(target.numel, 0), "at least one class")
     if weight:
         require_shape(weight, (classes,), "a weight for each class")
 

@@ -1,4 +1,4 @@
-"""Scaling by statistics of the same tensor. Each is plain maps and reductions, which fusion makes one kernel."""
+"""Softmax and the norms. Each is spelled as pointwise steps and reductions, which fusion makes one kernel."""
 
 import operator
 from collections.abc import Sequence
@@ -11,8 +11,9 @@ from ...ir.scalars import Expr, apply, number, where
 from ...ir.sizes import floordiv
 from ...ir.tensors import Tensor
 from ..broadcast import broadcast_to, pointwise
+from ..refusals import require_at_least
 from ..registry import op
-from ..scope import require, require_shape
+from ..scope import require_shape
 from ..values import axes_in, axis_in
 from .channels import per_channel, share_of, spatial_axes
 from .conversion import converted
@@ -29,7 +30,7 @@ def _softmax_axes(x: Tensor, axis: int | None, opset: int) -> Sequence[int]:
 
 
 def _exponentials(x: Tensor, axes: Sequence[int]) -> tuple[Tensor, Tensor, Tensor]:
-    """`x` less its peak, the exponential of that, and the sum of those."""
+    """`x` less its maximum, the exponential of that, and the sum of those."""
     shifted = pointwise(operator.sub, x, reduce("max_ignoring_nan", x, axes), dtype=x.dtype.compute)
     exponentials = pointwise(lambda value: apply("exp", value), shifted)
     return shifted, exponentials, reduce("sum", exponentials, axes)
@@ -53,10 +54,10 @@ def hardmax(x: Tensor, *, axis: int | None = None, opset: int = 13) -> Tensor:
     extents = permuted(x.shape, axes)
     places = tabulate(x.shape, DType.INT64, lambda index: number(flatten(permuted(index, axes), extents)))
 
-    def place_if_peak(place: Expr, value: Expr, peak: Expr) -> Expr:
-        return where(value.equal(peak) | value.is_nan(), place, product(extents))
+    def place_if_max(place: Expr, value: Expr, maximum: Expr) -> Expr:
+        return where(value.equal(maximum) | value.is_nan(), place, product(extents))
 
-    first = reduce("min", pointwise(place_if_peak, places, x, reduce("max", x, axes)), axes)
+    first = reduce("min", pointwise(place_if_max, places, x, reduce("max", x, axes)), axes)
     return pointwise(lambda place, hot: place.equal(hot).to(x.dtype.compute), places, first, dtype=x.dtype)
 
 
@@ -119,7 +120,7 @@ def group_norm(
         """Before opset 21, the channels of a group shared one value."""
         if opset >= 21:
             return per_channel(values, x)
-        require_shape(values, (num_groups,), "a value for each group")
+        require_shape(values, (num_groups,), "scale and bias of shape [num_groups] before opset 21")
         return per_channel(view(values, x.shape[1:2], lambda index: [floordiv(index[0], depth)]), x)
 
     groups = _standardized(reshape(x, (x.shape[0], num_groups, depth * area)), [2], epsilon)
@@ -180,7 +181,7 @@ def lp_normalization(x: Tensor, *, axis: int = -1, p: int = 2) -> Tensor:
 
 @op("LRN")
 def local_response_norm(x: Tensor, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0) -> Tensor:
-    require(size > 0, "a size from 1 up")
+    require_at_least("size", size, 1)
     alone = [Window(x.shape[axis], x.shape[axis]) for axis in spatial_axes(x)]
     neighbours = Window(x.shape[1], x.shape[1], size, before=(size - 1) // 2)
     energy = pooled("sum", x, [neighbours, *alone], lambda value: value * value)

@@ -10,6 +10,7 @@ from ...ir.poly import Shape, Size
 from ...ir.scalars import Expr, all_of, const, equal, less, number, where
 from ...ir.sizes import clamp, floordiv, maximum, minimum, mod
 from ...ir.tensors import Tensor
+from ..refusals import alternatives, require_rank
 from ..registry import op
 from ..scope import require, require_at_most
 from ..values import Integers, axes_in, element, sizes
@@ -30,21 +31,21 @@ def pad(
     value: float = 0.0,
 ) -> Tensor:
     chosen, amounts = axes_in(axes or range(x.rank), x.rank), sizes(pads, "pad")
-    require(len(amounts) == 2 * len(chosen), "two pads for each axis")
+    require(len(amounts) == 2 * len(chosen), f"two pads for each of {len(chosen)} axes, not {len(amounts)} in all")
     pairs = zip(amounts[: len(chosen)], amounts[len(chosen) :], strict=True)
     margins = {axis: pair for axis, pair in zip(chosen, pairs, strict=True) if pair != (0, 0)}
     if mode == "constant":
         fill = element(constant_value) if constant_value and constant_value.numel != 0 else const(value, x.dtype)
         return _filled(x, margins, fill)
     if mode not in _FOLDS:
-        raise CompileError(f"mode {mode!r} is not supported")
+        raise CompileError(f"its mode must be {alternatives(['constant', *_FOLDS])}, not {mode!r}")
     return _continued(x, margins, _FOLDS[mode])
 
 
 @op("CenterCropPad")
 def center_crop_pad(x: Tensor, shape: Tensor, *, axes: Sequence[int] | None = None) -> Tensor:
     chosen, wanted = axes_in(axes or range(x.rank), x.rank), extents(shape)
-    require(len(wanted) == len(chosen), "one extent for each axis")
+    require(len(wanted) == len(chosen), f"shape with {len(chosen)} elements, one for each axis, not {len(wanted)}")
     margins = {}
     for axis, extent in zip(chosen, wanted, strict=True):
         growth = extent - x.shape[axis]
@@ -56,7 +57,7 @@ def center_crop_pad(x: Tensor, shape: Tensor, *, axes: Sequence[int] | None = No
 def _padded_shape(x: Tensor, margins: Margins) -> Shape:
     shape = tuple(extent + sum(margins.get(axis, ())) for axis, extent in enumerate(x.shape))
     for extent in shape:
-        require_at_most(0, extent, "pads that crop no more than there is")
+        require_at_most(0, extent, "negative pads that remove no more than the whole axis")
     return shape
 
 
@@ -96,7 +97,7 @@ def _continued(x: Tensor, margins: Margins, fold: Fold) -> Tensor:
     shape = _padded_shape(x, margins)
     kept = {axis: x.shape[axis] + minimum(before, 0) + minimum(after, 0) for axis, (before, after) in margins.items()}
     for axis, extent in kept.items():
-        require(less(0, extent) | equal(shape[axis], 0), "an element to repeat on each axis that it pads")
+        require(less(0, extent) | equal(shape[axis], 0), "a non-empty axis to pad, unless its mode is 'constant'")
 
     def source(index: Shape) -> Sequence[Size]:
         places = list(index)
@@ -109,7 +110,7 @@ def _continued(x: Tensor, margins: Margins, fold: Fold) -> Tensor:
 
 @op("Trilu")
 def trilu(x: Tensor, k: Tensor | None = None, *, upper: int = 1) -> Tensor:
-    require(x.rank >= 2, "a matrix, or a batch of them")
+    require_rank("its input", x, least=2)
     first = element(k) if k else number(0)
 
     def masked(index: Shape) -> Expr:
@@ -121,6 +122,6 @@ def trilu(x: Tensor, k: Tensor | None = None, *, upper: int = 1) -> Tensor:
 
 @op("EyeLike")
 def eye_like(x: Tensor, *, dtype: int | None = None, k: int = 0) -> Tensor:
-    require(x.rank == 2, "a matrix")
+    require_rank("its input", x, 2)
     target = x.dtype if dtype is None else DType.from_onnx(dtype)
     return tabulate(x.shape, target, lambda index: equal(index[0] + k, index[1]).to(target.compute))

@@ -1,6 +1,6 @@
 """Affine quantization, and products of quantized tensors.
 
-Tensor cores multiply int8 and nothing else that is whole, and a value less its zero point needs
+The only integers that tensor cores multiply are int8, and a value less its zero point needs
 nine bits. So a product is taken of the values as they are, and corrected with the operands' sums.
 """
 
@@ -16,6 +16,7 @@ from ...ir.sizes import ceildiv, floordiv
 from ...ir.tensors import Pointwise, Reduce, Tensor, Weight
 from ...ir.terms import postorder
 from ..broadcast import broadcast_to, pointwise
+from ..refusals import require_at_least
 from ..registry import op
 from ..scope import require, require_equal, require_shape, scope
 from ..values import axis_in
@@ -43,9 +44,9 @@ def spread_over(parameter: Tensor, x: Tensor, axis: int, block_size: int) -> Ten
         return reshape(parameter, ())
     axis = axis_in(axis, x.rank)
     if not block_size:
-        require(parameter.rank == 1, "a block_size, or scales and zero points that are scalars or vectors")
+        require(parameter.rank == 1, "a scale and a zero point of rank 0 or 1, as it has no block_size")
         return broadcast_to(reshape(parameter, (*parameter.shape, *[1] * (x.rank - axis - 1))), x.shape)
-    require(block_size > 0, "a block_size from 0 up")
+    require_at_least("block_size", block_size, 0)
     blocks = replaced(x.shape, axis, ceildiv(x.shape[axis], block_size))
     require_shape(parameter, blocks, "a scale and a zero point for each block")
     return view(parameter, x.shape, lambda index: replaced(index, axis, floordiv(index[axis], block_size)))
@@ -65,12 +66,12 @@ def quantize_linear(
     opset: int,
 ) -> Tensor:
     dtype = DType.from_onnx(output_dtype) if output_dtype else zero.dtype if zero else DType.UINT8
-    require(zero is None or zero.dtype is dtype, "an output_dtype that is its zero point's type")
-    require(dtype.is_coded or (dtype.is_integer and dtype.bits <= 16), f"a type to quantize to, not {dtype}")
+    require(zero is None or zero.dtype is dtype, "output_dtype to be the type of y_zero_point")
+    require(dtype.is_coded or (dtype.is_integer and dtype.bits <= 16), f"a quantized type for y, not {dtype}")
     # Only from opset 23 on is the division said to have the precision of the scale.
     follows_scale = opset >= 23 and scale.dtype in (DType.FLOAT16, DType.BFLOAT16)
     working = DType.from_onnx(precision) if precision else scale.dtype if follows_scale else DType.FLOAT32
-    require(working.is_float and not working.is_coded, f"a precision to divide in, not {working}")
+    require(working.is_float and not working.is_coded, f"precision to be a float of 16 bits or more, not {working}")
 
     def element(value: Expr, step: Expr, origin: Expr | None) -> Expr:
         return quantized((value.to(working) / step.to(working)).to(working), origin, dtype, saturate)
@@ -84,7 +85,7 @@ def dequantize_linear(
     x: Tensor, scale: Tensor, zero: Tensor | None = None, *, axis: int = 1, block_size: int = 0, output_dtype: int = 0
 ) -> Tensor:
     dtype = DType.from_onnx(output_dtype) if output_dtype else scale.dtype
-    require(dtype.compute is DType.FLOAT32, f"an output_dtype of float32, float16 or bfloat16, not {dtype}")
+    require(dtype.compute is DType.FLOAT32, f"y to be float32, float16 or bfloat16, not {dtype}")
 
     def element(value: Expr, step: Expr, origin: Expr | None) -> Expr:
         return from_zero(value, origin) * step.to(DType.FLOAT32)
@@ -115,7 +116,7 @@ def dynamic_quantize_linear(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     reaches = combine("max", (2, chunks), (RANGE_CHUNK,), signed)
 
     def reach(side: int) -> Expr:
-        """How far the values go below 0, or above it. Each use has a reduction of its own, which fuses with it."""
+        """How far the values go below 0, or above it. Each use gets its own reduction, so that it can fuse."""
         return apply("maximum", combine("max", (), (chunks,), lambda _, at: reaches.at((side, *at))).at(()), 0)
 
     span = reach(0) + reach(1)
@@ -180,7 +181,7 @@ def exact_product(a: Tensor, b: Tensor, a_zero: Tensor | None, b_zero: Tensor | 
     a_zero = a_zero and _by_row(a_zero)
     for zero, inner in ((a_zero, -1), (b_zero, -2)):
         if zero and zero.rank > 1:
-            require_equal(zero.shape[inner], 1, "zero points that are the same along the inner axis")
+            require_equal(zero.shape[inner], 1, "zero points of size 1 along the inner dimension")
     (a, a_zero), (b, b_zero) = as_signed(a, a_zero), as_signed(b, b_zero)
     return centered_product(a, b, a_zero, b_zero)
 

@@ -1,4 +1,4 @@
-"""Random tensors. Each element is a function of its place and of a key, so it fuses like any other map.
+"""Random tensors. Each element is Philox of its index and a key, so it fuses like any pointwise tensor.
 
 The key of a node with a `seed` is a constant, and every call repeats. The host draws any other key anew for each call.
 """
@@ -16,8 +16,9 @@ from ...ir.poly import Shape, Size
 from ...ir.scalars import FALSE, Entropy, Expr, apply, const, is_const, number, reinterpret, where
 from ...ir.tensors import Tensor
 from ..broadcast import pointwise
+from ..refusals import require_at_least, require_rank
 from ..registry import op
-from ..scope import require, require_at_most, scope
+from ..scope import require, scope
 from ..values import element
 
 _LOW_WORD = 2**32 - 1
@@ -54,12 +55,12 @@ def _positive_fraction(bits: Expr, dtype: DType) -> Expr:
 
 def _float_type(code: int) -> DType:
     dtype = DType.from_onnx(code)
-    require(dtype.is_float and not dtype.is_coded, f"a dtype that is a float of 16 bits or more, not {dtype}")
+    require(dtype.is_float and not dtype.is_coded, f"dtype to be a float of 16 bits or more, not {dtype}")
     return dtype
 
 
 def _drawn(shape: Sequence[Size], code: int, seed: float | None, sample: Callable[[Expr, DType], Expr]) -> Tensor:
-    require(not any(isinstance(extent, int) and extent < 0 for extent in shape), "extents from 0 up")
+    require(not any(isinstance(extent, int) and extent < 0 for extent in shape), "a shape with no negative element")
     dtype, bits = _float_type(code), _generator(shape, seed)
     return tabulate(shape, dtype, lambda index: sample(bits(index), dtype))
 
@@ -111,17 +112,17 @@ def bernoulli(chance: Tensor, *, dtype: int = 0, seed: float | None = None) -> T
 
 @op("Multinomial")
 def multinomial(logits: Tensor, *, dtype: int = 6, sample_size: int = 1, seed: float | None = None) -> Tensor:
-    """A race: each class waits an exponential time whose rate is its probability, and the fastest wins."""
+    """The exponential race, a form of the Gumbel-max trick: the class with the largest `p / Exp(1)` wins."""
     kind = DType.from_onnx(dtype)
-    require(kind in (DType.INT32, DType.INT64), f"a dtype of int32 or int64, not {kind}")
-    require(logits.rank == 2, "a matrix of logits")
-    require(sample_size >= 0, "a sample_size from 0 up")
+    require(kind in (DType.INT32, DType.INT64), f"dtype to be int32 or int64, not {kind}")
+    require_rank("its input", logits, 2)
+    require_at_least("sample_size", sample_size, 0)
     batch, classes = logits.shape
-    require_at_most(1, classes, "a class to draw")
-    bits, peak = _generator((batch, sample_size, classes), seed), reduce("max_ignoring_nan", logits, [1])
+    require_at_least("class_size", classes, 1)
+    bits, row_max = _generator((batch, sample_size, classes), seed), reduce("max_ignoring_nan", logits, [1])
 
     def entrant(index: Shape, inner: Shape) -> Expr:
-        rate = apply("exp", (logits.at((index[0], *inner)) - peak.at((index[0], 0))).to(DType.FLOAT32))
+        rate = apply("exp", (logits.at((index[0], *inner)) - row_max.at((index[0], 0))).to(DType.FLOAT32))
         chance = apply("minimum", _positive_fraction(bits((*index, *inner)), DType.FLOAT32), 1 - 2.0**-24)
         # Floats from 0 up are ordered as their bits are, so one maximum finds both the speed and its class.
         speed = reinterpret(rate / -apply("log1p", -chance), DType.FLOAT32, DType.INT32)

@@ -1,7 +1,7 @@
 """RNN, GRU and LSTM: one product projects the input of every step, and one kernel loops over time.
 
-That kernel only runs forwards, over all the steps, and keeps each state. Reversal and lengths are
-a matter of which input it is fed and which state is read back.
+That kernel only runs forwards, over all the steps, and keeps each state. Reversal and `sequence_lens` only
+change which input it is fed and which state is taken afterwards.
 """
 
 from collections.abc import Callable, Sequence
@@ -16,6 +16,7 @@ from ...ir.poly import Shape, Size
 from ...ir.scalars import Expr, Parameter, apply, less, where
 from ...ir.sizes import Index
 from ...ir.tensors import KernelCall, Tensor, TileFunction
+from ..refusals import require_one_of, require_rank
 from ..registry import op
 from ..scope import require, require_shape
 from . import unary
@@ -96,11 +97,11 @@ def _layer(
     """`multiply` takes the input, and the rows of W for all directions."""
 
     def time_major(tensor: Tensor) -> Tensor:
-        require(tensor.rank == 3, "an input and states of rank 3")
+        require_rank("X and the initial states", tensor, 3)
         return build.transpose(tensor, (1, 0, 2)) if layout else tensor
 
-    require(direction in _REVERSED, f"a direction among {', '.join(_REVERSED)}, not {direction!r}")
-    require(r.rank == 3, "an R of rank 3")
+    require_one_of("direction", direction, _REVERSED)
+    require_rank("R", r, 3)
     x, ways, hidden = time_major(x), len(_REVERSED[direction]), hidden_size or r.shape[2]
     (steps, batch, width), compute = x.shape, x.dtype.compute
     for name, tensor, shape in (
@@ -111,7 +112,7 @@ def _layer(
         ("P", peepholes, (ways, 3 * hidden)),
     ):
         if tensor:
-            require_shape(tensor, shape, f"the shape [{', '.join(map(str, shape))}] for {name}")
+            require_shape(tensor, shape, f"{name} of shape [{', '.join(map(str, shape))}]")
 
     planes = 3 if quantizes_state else 2 if cell.name in ("gru", "lstm", "lstm_coupled") else 1
     starts = [
@@ -119,7 +120,7 @@ def _layer(
         for given in (initial_h, initial_c, None)[:planes]
     ]
     for start in starts:
-        require_shape(start, (ways, batch, hidden), "an initial state for each direction and sample")
+        require_shape(start, (ways, batch, hidden), "initial states that match X's batch size and hidden_size")
     initial = concat(*(build.reshape(start, (ways, 1, batch, hidden)) for start in starts), axis=1)
 
     order = _Order(_REVERSED[direction], steps, lengths)
@@ -207,7 +208,7 @@ def _formulas(names: Sequence[str], alphas: Sequence[float], betas: Sequence[flo
     left = {"alpha": list(alphas), "beta": list(betas)}
     formulas: list[Activation] = []
     for name in names:
-        require(name.lower() in _ACTIVATIONS, f"an activation that ONNX defines, not {name!r}")
+        require(name.lower() in _ACTIVATIONS, f"activations that ONNX defines, not {name!r}")
         formula, parameters = _ACTIVATIONS[name.lower()]
         formulas.append(partial(formula, **{each: left[each].pop(0) for each in parameters if left[each]}))
     return formulas

@@ -81,8 +81,8 @@ def log_sum(x: Tensor, axes: Sequence[int]) -> Tensor:
 @reduction("ReduceLogSumExp")
 def log_sum_exp(x: Tensor, axes: Sequence[int]) -> Tensor:
     real = pointwise(_real, x)
-    # An infinite peak is no use as a shift: subtracting it would make NaNs.
-    shift = pointwise(lambda peak: where(abs(peak) < float("inf"), peak, 0), reduce("max_ignoring_nan", real, axes))
+    # An infinite maximum is no use as a shift: subtracting it would make NaNs.
+    shift = pointwise(lambda top: where(abs(top) < float("inf"), top, 0), reduce("max_ignoring_nan", real, axes))
     total = sum_(pointwise(lambda value, by: apply("exp", value - by), real, shift), axes)
     return pointwise(lambda value, by: apply("log", value) + by, total, shift)
 
@@ -90,7 +90,7 @@ def log_sum_exp(x: Tensor, axes: Sequence[int]) -> Tensor:
 def arg_extreme(kind: str, x: Tensor, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Tensor:
     """The extreme, then the first or last place that holds it. A NaN is the extreme, as in NumPy."""
     axis = axis_in(axis, x.rank)
-    require(less(0, x.shape[axis]), "a non-empty axis")
+    require(less(0, x.shape[axis]), "a non-empty axis to search")
     extreme = reduce(kind, x, [axis])
 
     def place_if_extreme(index: Shape) -> Expr:

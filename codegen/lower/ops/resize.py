@@ -11,6 +11,7 @@ from ...ir.sizes import ceildiv, floordiv, maximum
 from ...ir.tensors import Tensor
 from ..broadcast import pointwise
 from ..filters import LINEAR, Filter, blending_type, cubic, sum_of
+from ..refusals import require_one_of
 from ..registry import op
 from ..resampling import CROPPING, REAL, Axis, Change, by_scales, by_sizes
 from ..scope import require
@@ -32,7 +33,7 @@ _REPEATING = {
 def upsample(x: Tensor, scales: Tensor | Sequence[float], *, mode: str = "nearest") -> Tensor:
     factors = elements(scales) if isinstance(scales, Tensor) else [const(scale, DType.FLOAT32) for scale in scales]
     axes = _changed_axes(x, range(x.rank), by_scales(x.shape, factors), "asymmetric")
-    require(mode in ("nearest", "linear"), "the mode nearest or linear")
+    require_one_of("mode", mode, ("nearest", "linear"))
     return _nearest(x, axes, _EARLY_ROUNDING) if mode == "nearest" else _interpolated(x, axes, LINEAR)
 
 
@@ -59,7 +60,7 @@ def resize(
     chosen, transform = axes_in(axes or range(x.rank), x.rank), coordinate_transformation_mode
     before = [x.shape[axis] for axis in chosen]
     if sizes and sizes.numel != 0:
-        changes = by_sizes(before, extents(sizes), keep_aspect_ratio_policy)
+        changes = by_sizes(before, extents(sizes, "sizes"), keep_aspect_ratio_policy)
     else:
         changes = by_scales(before, elements(scales) if scales else [])
     changed = _changed_axes(x, chosen, changes, transform, roi if transform == CROPPING else None)
@@ -69,7 +70,7 @@ def resize(
         filter_ = LINEAR if mode == "linear" else cubic(cubic_coeff_a)
         result = _interpolated(x, changed, filter_, antialias=bool(antialias), exclude_outside=bool(exclude_outside))
     else:
-        raise CompileError(f"mode {mode!r} is not supported")
+        raise CompileError(f"its mode must be 'nearest', 'linear' or 'cubic', not {mode!r}")
     return _extrapolated(result, changed, extrapolation_value) if transform == CROPPING else result
 
 
@@ -81,7 +82,7 @@ def _changed_axes(
         require(len(bounds) == 2 * len(axes), "a start and an end in its roi for each axis")
         axes = [axis.cropped(*bounds[place :: len(axes)]) for place, axis in enumerate(axes)]
     for axis in axes:
-        require(less(0, axis.before) | equal(axis.after, 0), "a non-empty axis to sample")
+        require(less(0, axis.before) | equal(axis.after, 0), "a non-empty X to sample")
     return [axis for axis in axes if not axis.is_unchanged]
 
 
@@ -115,7 +116,7 @@ def _rounded(axis: Axis, place: Size, rounding: str) -> Expr:
             return apply("floor", coordinate + (tie_width + 0.5))
         case "floor" | "ceil":
             return apply(rounding, coordinate)
-    raise CompileError(f"nearest_mode {rounding!r} is not supported")
+    raise CompileError(f"its nearest_mode {rounding!r} is not supported")
 
 
 def _interpolated(

@@ -11,13 +11,14 @@ from ...ir.scalars import TRUE, Expr, apply, number, where
 from ...ir.sizes import maximum
 from ...ir.tensors import KernelCall, Tensor, lookup
 from ..filters import LINEAR, blending_type, cubic, sum_of
+from ..refusals import require_at_least, require_one_of, require_rank
 from ..registry import op
 from ..scope import require, require_shape
 from .creation import extents
 from .indexing import checked, require_indexable
 
 # Coordinates are held to this, so that they and their neighbours fit 32 bits.
-FARTHEST = 2**30
+MAX_COORDINATE = 2**30
 _CUBIC = cubic(-0.75)
 _FILTERS = {"nearest": None, "linear": LINEAR, "bilinear": LINEAR, "cubic": _CUBIC, "bicubic": _CUBIC}
 
@@ -34,17 +35,17 @@ class Tap(NamedTuple):
 def grid_sample(
     x: Tensor, grid: Tensor, *, mode: str = "linear", padding_mode: str = "zeros", align_corners: int = 0
 ) -> Tensor:
-    require(x.rank > 2, "an input with a spatial axis")
-    require_shape(grid, (x.shape[0], *grid.shape[1 : x.rank - 1], x.rank - 2), "a grid of points for each image")
-    require(grid.rank == x.rank, "a grid of its input's rank")
-    require(mode in _FILTERS, "the mode nearest, linear or cubic")
+    require_rank("X", x, least=3)
+    require_rank("grid", grid, x.rank)
+    require_shape(grid, (x.shape[0], *grid.shape[1 : x.rank - 1], x.rank - 2), f"grid of shape [N, ..., {x.rank - 2}]")
+    require_one_of("mode", mode, _FILTERS)
     require_indexable(grid, *x.shape[2:])
     filter_, real = _FILTERS[mode], blending_type(x.dtype)
 
     def taps(normalized: Expr, extent: Size) -> list[Tap]:
         length = number(extent, normalized.dtype)
         coordinate = (normalized + 1) * (length - 1) if align_corners else (normalized + 1) * length - 1
-        coordinate = (coordinate * 0.5).clip(-FARTHEST, FARTHEST)
+        coordinate = (coordinate * 0.5).clip(-MAX_COORDINATE, MAX_COORDINATE)
         whole = apply("floor" if filter_ else "rint", coordinate)
         weights = filter_.taps((coordinate - whole).to(real)) if filter_ else {0: number(1, x.dtype)}
         return [
@@ -80,15 +81,15 @@ def _padded(place: Expr, extent: Size, padding: str, align_corners: int) -> tupl
             rest = where(rest < 0, rest + period, rest)
             mirrored = number(period if align_corners else period - 1, rest.dtype) - rest
             return lookup(apply("minimum", rest, mirrored), extent), TRUE
-    raise CompileError(f"padding_mode {padding!r} is not supported")
+    raise CompileError(f"its padding_mode must be 'zeros', 'border' or 'reflection', not {padding!r}")
 
 
 @op("AffineGrid")
 def affine_grid(theta: Tensor, size: Tensor, *, align_corners: int = 0) -> Tensor:
-    shape = extents(size)
-    require(len(shape) in (4, 5), "the size of a batch of images or volumes")
+    shape = extents(size, "size")
+    require(len(shape) in (4, 5), f"size with 4 or 5 elements, not {len(shape)}")
     space, real = shape[2:], theta.dtype.compute
-    require_shape(theta, (shape[0], len(space), len(space) + 1), "one affine matrix for each image")
+    require_shape(theta, (shape[0], len(space), len(space) + 1), f"theta of shape [N, {len(space)}, {len(space) + 1}]")
 
     def normalized(place: Size, extent: Size) -> Expr:
         if align_corners:
@@ -116,11 +117,15 @@ def roi_align(
     spatial_scale: float = 1.0,
     opset: int,
 ) -> Tensor:
-    require(x.rank == 4 and batch_indices.rank == 1, "a batch of images and a vector of indices into it")
-    require(mode in ("avg", "max"), "the mode avg or max")
-    require(coordinate_transformation_mode in ("half_pixel", "output_half_pixel"), "a known coordinate transformation")
-    require(output_height > 0 and output_width > 0, "an output with elements")
-    require_shape(rois, (*batch_indices.shape, 4), "four coordinates for each batch index")
+    require_rank("X", x, 4)
+    require_rank("batch_indices", batch_indices, 1)
+    require_one_of("mode", mode, ("avg", "max"))
+    require_one_of(
+        "coordinate_transformation_mode", coordinate_transformation_mode, ("half_pixel", "output_half_pixel")
+    )
+    require_at_least("output_height", output_height, 1)
+    require_at_least("output_width", output_width, 1)
+    require_shape(rois, (*batch_indices.shape, 4), "rois of shape [num_rois, 4], one for each of batch_indices")
     (images, channels, height, width), count = x.shape, rois.shape[0]
     require_indexable(batch_indices, images, height, width)
     real, centred = x.dtype.compute, opset >= 16 and coordinate_transformation_mode == "half_pixel"

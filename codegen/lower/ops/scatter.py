@@ -1,6 +1,6 @@
 """Stores at indices that come from data.
 
-The result is always a map over the data, so it fuses with its readers. A few updates are compared
+The result is always a pointwise function of the data, so it fuses with its readers. A few updates are compared
 with each index in turn. For more, a kernel first gathers what arrives at each place.
 """
 
@@ -19,6 +19,7 @@ from ...ir.scalars import Expr, all_of, apply, equal, less, number, where
 from ...ir.sizes import mod
 from ...ir.tensors import KernelCall, Tensor, lookup
 from ..broadcast import pointwise
+from ..refusals import require_one_of, require_rank
 from ..registry import op
 from ..scope import require, require_at_most, require_shape
 from ..values import axis_in
@@ -41,7 +42,7 @@ def scatter(data: Tensor, updates: Tensor, target: Target, reduction: str = "non
     if reduction == "mean":
         return _mean(data, updates, partial(scatter, target=target, reduction="add", sliced=sliced))
     if reduction != "none" and reduction not in _KINDS:
-        raise CompileError(f"reduction {reduction!r} is not supported")
+        raise CompileError(f"its reduction {reduction!r} is not supported")
     batch, slots = updates.shape[: updates.rank - sliced], data.shape[: data.rank - sliced]
     if isinstance(count := product(batch), int) and count <= FEW_UPDATES:
         return _unrolled(data, updates, target, reduction, [unflatten(place, batch) for place in range(count)])
@@ -55,7 +56,7 @@ def scatter(data: Tensor, updates: Tensor, target: Target, reduction: str = "non
 
 def _mean(data: Tensor, updates: Tensor, added: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
     """Of each element and the updates to it, by sums that cannot overflow. Integers round down."""
-    require(data.dtype is not DType.BOOL, "numbers to take the mean of, not bools")
+    require(data.dtype is not DType.BOOL, "data that is not bool for the reduction 'mean'")
     wide = DType.FLOAT64 if data.dtype.is_float else DType.INT64
 
     def total(part: Callable[[Expr], Expr] = lambda value: value) -> Tensor:
@@ -144,7 +145,7 @@ def scatter_elements(
     _require_defined(reduction, opset)
     axis = axis_in(axis, data.rank)
     require_within(indices, data, axis)
-    require_shape(updates, indices.shape, "updates of the same shape as its indices")
+    require_shape(updates, indices.shape, "updates with the shape of indices")
     return scatter(data, updates, lambda at: replaced(at, axis, checked(indices.at(at), data.shape[axis])), reduction)
 
 
@@ -153,7 +154,9 @@ def scatter_nd(data: Tensor, indices: Tensor, updates: Tensor, *, reduction: str
     _require_defined(reduction, opset)
     depth = tuple_length(indices, data.rank)
     require_indexable(indices, *data.shape[:depth])
-    require_shape(updates, (*indices.shape[:-1], *data.shape[depth:]), "one slice of updates for each index tuple")
+    require_shape(
+        updates, (*indices.shape[:-1], *data.shape[depth:]), "updates with a slice of data for each tuple in indices"
+    )
 
     def target(index: Shape) -> Sequence[Size]:
         return [checked(indices.at((*index, part)), extent) for part, extent in enumerate(data.shape[:depth])]
@@ -167,13 +170,14 @@ def tensor_scatter(
 ) -> Tensor:
     """One run of places along the axis changes, so each place can work out its own source."""
     axis = axis_in(axis, past.rank)
-    require(axis > 0 and past.rank == update.rank, "a cache and an update of one rank, and an axis after the batch")
-    require(mode in ("linear", "circular"), "the mode linear or circular")
+    require(axis > 0, "an axis other than 0, which is the batch")
+    require_rank("update", update, past.rank)
+    require_one_of("mode", mode, ("linear", "circular"))
     room, length = past.shape[axis], update.shape[axis]
-    require_shape(update, replaced(past.shape, axis, length), "an update that matches the cache off its axis")
-    require_at_most(length, room, "an update no longer than the cache")
+    require_shape(update, replaced(past.shape, axis, length), f"update like past_cache on all axes but {axis}")
+    require_at_most(length, room, "update no longer than past_cache")
     if write_indices:
-        require_shape(write_indices, past.shape[:1], "one write index for each sample")
+        require_shape(write_indices, past.shape[:1], "write_indices of shape [batch_size]")
 
     def start(sample: Size) -> Size:
         if write_indices is None:

@@ -8,6 +8,7 @@ from ...ir.scalars import Expr, const, less, where
 from ...ir.sizes import MAX_SIZE, ceildiv
 from ...ir.tensors import KernelCall, Tensor, lookup
 from ..broadcast import pointwise
+from ..refusals import require_at_least
 from ..registry import op
 from ..scope import require_at_most, scope
 from ..values import axis_in, integers, size
@@ -24,8 +25,8 @@ def top_k(x: Tensor, k: Tensor | int, *, axis: int = -1, largest: int = 1, sorte
     order = _moved_last(x.rank, axis_in(axis, x.rank))
     moved, count = build.transpose(x, order), size(k, "k")
     rows, length = product(moved.shape[:-1]), moved.shape[-1]
-    require_at_most(0, count, "a k from 0 up")
-    require_at_most(count, length, "a k no larger than the axis")
+    require_at_least("K", count, 0)
+    require_at_most(count, length, "K to be at most the size of its axis")
     settings = {"rows": rows, "length": length, "k": count, "largest": bool(largest), "dtype": x.dtype.compute}
     call = KernelCall("topk", {"x": build.operand(moved, 1, rows, length, rereads=True)}, settings)
     shape = (*moved.shape[:-1], count)
@@ -55,12 +56,14 @@ def running(kind: str, x: Tensor, axis: int, *, exclusive: int = 0, reverse: int
 
 @op("CumSum")
 def cum_sum(x: Tensor, axis: Tensor, *, exclusive: int = 0, reverse: int = 0) -> Tensor:
-    return running("sum", x, axis_in(integers(axis, "the axis")[0], x.rank), exclusive=exclusive, reverse=reverse)
+    return running("sum", x, axis_in(integers(axis, "its axis input")[0], x.rank), exclusive=exclusive, reverse=reverse)
 
 
 @op("CumProd")
 def cum_prod(x: Tensor, axis: Tensor, *, exclusive: int = 0, reverse: int = 0) -> Tensor:
-    return running("prod", x, axis_in(integers(axis, "the axis")[0], x.rank), exclusive=exclusive, reverse=reverse)
+    return running(
+        "prod", x, axis_in(integers(axis, "its axis input")[0], x.rank), exclusive=exclusive, reverse=reverse
+    )
 
 
 def true_places(flags: Tensor) -> Tensor:

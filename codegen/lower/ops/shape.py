@@ -10,6 +10,7 @@ from ...ir.scalars import equal
 from ...ir.sizes import floordiv, mod
 from ...ir.tensors import Tensor
 from ..broadcast import broadcast_index, broadcast_shape
+from ..refusals import advice_to_fix, require_at_least, require_one_of, require_rank
 from ..registry import op
 from ..reshaping import target_shape
 from ..scope import require, require_equal
@@ -39,11 +40,13 @@ def squeeze(x: Tensor, axes: Integers | None = None) -> Tensor:
         dropped = [axis for axis, extent in enumerate(x.shape) if extent == 1]
         for extent in x.shape:
             if extent != 1:
-                require(~equal(extent, 1), "a fixed rank, so no dynamic extent may be 1 (bind it with --dim)")
+                # Its rank is settled now, on the assumption that no dynamic axis will be dropped.
+                purpose, advice = "no dynamic axis of size 1, as it lists no axes", advice_to_fix(extent)
+                require(~equal(extent, 1), f"{purpose} (or {advice})" if advice else purpose)
     else:
         dropped = axes_in(axes, x.rank)
         for axis in dropped:
-            require_equal(x.shape[axis], 1, "an extent of 1 on each axis that it drops")
+            require_equal(x.shape[axis], 1, f"size 1 on axis {axis}")
     kept = [axis for axis in range(x.rank) if axis not in dropped]
     shape = [x.shape[axis] for axis in kept]
     return build.view(x, shape, lambda index: [index[kept.index(a)] if a in kept else 0 for a in range(x.rank)])
@@ -63,7 +66,7 @@ def unsqueeze(x: Tensor, axes: Integers) -> Tensor:
 def transpose(x: Tensor, *, perm: Sequence[int] | None = None) -> Tensor:
     order = list(reversed(range(x.rank))) if perm is None else axes_in(perm, x.rank)
     if len(order) != x.rank:
-        raise CompileError(f"perm {order} does not fit rank {x.rank}")
+        raise CompileError(f"its perm {order} does not fit an input of rank {x.rank}")
     return build.transpose(x, order)
 
 
@@ -75,8 +78,8 @@ def expand(x: Tensor, shape: Tensor) -> Tensor:
 
 @op("Tile")
 def tile(x: Tensor, repeats: Tensor) -> Tensor:
-    counts = extents(repeats)
-    require(len(counts) == x.rank, "one repeat count for each axis")
+    counts = extents(repeats, "repeats")
+    require(len(counts) == x.rank, f"repeats with {x.rank} elements, one for each axis, not {len(counts)}")
     shape = [count * extent for count, extent in zip(counts, x.shape, strict=True)]
     return build.view(x, shape, lambda index: [mod(*pair) for pair in zip(index, x.shape, strict=True)])
 
@@ -86,14 +89,15 @@ _DEEP_ORDERS = {"DCR": (0, 3, 5, 1, 2, 4), "CRD": (0, 1, 3, 5, 2, 4)}
 
 
 def _deep_order(x: Tensor, blocksize: int, mode: str) -> Sequence[int]:
-    require(x.rank == 4, "an input of rank 4")
-    require(blocksize > 0, "a blocksize above 0")
-    require(mode in _DEEP_ORDERS, "the mode DCR or CRD")
+    require_rank("its input", x, 4)
+    require_at_least("blocksize", blocksize, 1)
+    require_one_of("mode", mode, _DEEP_ORDERS)
     return _DEEP_ORDERS[mode]
 
 
-def _divided(extent: Size, divisor: int) -> Size:
-    require_equal(mod(extent, divisor), 0, f"an extent that is a multiple of {divisor}")
+def _divided(name: str, extent: Size, divisor: int) -> Size:
+    purpose = f"{name} to be a multiple of {divisor}"
+    require(equal(mod(extent, divisor), 0), f"{purpose}, not {extent}" if isinstance(extent, int) else purpose)
     return floordiv(extent, divisor)
 
 
@@ -101,7 +105,7 @@ def _divided(extent: Size, divisor: int) -> Size:
 def depth_to_space(x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
     order = _deep_order(x, blocksize, mode)
     batch, depth, rows, cols = x.shape
-    channels = _divided(depth, blocksize**2)
+    channels = _divided("its channels", depth, blocksize**2)
     deep = build.reshape(x, permuted((batch, channels, rows, blocksize, cols, blocksize), order))
     return build.reshape(build.transpose(deep, inverse(order)), (batch, channels, rows * blocksize, cols * blocksize))
 
@@ -110,7 +114,7 @@ def depth_to_space(x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
 def space_to_depth(x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
     order = _deep_order(x, blocksize, mode)
     batch, channels, height, width = x.shape
-    rows, cols = _divided(height, blocksize), _divided(width, blocksize)
+    rows, cols = _divided("its height", height, blocksize), _divided("its width", width, blocksize)
 
     def source(index: Shape) -> Shape:
         blocked = permuted((batch, channels, rows, blocksize, cols, blocksize), order)

@@ -11,6 +11,7 @@ from ...ir.poly import Shape, Size, product
 from ...ir.scalars import Expr, apply, less, number, where
 from ...ir.sizes import floordiv
 from ...ir.tensors import KernelCall, Tensor
+from ..refusals import require_at_least, require_rank
 from ..registry import op
 from ..scope import require, require_at_most, require_equal
 from ..values import axis_in, element, integers, size
@@ -30,7 +31,7 @@ def dft(
 ) -> Tensor:
     if isinstance(axis, Tensor):
         element(axis)
-        (axis,) = integers(axis, "the axis")
+        (axis,) = integers(axis, "its axis input")
     axis = axis_in((-2 if opset >= 20 else 1) if axis is None else axis, x.rank)
     require(axis < x.rank - 1, "an axis other than the last, which holds the real and imaginary parts")
     usual = 2 * (x.shape[axis] - 1) if inverse and onesided else x.shape[axis]
@@ -46,8 +47,8 @@ def _transform(x: Tensor, length: Size, inverse: int, onesided: int) -> Tensor:
     part, so there a bin stands in for its missing mirror image by counting twice.
     """
     *outer, points, given_parts = x.shape
-    require(less(0, given_parts) & less(given_parts, 3), "a last axis of 1 or 2, for the real and imaginary parts")
-    require_at_most(1, length, "a length from 1 up")
+    require(less(0, given_parts) & less(given_parts, 3), "a last axis of size 1 (real) or 2 (complex)")
+    require_at_least("dft_length", length, 1)
     half, to_real = floordiv(length, 2) + 1, bool(inverse and onesided)
     rows, bins, parts = product(outer), half if onesided and not inverse else length, 1 if to_real else 2
 
@@ -80,14 +81,14 @@ def stft(
 ) -> Tensor:
     if signal.rank == 2:  # Exporters leave out the last axis of a real signal, and onnxruntime lets them.
         signal = build.reshape(signal, (*signal.shape, 1))
-    require(signal.rank == 3, "a signal of rank 3")
+    require_rank("signal", signal, 3)
     (batch, samples, parts), step = signal.shape, size(frame_step, "frame_step")
     length = size(frame_length, "frame_length") if frame_length else window.numel if window else samples
     if window:
-        require(window.rank == 1, "a window of rank 1")
-        length = require_equal(length, window.numel, "a window as long as a frame")
-    require_at_most(1, step, "a frame_step from 1 up")
-    require_at_most(1, length, "a frame_length from 1 up")
+        require_rank("window", window, 1)
+        length = require_equal(length, window.numel, "a window of frame_length elements")
+    require_at_least("frame_step", step, 1)
+    require_at_least("frame_length", length, 1)
     require_at_most(length, samples, "a signal at least one frame long")
 
     def framed(index: Shape) -> Expr:
@@ -101,7 +102,7 @@ def stft(
 
 def _cosine_window(weights: Sequence[float], count: Tensor, *, output_datatype: int = 1, periodic: int = 1) -> Tensor:
     length, dtype = size(count, "size"), DType.from_onnx(output_datatype)
-    require_at_most(0, length, "a size from 0 up")
+    require_at_least("size", length, 0)
 
     def height(index: Shape) -> Expr:
         angle = number(index[0], DOUBLE) * math.tau / number(length if periodic else length - 1, DOUBLE)
@@ -129,8 +130,8 @@ def mel_weight_matrix(
 ) -> Tensor:
     """A triangle for each band, whose corners are evenly spaced in mels and then rounded down to bins."""
     bands, length, dtype = size(mel_bins, "bands"), size(dft_length, "dft_length"), DType.from_onnx(output_datatype)
-    require_at_most(0, bands, "a number of bands from 0 up")
-    require_at_most(0, length, "a dft_length from 0 up")
+    require_at_least("num_mel_bins", bands, 0)
+    require_at_least("dft_length", length, 0)
     # Mels are a multiple of this logarithm, and the factor cancels.
     low, high = (apply("log1p", element(edge).to(DOUBLE) / 700) for edge in (lower, upper))
 

@@ -10,13 +10,14 @@ from ...ir.poly import Shape, Size, lone_atom, total
 from ...ir.scalars import TRUE, Expr, equal, less, number, where
 from ...ir.sizes import ceildiv, clamp, floordiv, maximum, minimum, refreshed
 from ...ir.tensors import Tensor
+from ..refusals import require_at_least
 from ..registry import op
 from ..scope import require, require_at_most, require_equal, scope
 from ..values import Integers, axes_in, axis_in, sizes
 from ..variadic import in_groups
 
 # Exporters write anything from here up to mean "to the end".
-FAR = 10**9
+TO_THE_END = 10**9
 
 
 @op("Slice")
@@ -26,7 +27,7 @@ def slice_(
     firsts, lasts = sizes(starts, "start"), sizes(ends, "end")
     strides = [1] * len(firsts) if steps is None else sizes(steps, "step")
     chosen = axes_in(range(len(firsts)) if axes is None else axes, x.rank)
-    require(len(firsts) == len(lasts) == len(strides) == len(chosen), "as many starts, ends, axes and steps")
+    require(len(firsts) == len(lasts) == len(strides) == len(chosen), "starts, ends, axes and steps of the same length")
     shape, walks = list(x.shape), dict[int, tuple[Size, Size]]()
     for axis, start, end, step in zip(chosen, firsts, lasts, strides, strict=True):
         first, shape[axis] = _range(start, end, step, x.shape[axis])
@@ -59,8 +60,10 @@ def _range(start: Size, end: Size, step: Size, extent: Size) -> tuple[Size, Size
 
 
 def _from_front(position: Size, extent: Size) -> Size:
-    if isinstance(position, int) and abs(position) >= FAR and not isinstance(extent, int):
-        require_at_most(extent, abs(position) - (position < 0), "an axis that its far bound reaches the end of")
+    if isinstance(position, int) and abs(position) >= TO_THE_END and not isinstance(extent, int):
+        # The bound is taken to lie beyond the axis, which keeps a min() out of the result's size.
+        longest = abs(position) - (position < 0)
+        require_at_most(extent, longest, f"an axis of at most {longest} elements")
         return extent if position > 0 else -1
     return scope().derive(where(less(position, 0), number(position + extent), position), "position")
 
@@ -82,10 +85,10 @@ def split(
         lengths = [minimum(each, maximum(length - piece * each, 0)) for piece in range(num_outputs)]
     else:
         lengths = [floordiv(length, outputs)] * outputs
-    require(len(lengths) == outputs, "one length for each output")
+    require(len(lengths) == outputs, f"to split into its {outputs} outputs, not into {len(lengths)}")
     for extent in lengths:
-        require_at_most(0, extent, "lengths from 0 up")
-    require_equal(total(lengths), length, "pieces that add up to the axis")
+        require_at_least("each element of split", extent, 0)
+    require_equal(total(lengths), length, "outputs whose sizes add up to that of its axis")
     return [_piece(x, axis, start, extent) for start, extent in zip(_starts(lengths), lengths, strict=False)]
 
 
@@ -95,7 +98,7 @@ def _starts(lengths: Sequence[Size]) -> list[Size]:
 
 @op("Concat")
 def concat(*pieces: Tensor, axis: int) -> Tensor:
-    require(len({piece.rank for piece in pieces}) == 1, "inputs of one rank")
+    require(len({piece.rank for piece in pieces}) == 1, "inputs of the same rank")
     join = partial(_joined, axis_in(axis, pieces[0].rank))
     return join(*in_groups(join, pieces))
 
@@ -107,7 +110,7 @@ def _joined(axis: int, *pieces: Tensor) -> Tensor:
             if other == axis:
                 shape[axis] += extent
             else:
-                shape[other] = require_equal(shape[other], extent, "equal extents off the joined axis")
+                shape[other] = require_equal(shape[other], extent, f"inputs of equal size on axis {other}")
     starts = _starts([piece.shape[axis] for piece in pieces])
     scope().cache_lengths.add(lone_atom(pieces[0].shape[axis]))
 

@@ -126,7 +126,7 @@ def gelu(x: Expr, *, approximate: str = "none") -> Expr:
     if approximate == "tanh":
         # (1 + tanh(y)) / 2 is sigmoid(2y), which is cheaper and keeps its accuracy in the tail.
         return x * sigmoid(2 * math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x))
-    raise CompileError(f"approximate must be 'none' or 'tanh', not {approximate!r}")
+    raise CompileError(f"its approximate must be 'none' or 'tanh', not {approximate!r}")
 
 
 @elementwise("Shrink")

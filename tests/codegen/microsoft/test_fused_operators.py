@@ -103,7 +103,7 @@ def test_embed_layer_norm(build):
     model.check(TOKENS, TOKENS % 2, mask)
     with pytest.raises(IndexError, match="EmbedLayerNormalization"):
         model(TOKENS - 40, TOKENS % 2, mask)
-    with pytest.raises(ValueError, match="a position embedding for each token"):
+    with pytest.raises(ValueError, match="input_ids no longer than position_embedding"):
         model(*[np.zeros((1, 41), np.int32)] * 3)
 
 

@@ -19,7 +19,7 @@ def test_attention_with_each_form_of_lengths(build_tiled):
     for mask in ([37, 5], [37, 20, 3, 11]):
         model.check(normal(2, 37, 30), np.int32(mask))
     assert model.launchers == ["matmul", "attention"]
-    with pytest.raises(ValueError, match="one or two entries for each sample"):
+    with pytest.raises(ValueError, match=r"batch_size or 2 \* batch_size elements"):
         model(normal(2, 37, 30), np.int32([1, 2, 3]))
 
 

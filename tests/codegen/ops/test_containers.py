@@ -45,7 +45,7 @@ def test_a_split_whose_count_is_dynamic(build):
     model.check(normal(7, 3), np.array(3), np.array([2, 0, 5]))
     with pytest.raises(ValueError, match="add up to 7"):
         model(normal(7, 3), 3, [2, 2])
-    with pytest.raises(ValueError, match="from 1 up"):
+    with pytest.raises(ValueError, match="split to be at least 1"):
         model(normal(7, 3), 0, [7])
 
 
@@ -59,7 +59,7 @@ def test_a_map_over_members_of_different_shapes(build):
     model = build(graph)
     model.check(rows(2, 37, 1), rows(2, 37, 1), normal(3, 3))
     assert model([], [], normal(3, 3)) == ([], [])
-    with pytest.raises(ValueError, match="sequences of one length"):
+    with pytest.raises(ValueError, match="sequences of the same length"):
         model(rows(2, 2), rows(2), normal(3, 3))
 
 
@@ -136,7 +136,7 @@ def test_sequences_are_described_and_checked(build):
     ("nodes", "cause"),
     [
         ("y = Relu(s)", "cannot be a sequence of float32"),
-        ("y = SequenceAt(s, p)", "rank of its result"),
+        ("y = SequenceAt(s, p)", "rank of its output"),
         ("y = SequenceInsert(s, p)", "cannot hold int64"),
     ],
 )

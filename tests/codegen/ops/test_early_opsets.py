@@ -120,9 +120,9 @@ def test_clips_attributes_default_to_the_ends_of_float32(build):
         (1, "LpPool(x)", "in opset 1 is not supported"),
         (5, 'Cast<to="REAL">(x)', "not 'REAL'"),
         (6, "Add<broadcast=1, axis=0>(x, c)", "not 3 and 2"),
-        (6, "Add<broadcast=1, axis=1>(x, x)", "fits within the first"),
+        (6, "Add<broadcast=1, axis=1>(x, x)", "fit within those of the first"),
         (6, "Add<axis=1>(x, c)", "broadcast=1"),
-        (7, "Add<broadcast=1>(x, c)", "opset 7 gives it no attribute 'broadcast'"),
+        (7, "Add<broadcast=1>(x, c)", "no attribute 'broadcast' in opset 7"),
     ],
 )
 def test_what_has_no_clear_meaning_is_refused(build, opset, node, cause):

@@ -138,5 +138,5 @@ def test_bit_cast_keeps_the_bits(build, source, target):
 
 
 def test_bit_cast_refuses_another_width(build):
-    with pytest.raises(CompileError, match="one width, not int4 and int8"):
+    with pytest.raises(CompileError, match="the same width, not int4 and int8"):
         build(parse("(int4[2] x) => (int8[2] y) { y = BitCast <to = 3> (x) }", 26))

@@ -37,11 +37,11 @@ def test_pads_as_attributes_around_an_empty_tensor(build):
 
 def test_pads_that_leave_nothing_are_refused(build):
     model = build('(float[n] x, int64[2] pads) => (y) { y = Pad<mode="edge">(x, pads) }')
-    with pytest.raises(ValueError, match="crop no more than there is"):
+    with pytest.raises(ValueError, match="remove no more than the whole axis"):
         model(normal(3), np.array([-2, -2]))
-    with pytest.raises(ValueError, match="an element to repeat"):
+    with pytest.raises(ValueError, match="a non-empty axis to pad"):
         model(normal(3), np.array([-3, 2]))
-    with pytest.raises(CompileError, match="two pads for each axis"):
+    with pytest.raises(CompileError, match="two pads for each of"):
         build("(float[n] x, int64[3] pads) => (y) { y = Pad(x, pads) }")
 
 

@@ -1,4 +1,4 @@
-"""onnxruntime's attention over equal numbers of heads. As with ONNX's, a rewrite makes each one launch."""
+"""onnxruntime's attention over equal numbers of heads. As with ONNX's, a rewrite makes it flash attention."""
 
 from collections.abc import Sequence
 from itertools import accumulate
@@ -12,6 +12,7 @@ from ....ir.scalars import Expr, equal, less, number, where
 from ....ir.sizes import floordiv
 from ....ir.tensors import Tensor
 from ...broadcast import broadcast_to, pointwise
+from ...refusals import require_rank
 from ...registry import op
 from ...scope import require, require_equal, require_shape
 from ...type_constraints import MICROSOFT, Bytes, Int32, Real, WeightBytes
@@ -40,7 +41,7 @@ def pieces_of(x: Tensor, widths: Sequence[Size]) -> list[Tensor]:
         return build.view(x, (*x.shape[:-1], width), lambda at: (*at[:-1], start + at[-1]))
 
     *starts, end = accumulate(widths, initial=0)
-    require_equal(x.shape[-1], end, "a last axis as long as Q, K and V together")
+    require_equal(x.shape[-1], end, "a last axis as long as those of Q, K and V together")
     return list(map(piece, starts, widths))
 
 
@@ -55,11 +56,11 @@ def _is_kept(mask: Tensor, index: Shape, shape: Shape) -> Expr:
     (sample, _, query, key), (batch, _, queries, keys) = index, shape
     if mask.rank == 1:
         sides = equal(mask.shape[0], batch) | equal(mask.shape[0], 2 * batch)
-        require(sides, "a mask of rank 1 with one or two entries for each sample")
+        require(sides, "a mask of rank 1 to have batch_size or 2 * batch_size elements")
         has_start, place = less(batch, mask.shape[0]), number(key, DType.INT32)
         return (place < mask.at([sample])) & (place >= where(has_start, mask.at([batch + sample], has_start), 0))
-    require(mask.rank in (2, 3), f"a mask of rank 1, 2 or 3, not {mask.rank}")
-    require_shape(mask, (batch, *[queries] * (mask.rank - 2), keys), "a mask with an entry for each key")
+    require(mask.rank in (2, 3), f"its mask to have rank 1, 2 or 3, not {mask.rank}")
+    require_shape(mask, (batch, *[queries] * (mask.rank - 2), keys), "a mask that matches the batch size and the keys")
     return mask.at((sample, *[query] * (mask.rank - 2), key)) > 0
 
 
@@ -77,13 +78,15 @@ def _attend(
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """The result with its heads merged, all the keys, all the values, and the logits. `past` is empty or a pair."""
     batch, heads, queries, depth = q.shape
-    require_shape(k, (batch, heads, k.shape[2], depth), "keys with the batch, heads and head size of its queries")
-    require_shape(v, (*k.shape[:3], v.shape[3]), "a value for each key")
+    require_shape(k, (batch, heads, k.shape[2], depth), "key with the batch size and head size of query")
+    require_shape(v, (*k.shape[:3], v.shape[3]), "value with the batch size and length of key")
     has_more_keys = less(queries, k.shape[2])
     earlier: Size = 0
     if past:
-        require_shape(past[0], (batch, heads, *past[0].shape[2:3], depth), "past keys like its new ones")
-        require_shape(past[1], (*past[0].shape[:3], v.shape[3]), "a past value for each past key")
+        require_shape(
+            past[0], (batch, heads, *past[0].shape[2:3], depth), "past keys with the batch size and heads of query"
+        )
+        require_shape(past[1], (*past[0].shape[:3], v.shape[3]), "past values with the length of the past keys")
         k, v, earlier = concat(past[0], k, axis=2), concat(past[1], v, axis=2), past[0].shape[2]
     scores = scaled_scores(q, k, scale)
     bias = bias and broadcast_to(bias, scores.shape)
@@ -126,10 +129,17 @@ def _self_attention(
     mask_filter_value: float,
     outputs: int,
 ) -> list[Tensor]:
-    require(len(widths) == 0 or (len(widths) == 3 and min(widths) > 0), "three qkv_hidden_sizes from 1 up")
+    require(len(widths) == 0 or (len(widths) == 3 and min(widths) > 0), "three positive qkv_hidden_sizes")
     q, k, v = (split_heads(x, heads) for x in pieces_of(projected, widths or [floordiv(projected.shape[2], 3)] * 3))
     y, k, v, _ = _attend(
-        *(q, k, v, _planes(past, 0, 2, "a past of [2, batch, heads, length, head size]") if past else (), mask, bias),
+        *(
+            q,
+            k,
+            v,
+            _planes(past, 0, 2, "past of shape [2, batch, heads, length, head size]") if past else (),
+            mask,
+            bias,
+        ),
         unidirectional=unidirectional,
         scale=scale,
         mask_filter_value=mask_filter_value,
@@ -159,7 +169,8 @@ def attention(
 ) -> list[Tensor]:
     refuse_if_given(do_rotary=do_rotary, rotary_embedding_dim=rotary_embedding_dim)
     refuse_if_given(past_present_share_buffer=past_present_share_buffer, past_sequence_length=past_sequence_length)
-    require(x.rank == 3 and weights.rank == 2, "an input of rank 3 and weights of rank 2")
+    require_rank("its input", x, 3)
+    require_rank("its weights", weights, 2)
     return _self_attention(
         *(plus_bias(matmul(x, weights), bias), mask_index, past, attention_bias, num_heads, qkv_hidden_sizes),
         *(unidirectional, scale, mask_filter_value, outputs),
@@ -188,7 +199,8 @@ def quantized_attention(
 ) -> list[Tensor]:
     """Only its projection is quantized."""
     refuse_if_given(do_rotary=do_rotary, past_present_share_buffer=past_present_share_buffer)
-    require(x.rank == 3 and weights.rank == 2, "an input of rank 3 and weights of rank 2")
+    require_rank("its input", x, 3)
+    require_rank("its weights", weights, 2)
     projected = matmul_integer_to_float(x, weights, x_scale, weight_scale, x_zero, weight_zero, bias)
     return _self_attention(
         projected, mask_index, past, None, num_heads, (), unidirectional, scale, mask_filter_value, outputs
@@ -198,10 +210,10 @@ def quantized_attention(
 def _unpacked(query: Tensor, key: Tensor | None, value: Tensor | None, heads: int) -> list[Tensor]:
     """Q, K and V, from whichever of them are packed as [batch, length, heads, 2 or 3, head size]."""
     if key and value:
-        require(query.rank == 3 and key.rank == value.rank, "a query of rank 3, and a key and a value of one rank")
+        require(query.rank == 3 and key.rank == value.rank, "query of rank 3, and key and value of the same rank")
         return [query, key, value]
-    require(not value and (not key or query.rank == 3), "a key with its value, or a packed query or key")
-    purpose = "packed inputs of [batch, length, heads, 2 or 3, head size]"
+    require(not value and (not key or query.rank == 3), "key and value together, or else a packed query or key")
+    purpose = "a packed input of shape [batch, length, heads, 2 or 3, head size]"
     planes = _planes(key or query, 3, 2 if key else 3, purpose)
     batch, length, own_heads, depth = planes[0].shape
     require_equal(own_heads, heads, purpose)
@@ -230,7 +242,7 @@ def multi_head_attention(
     require(bool(past_key) == bool(past_value), "past_key and past_value together")
     inputs = _unpacked(query, key, value, num_heads)
     if bias:
-        require(bias.rank == 1, "a bias of rank 1")
+        require_rank("bias", bias, 1)
         biases = pieces_of(bias, [x.shape[1] * x.shape[3] if x.rank == 4 else x.shape[-1] for x in inputs])
         # Keys and values that come with their heads split are an earlier call's, which added their bias.
         inputs = [x if x.rank == 4 else plus_bias(x, own) for x, own in zip(inputs, biases, strict=True)]

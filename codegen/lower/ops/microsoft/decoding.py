@@ -12,6 +12,7 @@ from ....ir.sizes import floordiv, maximum, refreshed
 from ....ir.tensors import Tensor
 from ... import values
 from ...broadcast import broadcast_to, pointwise
+from ...refusals import require_at_least, require_one_of, require_rank
 from ...registry import op
 from ...scope import require, require_at_most, require_equal, require_shape
 from ...type_constraints import MICROSOFT, Int32, Int64, Real
@@ -26,7 +27,8 @@ from .attention import pieces_of, refuse_if_given, scaled_scores
 
 
 def _pairs(cos: Tensor) -> int:
-    require(cos.rank == 2 and isinstance(cos.shape[1], int) and cos.shape[1] > 0, "caches of rank 2 and a static width")
+    require_rank("cos_cache", cos, 2)
+    require(isinstance(cos.shape[1], int) and cos.shape[1] > 0, "cos_cache with a last axis of a fixed size above 0")
     assert isinstance(cos.shape[1], int)
     return cos.shape[1]
 
@@ -54,11 +56,13 @@ def rotary_embedding(
 ) -> Tensor:
     """`position_ids` has a position for each token, or else just the first token's."""
     refuse_if_given(is_packed_batching=is_packed_batching)
-    require(scale == 1, "a scale of 1, as no other is supported")
+    require(scale == 1, f"scale to be 1, as {scale} is not supported")
     if x.rank == 3 and not (num_heads or rotary_embedding_dim) and isinstance(x.shape[2], int):
         num_heads = x.shape[2] // (2 * _pairs(cos))
     split = split_heads(x, num_heads)
-    require_equal(2 * _pairs(cos), rotary_embedding_dim or split.shape[3], "an angle for each pair of channels")
+    require_equal(
+        2 * _pairs(cos), rotary_embedding_dim or split.shape[3], "cos_cache half as wide as rotary_embedding_dim"
+    )
     if position_ids.rank < 2:
         first = values.element(position_ids)
         position_ids = build.tabulate(split.shape[2:3], DType.INT64, lambda at: first + at[0])
@@ -134,14 +138,17 @@ def group_query_attention(
     refuse_if_given(k_quant_type=k_quant_type != "NONE", v_quant_type=v_quant_type != "NONE")
     refuse_if_given(query_seqlens=query_seqlens, sliding_window_cache=sliding_window_cache)
     require(bool(past_key) == bool(past_value), "past_key and past_value together")
-    require(local_window_size == -1 or (causal == 1 and local_window_size > 0), "a causal local_window_size from 1 up")
-    require(qk_output in (0, 1, 2), "a qk_output from 0 to 2")
+    require(
+        local_window_size == -1 or (causal == 1 and local_window_size > 0),
+        "local_window_size to be -1, or positive with causal=1",
+    )
+    require_one_of("qk_output", qk_output, range(3))
     q, k, v = _heads(query, key, value, num_heads, kv_num_heads)
     q = rms_norm(q, q_norm_weight, epsilon=q_norm_epsilon or qk_norm_epsilon) if q_norm_weight else q
     k = rms_norm(k, k_norm_weight, epsilon=k_norm_epsilon or qk_norm_epsilon) if k_norm_weight else k
     cache = _cache_for(k, past_key, past_value, seqlens_k, total_sequence_length)
     if do_rotary:
-        require(bool(cos and sin), "a cos_cache and a sin_cache with do_rotary")
+        require(bool(cos and sin), "cos_cache and sin_cache, as do_rotary is set")
         assert cos and sin
         positions = _positions(cache, position_ids)
         q, k = (_rotated(x, cos, sin, positions, rotary_interleaved) for x in (q, k))
@@ -162,28 +169,29 @@ def group_query_attention(
 
 
 def _heads(query: Tensor, key: Tensor | None, value: Tensor | None, heads: int, kv_heads: int) -> list[Tensor]:
-    require(bool(key) == bool(value), "a key and a value together, or neither and a packed query")
-    require(all(x.rank == 3 for x in (query, key, value) if x), "a query, a key and a value of rank 3")
-    require(heads > 0 and kv_heads > 0, "a num_heads and a kv_num_heads from 1 up")
+    require(bool(key) == bool(value), "key and value together, or else a packed query")
+    require(all(x.rank == 3 for x in (query, key, value) if x), "query, key and value of rank 3")
+    require_at_least("num_heads", heads, 1)
+    require_at_least("kv_num_heads", kv_heads, 1)
     counts = heads, kv_heads, kv_heads
     depth = floordiv(query.shape[2], heads if key else sum(counts))
     inputs = [query, key, value] if key and value else pieces_of(query, [count * depth for count in counts])
     for x, count in zip(inputs, counts, strict=True):
-        require_shape(x, (*query.shape[:2], count * depth), "a key and a value for each query, with its head size")
+        require_shape(x, (*query.shape[:2], count * depth), "query, key and value of the same length and head size")
     return list(map(split_heads, inputs, counts))
 
 
 def _cache_for(k: Tensor, past_key: Tensor | None, past_value: Tensor | None, last: Tensor, total: Tensor) -> _Cache:
     batch, heads, new, depth = k.shape
-    require(not past_key or past_key.rank == 4, "a past of rank 4")
+    require(not past_key or past_key.rank == 4, "past_key of rank 4")
     held = past_key.shape[2] if past_key else 0
     for past in filter(None, (past_key, past_value)):
-        require_shape(past, (batch, heads, held, depth), "a past of [batch, key heads, length, head size]")
-    require_equal(last.numel, batch, "a seqlens_k for each sample")
+        require_shape(past, (batch, heads, held, depth), "past_key and past_value with the batch and heads of key")
+    require_equal(last.numel, batch, "seqlens_k with batch_size elements")
     length = values.size(total, "total_length")
-    require_at_most(0, length, "a total_sequence_length from 0 up")
-    require_at_most(new, length, "a total_sequence_length that covers its new tokens")
-    require_at_most(length, held + new, "a past that holds the rest of its total_sequence_length")
+    require_at_least("total_sequence_length", length, 0)
+    require_at_most(new, length, "total_sequence_length to cover its new tokens")
+    require_at_most(length, held + new, "total_sequence_length to fit in past_key and key")
     return _Cache(build.reshape(last, (batch,)), *map(refreshed, (length, new, held)))
 
 

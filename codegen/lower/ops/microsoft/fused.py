@@ -1,4 +1,4 @@
-"""What onnxruntime's optimizer makes of a product, a convolution or an activation and the maps around it."""
+"""What onnxruntime's optimizer makes of a product, a convolution or an activation and the pointwise steps around it."""
 
 import operator
 from collections.abc import Callable, Sequence
@@ -8,6 +8,7 @@ from ....ir.build import transpose
 from ....ir.scalars import Expr, apply
 from ....ir.tensors import Tensor
 from ...broadcast import broadcast_to, pointwise
+from ...refusals import alternatives
 from ...registry import op
 from ...scope import require, require_shape
 from ...type_constraints import MICROSOFT, Real
@@ -36,7 +37,7 @@ _ACTIVATIONS: dict[str, tuple[Callable[..., Expr], tuple[str, ...]]] = {
 
 
 def _activation(name: str) -> tuple[Callable[..., Expr], tuple[str, ...]]:
-    require(name in _ACTIVATIONS, f"an activation among {', '.join(filter(None, _ACTIVATIONS))}, not {name!r}")
+    require(name in _ACTIVATIONS, f"activation to be {alternatives(filter(None, _ACTIVATIONS))}, not {name!r}")
     return _ACTIVATIONS[name]
 
 
@@ -44,7 +45,7 @@ def plus_bias(x: Tensor, bias: Tensor | None) -> Tensor:
     """`bias` is a vector along the last axis."""
     if not bias:
         return x
-    require_shape(bias, x.shape[-1:], "a bias for each element of the last axis")
+    require_shape(bias, x.shape[-1:], "a bias as long as the last axis")
     return pointwise(operator.add, x, bias)
 
 
@@ -80,7 +81,7 @@ def fused_matmul(
     trans_batch_b: int = 0,
 ) -> Tensor:
     if trans_batch_a or trans_batch_b:
-        require(a.rank == b.rank >= 3, "operands of one rank from 3 up, with transBatchA or transBatchB")
+        require(a.rank == b.rank >= 3, "A and B of the same rank, at least 3, with transBatchA or transBatchB")
 
     def oriented(x: Tensor, rows_first: int, transposed: int) -> Tensor:
         x = transpose(x, [*range(1, x.rank - 1), 0, x.rank - 1]) if rows_first else x

@@ -8,6 +8,7 @@ from ....ir.poly import Shape
 from ....ir.scalars import Expr
 from ....ir.tensors import Tensor
 from ...broadcast import broadcast_to, pointwise
+from ...refusals import require_one_of, require_rank
 from ...registry import op
 from ...scope import require, require_at_most, require_shape
 from ...type_constraints import MICROSOFT, Bytes, Float32, Int32, OtherReal, Real
@@ -29,11 +30,11 @@ def simplified_layer_norm(
 
 def _require_rows(x: Tensor, *vectors: Tensor | None) -> None:
     for vector in filter(None, vectors):
-        require_shape(vector, x.shape[-1:], "a gamma and a beta for each element of the last axis")
+        require_shape(vector, x.shape[-1:], "gamma and beta of shape [hidden_size]")
 
 
 def _skip_sum(x: Tensor, skip: Tensor, bias: Tensor | None) -> Tensor:
-    require(x.rank in (2, 3), "an input of rank 2 or 3")
+    require_rank("its input", x, 2, 3)
     return plus_bias(pointwise(operator.add, x, broadcast_to(skip, x.shape)), bias)
 
 
@@ -73,18 +74,18 @@ def embed_layer_norm(
     mask_index_type: int = 1,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """`mask_index_type` only tells shape inference whether the node lists its second output."""
-    require(ids.rank == words.rank == positions.rank == 2, "ids and embeddings of rank 2")
-    require(bool(segment_ids) == bool(segments), "segment_ids and a segment_embedding together")
-    require(mask_index_type in (0, 1), "a mask_index_type of 0 or 1")
+    require(ids.rank == words.rank == positions.rank == 2, "input_ids and embeddings of rank 2")
+    require(bool(segment_ids) == bool(segments), "segment_ids and segment_embedding together")
+    require_one_of("mask_index_type", mask_index_type, (0, 1))
     for given in filter(None, (segment_ids, mask)):
-        require_shape(given, ids.shape, "segment_ids and a mask with the shape of its input_ids")
+        require_shape(given, ids.shape, "segment_ids and mask with the shape of input_ids")
     (batch, length), width = ids.shape, words.shape[1]
     if not position_ids:
-        require_at_most(length, positions.shape[0], "a position embedding for each token")
+        require_at_most(length, positions.shape[0], "input_ids no longer than position_embedding")
     tables = [(words, ids), (positions, position_ids and broadcast_to(position_ids, ids.shape))]
     tables += [(segments, segment_ids)] if segments else []
     for table, rows in tables:
-        require_shape(table, (*table.shape[:1], width), "embeddings of one width")
+        require_shape(table, (*table.shape[:1], width), "embeddings of the same hidden size")
         require_indexable(rows or ids, table.shape[0])
 
     def embedded(index: Shape) -> Expr:
@@ -123,7 +124,7 @@ def quantized_embed_layer_norm(
     *,
     epsilon: float = 1e-12,
 ) -> tuple[Tensor, ...]:
-    require(bool(segments) == bool(segment_scale), "a segment_embedding and its scale together")
+    require(bool(segments) == bool(segment_scale), "segment_embedding and segment_embedding_scale together")
     return embed_layer_norm(
         *(ids, segment_ids, dequantized(words, word_scale, word_zero)),
         dequantized(positions, position_scale, position_zero),

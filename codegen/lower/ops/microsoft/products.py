@@ -65,7 +65,7 @@ def quantized_gemm(
     trans_b: int = 0,
 ) -> Tensor:
     """`c` is in the steps of the product. With no scale of its own, the result is real."""
-    require(a.rank == b.rank == 2, "two matrices")
+    require(a.rank == b.rank == 2, "A and B of rank 2")
     require(bool(scale) == bool(zero), "y_scale and y_zero_point together")
     total = exact_product(swapped(a) if trans_a else a, b if trans_b else swapped(b), scalar(a_zero), b_zero)
     total = pointwise(operator.add, total, broadcast_to(c, total.shape)) if c else total
@@ -78,7 +78,9 @@ def quantized_gemm(
 def _per_unit(parameter: Tensor, matrices: Tensor) -> Tensor:
     """A scale or a zero point for each direction, or for each of its units, as [directions, units]."""
     ways, units, _ = matrices.shape
-    require_shape(parameter, (ways, units)[: max(parameter.rank, 1)], "a scale for each direction, or for each unit")
+    require_shape(
+        parameter, (ways, units)[: max(parameter.rank, 1)], "a scale and a zero point per direction or per column"
+    )
     return broadcast_to(reshape(parameter, (ways, 1)), (ways, units)) if parameter.rank == 1 else parameter
 
 
@@ -106,7 +108,7 @@ def dynamic_quantize_lstm(
     input_forget: int = 0,
 ) -> list[Tensor]:
     """The input is quantized as a whole, and the state anew at each step."""
-    require(w.rank == r.rank == 3, "a W and an R of rank 3")
+    require(w.rank == r.rank == 3, "W and R of rank 3")
     w, r = transpose(w, (0, 2, 1)), transpose(r, (0, 2, 1))
 
     def project(inputs: Tensor, rows: Tensor) -> Tensor:

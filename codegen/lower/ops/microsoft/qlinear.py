@@ -8,6 +8,7 @@ from ....ir.dtypes import DType
 from ....ir.scalars import Expr, apply, number, where
 from ....ir.tensors import Tensor
 from ...broadcast import pointwise
+from ...refusals import require_rank
 from ...registry import op
 from ...scope import require
 from ...type_constraints import MICROSOFT, Bool, Bytes, Float32, Int32, Levels, Real, ResultBytes, WeightBytes
@@ -166,7 +167,7 @@ def qlinear_reduce_mean(
 
 def _on_images(function: Callable[[Tensor], Tensor], x: Tensor, channels_last: int) -> Tensor:
     """`function` takes and gives its channels first."""
-    require(x.rank >= 3, "an input with a batch, channels and a spatial axis")
+    require_rank("its input", x, least=3)
     if not channels_last:
         return function(x)
     return transpose(function(transpose(x, [0, x.rank - 1, *range(1, x.rank - 1)])), [0, *range(2, x.rank), 1])
