@@ -115,6 +115,23 @@ def polynomial(size: Poly, atoms: Mapping[Atom, Code]) -> Code:
     return code
 
 
+def string(text: str) -> Code:
+    return Code(quoted(text))
+
+
+def tupled(items: Sequence[Code]) -> Code:
+    return Code(f"({', '.join(map(str, items))}{',' * (len(items) == 1)})", uses=uses_of(*items))
+
+
+def listed(items: Sequence[Code]) -> Code:
+    return Code(f"[{', '.join(map(str, items))}]", uses=uses_of(*items))
+
+
+def packed(items: Sequence[Code]) -> Code:
+    """A tuple without its brackets where it needs none, to return it or to assign to it."""
+    return Code(", ".join(map(str, items)), uses=uses_of(*items)) if len(items) > 1 else tupled(items)
+
+
 def tuple_of(items: Sequence[object]) -> str:
     return f"({items[0]},)" if len(items) == 1 else f"({', '.join(map(str, items))})"
 
