@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-FILE, FORMAT_VERSION = "manifest.json", 1
+FILE, FORMAT_VERSIONS = "manifest.json", (1, 2)
 COMMON_KEYS = """format_version generator generator_version source_sha256 weights_id options inputs outputs reads_back
 data_dims metadata files""".split()
 """Those that a package of any release has."""
@@ -39,8 +39,8 @@ def checksum(content: object) -> str:
 def _flaw(manifest: object, keys: Sequence[str]) -> str | None:
     if not isinstance(manifest, dict):
         return "it is damaged, as it holds no JSON object"
-    if manifest.get("format_version", FORMAT_VERSION) != FORMAT_VERSION:
-        return f"it has format {manifest['format_version']!r}, and this release reads {FORMAT_VERSION}"
+    if manifest.get("format_version", FORMAT_VERSIONS[-1]) not in FORMAT_VERSIONS:
+        return f"it has format {manifest['format_version']!r}, and this release reads up to {FORMAT_VERSIONS[-1]}"
     if missing := [key for key in keys if key not in manifest]:
         return f"it is damaged, as it lacks {', '.join(map(repr, missing))}"
     actual = checksum({key: value for key, value in manifest.items() if key != "checksum"})

@@ -4,6 +4,7 @@ import inspect
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from itertools import chain
 
 import torch
@@ -14,6 +15,7 @@ from ..io.weights import Weights
 from .arena import place
 from .executables import Bucket, Executable, ExecutableCache, Forward, round_up
 from .faults import Faults
+from .observer import Observer
 from .recorder import NARROW_LIMIT, Address, Recording
 from .table import Table
 
@@ -24,8 +26,7 @@ class Device:
     def __init__(self, location: torch.device, target: Target, name: str) -> None:
         self.location, self.target, self.name = location, target, name
         self._tuned: Mapping[str, str] = {}
-        self._played: list[Executable] | None = None
-        self._is_dry = False
+        self._observer: Observer | None = None
         self._hold_nothing()
 
     @torch.inference_mode(False)  # What is allocated here is written to by later calls, in any mode.
@@ -45,8 +46,12 @@ class Device:
 
     def use_tiles(self, tuned: Mapping[str, str]) -> None:
         """From now on, give these problems these tiles."""
+        self.forget_executables()
+        self._tuned = tuned
+
+    def forget_executables(self) -> None:
         self.wait()
-        self._tuned, self.executables = tuned, ExecutableCache()
+        self.executables = ExecutableCache()
 
     def empty(self, shape: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
         return torch.empty(shape, dtype=dtype, device=self.location)
@@ -69,19 +74,26 @@ class Device:
         is_wide = max(map(torch.Tensor.numel, (*tensors, *stacks))) >= NARROW_LIMIT
         key = forward, is_wide, tuple(map(round_up, dims))
         executable = self.executables.find(key) or self._new_executable(Bucket(*key), chain(tensors, *stacks))
-        if self._played is not None:
-            self._played.append(executable)
-        if not self._is_dry:
+        if self._observer is None:
             self.submit(executable, (*dims, *addresses), chain(tensors, *stacks))
+        else:
+            members = [*chain(tensors, *stacks)]
+            submit = partial(self.submit, executable, (*dims, *addresses), members)
+            self._observer.on_play(executable, dims, members, submit)
+
+    @contextmanager
+    def observed(self, observer: Observer) -> Iterator[None]:
+        self._observer = observer
+        try:
+            yield
+        finally:
+            self._observer = None
 
     @contextmanager
     def watched(self, *, dry: bool = False) -> Iterator[list[Executable]]:
         """A list that collects the executables as they are played. If `dry`, they are only recorded."""
-        self._played, self._is_dry = [], dry
-        try:
-            yield self._played
-        finally:
-            self._played, self._is_dry = None, False
+        with self.observed(observer := Observer(dry=dry)):
+            yield observer.played
 
     @torch.inference_mode(False)
     def _new_executable(self, bucket: Bucket, tensors: Iterable[torch.Tensor]) -> Executable:
@@ -120,7 +132,10 @@ class Device:
         sizes = [DynamicSize(SLOT_WORDS * entry, most) for entry, most in enumerate(bucket.capacities)]
         named = zip(dtypes, [*inspect.signature(bucket.forward).parameters][2 + len(sizes) :], strict=True)
         addresses = [Address(SLOT_WORDS * entry, *each) for entry, each in enumerate(named, len(sizes))]
+        observer = self._observer or Observer()
+        recording.on_launch = observer.on_launch
         bucket.forward(recording, Weights(self.weights), *sizes, *addresses)
+        observer.on_recording(recording)
         return recording, place(recording.buffers)
 
     def _bound(self, bucket: Bucket, recording: Recording, arena: torch.Tensor) -> Executable:

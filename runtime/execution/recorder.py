@@ -78,6 +78,7 @@ class Recording:
     """The largest index that any kernel may compute."""
     launches: list[KernelLaunch] = field(default_factory=list)
     buffers: list[Buffer] = field(default_factory=list)
+    on_launch: Callable[[KernelLaunch], None] | None = None
     _choice: Choice | None = None
     _names: Counter[str] = field(default_factory=Counter)
 
@@ -112,6 +113,8 @@ class Recording:
             reach = max(reach, _reach_of(value))
         self.reach = max(self.reach, reach)
         self.launches.append(KernelLaunch(kernel, programs, args, options, choice))
+        if self.on_launch:
+            self.on_launch(self.launches[-1])
 
     def bound(self, arena: torch.Tensor, table: torch.Tensor) -> list[KernelLaunch]:
         """The launches with arguments as Triton takes them. `kernels/core/table.py` describes the references."""

@@ -67,7 +67,7 @@ def bench(folder: Folder, given: Given, seconds: float, on_step: Callable[[str],
         on_step("measuring the hardware's limits")
         ceilings = measure_ceilings(launch["dot"] for launch in folder.report["launches"] if launch["dot"])
         on_step("timing kernels")
-        profiled = folder.module("runtime.cuda.profiling").launch_times(device, call)
+        profiled = folder.runtime.launch_times(device, call)
     launches = launch_times(folder, trace.steps, [microseconds for _, microseconds in profiled], ceilings)
     latency = {name: 1e3 * float(np.percentile(times, rank)) for name, rank in PERCENTILES.items()}
     samples = batch * rate if (batch := _batch(feed)) else None

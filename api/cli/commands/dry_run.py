@@ -1,4 +1,4 @@
-"""How large a package's arena would be, from a call that is recorded and not run."""
+"""A call with an H100's tiles that is recorded and not run, which tells the arena's size and the launches' lines."""
 
 from contextlib import suppress
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ from .folder import Feed, Folder
 from .samples import Given, Guess, Shapes, advising, guessed_feeds, shapes_of
 from .tracing import Trace
 
-H100 = {"capability": 90, "num_sms": 132, "shared_bytes": 227 * 1024, "concurrent": True}
+H100 = {"capability": 90, "num_sms": 132, "shared_bytes": 227 * 1024}
 GUESSES = [Guess(1, length) for length in (128, 256, 512, 32, 8, 1, 2**14)]
 
 
@@ -21,20 +21,27 @@ class Arena:
     """False if the count stops at a size that is read back."""
 
 
+@dataclass(frozen=True)
+class DryRun:
+    arena: Arena
+    lines: dict[int, int | None]
+    """Where `model.py` makes each launch that the call reached, by its place in the report."""
+
+
 class _NeedsValuesError(Exception):
     pass
 
 
-def measure_arena(folder: Folder, given: Given) -> Arena | None:
+def dry_run(folder: Folder, given: Given) -> DryRun | None:
     """At the user's shapes, or else at the first guess that the model takes."""
-    device = folder.module("runtime.cpu.interpreter").Interpreter(folder.module("kernels.core.launch").Target(**H100))
+    device = folder.runtime.simulated(**H100)
     model = folder.load(device)  # A package that does not load is no fault of the shapes.
     feeds = guessed_feeds(folder, given, GUESSES)
     refusals = []
     try:
         for feed in feeds:
             try:
-                return _rehearsed(folder, device, model, feed)
+                return _recorded(folder, device, model, feed)
             except CompileError as refusal:
                 refusals.append(refusal)
         raise refusals[0]
@@ -44,10 +51,8 @@ def measure_arena(folder: Folder, given: Given) -> Arena | None:
     return None
 
 
-def _rehearsed(folder: Folder, device: Any, model: Any, feed: Feed) -> Arena:
-    """The call with an H100's tiles, whose launches are recorded and not run."""
-    device.use_tiles({})  # This drops the plans of an earlier guess, so that the trace sees each being recorded.
-    trace = Trace(folder, device, dry=True)
+def _recorded(folder: Folder, device: Any, model: Any, feed: Feed) -> DryRun:
+    trace, is_whole = Trace(folder, device, dry=True), False
 
     def read_an_input(tensor: Any) -> Any:
         if trace.steps:
@@ -57,5 +62,6 @@ def _rehearsed(folder: Folder, device: Any, model: Any, feed: Feed) -> Arena:
     device.read = read_an_input
     with advising(feed), suppress(_NeedsValuesError):
         trace.call(model, feed)
-        return Arena(shapes_of(feed), trace.arena_bytes, whole_call=True)
-    return Arena(shapes_of(feed), trace.arena_bytes, whole_call=False)
+        is_whole = True
+    lines = {step.launch: step.line for step in trace.steps if step.launch is not None}
+    return DryRun(Arena(shapes_of(feed), trace.arena_bytes, is_whole), lines)

@@ -12,6 +12,7 @@ from ...codegen.ir.dtypes import Array, DType
 from ...codegen.package.report import BufferEntry, LaunchEntry, NodeEntry, ValueEntry
 from .difference import Tolerance, difference, peak
 from .folder import Feed, Folder
+from .listing import layer_of
 from .reference import Expected, Reference, RejectedError
 from .tracing import Trace
 
@@ -25,8 +26,9 @@ class Launch:
     launch: int
     """Its place in the report."""
     kernel: str
-    line: int
+    line: int | None
     """In `model.py`."""
+    layer: Any
     nodes: list[NodeEntry]
 
 
@@ -127,9 +129,10 @@ class Search:
         return np.asarray(array, DType[buffer["dtype"].upper()].numpy)
 
     def _described(self, launch: int) -> Launch:
-        site = self._folder.sites[launch]
-        assert site
-        return Launch(launch, site.title, site.lines.start, self._entries[launch]["nodes"])
+        entry = self._entries[launch]
+        return Launch(
+            launch, self._folder.kernel_name(launch), self._steps[launch].line, layer_of(entry), entry["nodes"]
+        )
 
     def _unchecked_before(self, launch: int) -> list[int]:
         checked = {each for each, *_ in self._comparable()}

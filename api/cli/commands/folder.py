@@ -11,15 +11,17 @@ from typing import Any
 from ...codegen.errors import CompileError
 from ...codegen.ir.dtypes import Array
 from ...codegen.package.manifest import digest
-from ...codegen.package.report import REPORT, REPORT_VERSION, Report
+from ...codegen.package.report import REPORT, Report
 from ...codegen.package.write import manifest_section
 from ...loading import import_package
 from ...runtime.manifest import COMMON_KEYS, read_manifest
-from .listing import Site, locate_launches
+from .listing import Listing
 
 Entry = Mapping[str, Any]
 """An input or output, as the manifest describes it."""
 Feed = Mapping[str, Array]
+
+REPORT_VERSIONS = (1, 2)
 
 
 class Folder:
@@ -40,8 +42,8 @@ class Folder:
         text, cause = self.text(REPORT), "it is damaged"
         with suppress(ValueError, KeyError, TypeError, RecursionError):
             report: Report = json.loads(text)
-            if report["format_version"] != REPORT_VERSION:
-                cause = f"it has format {report['format_version']}, and this release reads {REPORT_VERSION}"
+            if report["format_version"] not in REPORT_VERSIONS:
+                cause = f"it has format {report['format_version']}, and this release reads up to {REPORT_VERSIONS[-1]}"
             elif digest(text.encode()) == self.manifest["files"][REPORT]:
                 return report
         raise CompileError(f"cannot use {self.path / REPORT}: {cause}; compile the model again, with --force")
@@ -62,16 +64,33 @@ class Folder:
         return [name for name, written in self.manifest["files"].items() if self.digests[name] != written]
 
     @cached_property
-    def sites(self) -> list[Site | None]:
-        """Where `model.py` makes each launch of the report, unless an edit has removed it."""
-        return locate_launches(self.text("model.py"), self.report["launches"])
+    def listing(self) -> Listing:
+        return Listing(self.text("model.py"), self.report["launches"])
+
+    @cached_property
+    def functions(self) -> list[Mapping[str, str]]:
+        """Those of `fused.py` that each launch uses, by their roles. A report of format 1 leaves that to `model.py`."""
+        entries: list[Any] = self.report["launches"]
+        if self.report["format_version"] > 1:
+            return [entry["functions"] for entry in entries]
+        return [site.functions if site else {} for site in self.listing.sites({})]
 
     def kernel_name(self, launch: int) -> str:
-        site = self.sites[launch]
-        return site.title if site else self.report["launches"][launch]["launcher"]
+        launcher, functions = self.report["launches"][launch]["launcher"], self.functions[launch]
+        epilogue = f" + {functions['epilogue'].replace('_epilogue', '')}" if "epilogue" in functions else ""
+        return functions.get("kernel", launcher + epilogue)
 
-    def module(self, name: str = "") -> Any:
-        """The package, or a module in it such as `runtime.cuda.gpu`."""
+    @cached_property
+    def runtime(self) -> Any:
+        """The package's own `runtime/introspect.py`, or what stands in for it."""
+        if "runtime/introspect.py" in self.manifest["files"]:
+            return self._module("runtime.introspect")
+        from .release import ReleaseRuntime  # It imports torch.
+
+        return ReleaseRuntime(self._module)
+
+    def _module(self, name: str = "") -> Any:
+        """The package, or a module in it."""
         with refusing(f"cannot import {self.path}"):
             return importlib.import_module(f".{name}", self._import_name)
 
@@ -84,11 +103,11 @@ class Folder:
         import torch
 
         with refusing("cannot open the device"):
-            return self.module("runtime.opening").open_device(name or ("cuda" if torch.cuda.is_available() else "cpu"))
+            return self.runtime.open_device(name or ("cuda" if torch.cuda.is_available() else "cpu"))
 
     def load(self, device: Any) -> Any:
         with refusing(f"cannot load {self.path}"):
-            return self.module().load(device)
+            return self._module().load(device)
 
 
 def cause_of(error: BaseException) -> str:

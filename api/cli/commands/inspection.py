@@ -13,12 +13,13 @@ from ...codegen.ir.program import Port
 from ...codegen.lower.validate import unsupported_nodes
 from ...codegen.options import Options
 from ...codegen.package.manifest import described, spelled_type
-from ...codegen.package.report import LaunchEntry, ReadBackEntry
+from ...codegen.package.report import ReadBackEntry
 from ...codegen.package.write import write
 from ...codegen.pipeline import OnPass, build
 from .bench import Benchmark, stored
-from .dry_run import Arena, measure_arena
+from .dry_run import Arena, dry_run
 from .folder import Folder
+from .listing import Site
 from .samples import Given
 from .signature import Typed, signature
 
@@ -84,7 +85,8 @@ def compiled(model: OnnxModel, options: Options, on_pass: OnPass) -> Iterator[Fo
 
 
 def inspect(folder: Folder, given: Given) -> Inspection:
-    report = folder.report
+    report, dry = folder.report, dry_run(folder, given)
+    sites = folder.listing.sites(dry.lines if dry else {})
     return Inspection(
         *signature(folder),
         folder.manifest["options"],
@@ -92,13 +94,13 @@ def inspect(folder: Folder, given: Given) -> Inspection:
         report["nodes"],
         report["kernels"],
         report["weight_bytes"],
-        measure_arena(folder, given),
+        dry.arena if dry else None,
         report["read_backs"],
-        [_launch(folder, place, entry) for place, entry in enumerate(report["launches"])],
+        [_launch(folder, place, site) for place, site in enumerate(sites)],
         stored(folder),
     )
 
 
-def _launch(folder: Folder, place: int, entry: LaunchEntry) -> dict[str, Any]:
-    site = folder.sites[place]
-    return {"kernel": folder.kernel_name(place), "line": site and site.lines.start, **entry}
+def _launch(folder: Folder, place: int, site: Site | None) -> dict[str, Any]:
+    found = {"kernel": folder.kernel_name(place), "line": site and site.lines.start}
+    return found | {"layer": None, "functions": folder.functions[place], **folder.report["launches"][place]}

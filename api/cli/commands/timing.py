@@ -21,8 +21,8 @@ def open_gpu(folder: Folder, command: str) -> Any:
 
 
 def on_device(folder: Folder, model: Any, feed: Feed) -> dict[str, Any]:
-    entries, prepared = {entry["name"]: entry for entry in folder.inputs}, folder.module("runtime.io.signature").Input
-    return {name: prepared(entries[name], model.device).prepare(array) for name, array in feed.items()}
+    entries = {entry["name"]: entry for entry in folder.inputs}
+    return {name: folder.runtime.Input(entries[name], model.device).prepare(array) for name, array in feed.items()}
 
 
 def latencies(call: Call, seconds: float) -> list[float]:

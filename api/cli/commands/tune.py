@@ -31,11 +31,11 @@ class Tuning:
 def tune(folder: Folder, given: Given, on_step: Callable[[str], None]) -> Tuning:
     """Store the best tiles for this call; or the rules' own, if the whole call is no faster with those."""
     feed = sample_feed(folder, given)
-    device, profiling, rounds = open_gpu(folder, "tune"), folder.module("runtime.cuda.profiling"), count(1)
+    device, rounds = open_gpu(folder, "tune"), count(1)
     model = folder.load(device)
     with advising(feed):
         call = partial(model.run, None, on_device(folder, model, feed))
-        times = profiling.sweep(device, call, lambda total: on_step(f"tried {next(rounds)} of {total} tiles"))
+        times = folder.runtime.sweep(device, call, lambda total: on_step(f"tried {next(rounds)} of {total} tiles"))
     usual, best = ({problem: pick(tried) for problem, tried in times.items()} for pick in (_first, _fastest))
     on_step("timing whole calls")
     # The sweep has run torch's profiler here.
@@ -43,7 +43,7 @@ def tune(folder: Folder, given: Given, on_step: Callable[[str], None]) -> Tuning
     with refusing("cannot time the tuned model"), fresh:
         before, after = fresh.submit(_median_ms, folder.path, feed, [usual, best]).result()
     with refusing(f"cannot write to {folder.path}"):
-        folder.module("runtime.execution.tuning").store(folder.path, device.name, best if after < before else usual)
+        folder.runtime.store_tiles(folder.path, device.name, best if after < before else usual)
     return Tuning(device.name, len(times), before, min(before, after))
 
 

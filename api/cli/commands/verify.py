@@ -146,7 +146,7 @@ class _Comparison:
         yield from () if found else declined[:1]
 
     def _search(self, feed: Feed) -> Search:
-        """A trace needs a device that has not run yet."""
+        """It has a device of its own, as it needs a far larger arena."""
         return Search(self.folder, self.folder.device(str(self.device.location)), self.reference, feed, self.tolerance)
 
     def _standard(self, feed: Feed, outputs: Mapping[str, Expected]) -> _Standard:

@@ -3,7 +3,6 @@
 import base64
 import hashlib
 import json
-import re
 from collections.abc import Iterator
 from importlib import resources
 from itertools import groupby
@@ -66,6 +65,7 @@ def _allowed(source: str) -> str:
 
 def _data(title: str, folder: Folder, found: Inspection) -> dict[str, Any]:
     sources = _Sources(folder)
+    sites = folder.listing.sites({place: launch["line"] for place, launch in enumerate(found.launches)})
     times = {each.launch: each for each in found.bench.launches} if found.bench else {}
     launches = [
         {
@@ -73,9 +73,9 @@ def _data(title: str, folder: Folder, found: Inspection) -> dict[str, Any]:
             "nodes": [[visible(node["op_type"]), visible(node["name"])] for node in launch["nodes"]],
             "facts": [*_facts(launch, times.get(place))],
             "microseconds": times[place].microseconds if place in times else None,
-            "sources": sources.of(site) if site else [],
+            "sources": sources.of(launch, site),
         }
-        for place, (launch, site) in enumerate(zip(found.launches, folder.sites, strict=True))
+        for place, (launch, site) in enumerate(zip(found.launches, sites, strict=True))
     ]
     summary = {
         "Inputs": [(port.name, port.type) for port in found.inputs],
@@ -105,18 +105,17 @@ class _Sources:
 
     def __init__(self, folder: Folder) -> None:
         self._folder, self._fused = folder, definitions(folder.text("fused.py"), "fused.py")
-        imports = re.findall(r"^from \.kernels\.([\w.]+) import (.+)", folder.text("model.py"), re.MULTILINE)
-        paths = ((f"kernels/{module.replace('.', '/')}.py", names) for module, names in imports)
-        self._files = {name: path for path, names in paths for name in names.split(", ")}
         self._lexer = PythonLexer()
         self.highlighted: dict[str, list[tuple[str, str]]] = {}
 
-    def of(self, site: Site) -> list[str]:
+    def of(self, launch: dict[str, Any], site: Site | None) -> list[str]:
         """The titles of the launch's own kernels, its call, and any hand-written kernel."""
-        own = [name for name in (site.generated, *site.hooks.values()) if name in self._fused]
-        titles = [self._add(f"fused.py: {name}", self._fused[name]) for name in dict.fromkeys(own) if name]
-        titles.append(self._add(f"model.py: line {site.lines.start}", site.source))
-        if not site.generated and (file := self._files.get(site.launcher)):
+        functions = launch["functions"] | (site.functions if site else {})
+        own = [name for name in dict.fromkeys(functions.values()) if name in self._fused]
+        titles = [self._add(f"fused.py: {name}", self._fused[name]) for name in own]
+        if site:
+            titles.append(self._add(f"model.py: line {site.lines.start}", site.source))
+        if "kernel" not in functions and (file := self._folder.listing.file_of(launch["launcher"])):
             titles.append(file if file in self.highlighted else self._add(file, self._folder.text(file)))
         return titles
 

@@ -131,7 +131,8 @@ def verified(found: Verification, package: Path, model: Path) -> Parts:
 
 
 def _launch(launch: Launch, package: Path) -> str:
-    return f"{launch.launch}, {launch.kernel}, at {package / 'model.py'}:{launch.line}"
+    line = f", at {package / 'model.py'}:{launch.line}" if launch.line else ""
+    return f"{launch.launch}, {launch.kernel}{line}"
 
 
 def _culprit(culprit: Culprit, package: Path) -> Parts:
