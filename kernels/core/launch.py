@@ -72,8 +72,9 @@ class Hook:
     its operand's edges. One that maps or stores takes the kernel's tile as a first argument.
     """
 
-    def __init__(self, function: Any, *args: TensorRef | Extent) -> None:
+    def __init__(self, function: Any, *args: TensorRef | Extent | float) -> None:
         self.function, self.args = function, args
+        self._tensors = [arg for arg in args if not isinstance(arg, int | float | DynamicSize)]
 
     def __str__(self) -> str:
         return self.function.__name__ if self.function else "-"
@@ -81,17 +82,17 @@ class Hook:
     @property
     def streams(self) -> int:
         """How many of the tensors that it reads are not weights, such as a residual."""
-        return sum(not isinstance(arg, Weight | FaultSlot | int | DynamicSize) for arg in self.args)
+        return sum(not isinstance(tensor, Weight | FaultSlot) for tensor in self._tensors)
 
     @property
     def widest(self) -> int:
         """The bytes in an element of its widest tensor."""
-        return max((arg.dtype.itemsize for arg in self.args if not isinstance(arg, int | DynamicSize)), default=1)
+        return max((tensor.dtype.itemsize for tensor in self._tensors), default=1)
 
     @property
     def element_bytes(self) -> int:
         """The bytes in an element of each of its tensors together, as a quantized weight loads its scales too."""
-        return sum(arg.dtype.itemsize for arg in self.args if not isinstance(arg, int | DynamicSize))
+        return sum(tensor.dtype.itemsize for tensor in self._tensors)
 
 
 @dataclass(frozen=True)
