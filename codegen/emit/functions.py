@@ -7,74 +7,65 @@ from typing import NamedTuple
 
 from ..ir.build import identity_of
 from ..ir.poly import Poly, linear_in
-from ..ir.primitives import COMBINERS
-from ..ir.scalars import Apply
-from ..ir.sizes import Index
-from ..ir.tensors import Lookup, Reduction, Tensor, Weight
-from ..ir.terms import Term, postorder, subterms, walk
+from ..ir.scalars import Expr
+from ..ir.tensors import Lookup, Reduction, Weight, repeats
+from ..ir.terms import Term, subterms, walk
+from ..names import Namer
 from ..plan.access import Read, Write
 from ..plan.launches import GeneratedLaunch, HookPlan, Schedule
 from ..plan.memory import MemoryPlan
 from . import triton_syntax
-from .body import Argument, Body
-from .syntax import Code, unpacking
+from .body import Body
+from .kernel_ir import Line, Local, Node, call, filled_in
+from .syntax import Code
 
-_EXTENT_NAMES = {"index": "count", "row": "rows", "col": "cols"}
+_PROGRAM = "tl.program_id(0).to(INDEX)"
+_ROW, _COL = Code("row"), Code("col")
 
 
 class Function(NamedTuple):
-    parameters: list[str]
-    lines: list[str]
-    arguments: dict[Argument, str]
-    """What it is handed, in order, with its name for each."""
+    parameters: tuple[str, ...]
+    """Those that its launcher passes: a kernel's block sizes, or the tile that a hook is called on."""
+    lines: Sequence[Line]
+    namer: Namer
+    """It has given out the names that the lines use."""
     forbids_fma: bool
-    fetched: frozenset[int] = frozenset()
-    """The parameters that refer to the table."""
 
 
 def kernel_function(launch: GeneratedLaunch, memory: MemoryPlan) -> Function:
     body = Body(launch.writes, launch.variables, memory, "INDEX", is_exact=launch.kernel.is_exact)
-    for number, write in enumerate(launch.writes, 1):
-        body.argument(write.tensor, "out_ptr" if number == 1 else f"out_{number}_ptr")
-    extents = [body.size(variable.extent, _EXTENT_NAMES[variable.name]) for variable in launch.variables]
-    blocks = _open(launch, body, extents)
+    blocks = _open(launch, body)
     if launch.schedule is Schedule.LOOP:
-        body.add("wait_for_inputs()")
-        _loop_over_columns(launch, body, *extents)
+        body.add(call("wait_for_inputs"))
+        _loop_over_columns(launch, body)
     else:
         for term in filter(_needs_no_input, body.terms):
             body.code(term)
-        body.add("wait_for_inputs()")
+        body.add(call("wait_for_inputs"))
         _store(launch.writes, body)
-    arguments = _in_order(body)
-    fetched = (place for place, key in enumerate(arguments) if isinstance(key, Poly) or key in memory.outside_arena)
-    parameters = [*arguments.values()] + [f"{name}: tl.constexpr" for name in (*blocks, "INDEX")]
-    return Function(parameters, body.lines, arguments, body.forbids_fma, frozenset(fetched))
+    return Function((*blocks, "INDEX"), body.lines, body.namer, body.forbids_fma)
 
 
 def _store(writes: Sequence[Write], body: Body) -> None:
     """Every load comes before the first store, as the compiler cannot move a load past a store that might alias it."""
-    for line in [body.code(write).text for write in writes]:
-        body.add(line)
+    for store in [body.code(write) for write in writes]:
+        body.add(store)
 
 
-def _open(launch: GeneratedLaunch, body: Body, extents: Sequence[Code]) -> list[str]:
+def _open(launch: GeneratedLaunch, body: Body) -> list[str]:
     """Define the loop variables, and return the block sizes that they take."""
-    program = "tl.program_id(0).to(INDEX)"
-    match launch.schedule:
-        case Schedule.FLAT:
-            body.add(f"index = {program} * BLOCK + tl.arange(0, BLOCK)")
-            return ["BLOCK"]
-        case Schedule.TILED:
-            across = body.namer.fresh("tiles_across")
-            body.add(f"{across} = tl.cdiv({extents[1]}, COLS)")
-            body.add(f"row = {program} // {across} * ROWS + tl.arange(0, ROWS)[:, None]")
-            body.add(f"col = {program} % {across} * COLS + tl.arange(0, COLS)[None, :]")
-        case Schedule.BLOCK:
-            body.add(f"row = {program} * ROWS + tl.arange(0, ROWS)[:, None]")
-            body.add(f"col = {_columns(launch, body)}")
-        case Schedule.LOOP:
-            body.add(f"row = {program} * ROWS + tl.arange(0, ROWS)[:, None]")
+    if launch.schedule is Schedule.FLAT:
+        body.add(Code(f"{_PROGRAM} * BLOCK + tl.arange(0, BLOCK)"), Code("index"))
+        return ["BLOCK"]
+    if launch.schedule is Schedule.TILED:
+        across = Local(body.namer.fresh("tiles_across"))
+        body.add(call("tl.cdiv", body.extent(launch.variables[1]), Code("COLS")), across)
+        body.add(filled_in(_PROGRAM + " // {} * ROWS + tl.arange(0, ROWS)[:, None]", across), _ROW)
+        body.add(filled_in(_PROGRAM + " % {} * COLS + tl.arange(0, COLS)[None, :]", across), _COL)
+    else:
+        body.add(Code(f"{_PROGRAM} * ROWS + tl.arange(0, ROWS)[:, None]"), _ROW)
+    if launch.schedule is Schedule.BLOCK:
+        body.add(Code(_columns(launch, body)), _COL)
     return ["ROWS", "COLS"]
 
 
@@ -88,39 +79,38 @@ def _columns(launch: GeneratedLaunch, body: Body) -> str:
 
 def _needs_no_input(term: Term) -> bool:
     """Weights can be loaded while the kernel before is still running."""
-    return isinstance(term, Read) and all(
+    if not isinstance(term, Read) or repeats(term) > 1:
+        return False
+    return all(
         isinstance(inner.tensor.definition, Weight) if isinstance(inner, Read) else not isinstance(inner, Lookup)
         for inner in walk(term)
     )
 
 
-def _loop_over_columns(launch: GeneratedLaunch, body: Body, rows: Code, cols: Code) -> None:
+def _loop_over_columns(launch: GeneratedLaunch, body: Body) -> None:
     """One pass along the row for each round of reductions, and one more if a result is a whole row."""
-    col = launch.variables[1]
-    with body.block(f"if tl.program_id(0).to(INDEX) * ROWS >= {rows}:"):
-        body.add("return")
+    row, col = launch.variables
+    with body.block(filled_in(f"if {_PROGRAM} * ROWS >= {{}}", body.extent(row))):
+        body.add(Code("return"))
 
     @contextmanager
     def one_pass() -> Iterator[None]:
-        with body.block(f"for start in range(0, {cols}, COLS):"):
-            body.add(f"col = start + {_columns(launch, body)}")
+        with body.block(filled_in("for start in range(0, {}, COLS)", body.extent(col))):
+            body.add(Code(f"start + {_columns(launch, body)}"), _COL)
             yield
 
     for reductions in _rounds(body.terms):
-        _hoist([reduction.value for reduction in reductions], col, body)
-        partials = {each: Code(body.namer.fresh(f"partial_{body.name_of(each)}")) for each in reductions}
+        body.hoist([reduction.value for reduction in reductions], [col])
+        partials = {each: Local(body.namer.fresh(f"partial_{body.name_of(each)}")) for each in reductions}
         for reduction, partial in partials.items():
             start = triton_syntax.constant(identity_of(reduction.kind, reduction.dtype))
-            body.add(f"{partial} = tl.full((ROWS, COLS), {start}, {triton_syntax.type_name(reduction.dtype)})")
+            body.add(call("tl.full", Code("(ROWS, COLS)"), start, triton_syntax.type_name(reduction.dtype)), partial)
         with one_pass():
             for reduction, partial in partials.items():
-                step = Apply(COMBINERS[reduction.kind], (reduction, reduction.value), reduction.dtype)
-                body.add(
-                    f"{partial} = {triton_syntax.primitive(step, [partial, body.code(reduction.value)], exact=False)}"
-                )
+                body.accumulate(reduction, partial)
         for reduction, partial in partials.items():
             body.define(reduction, triton_syntax.reduction(reduction.kind, partial, reduction.dtype))
-    _hoist([part for write in launch.writes for part in subterms(write)], col, body)
+    body.hoist([part for write in launch.writes for part in subterms(write)], [col])
     _store([write for write in launch.writes if col not in write.free], body)
     if whole_rows := [write for write in launch.writes if col in write.free]:
         with one_pass():
@@ -138,33 +128,20 @@ def _rounds(terms: Sequence[Term]) -> list[list[Reduction]]:
     return [rounds[number] for number in sorted(rounds)]
 
 
-def _hoist(roots: Sequence[Term], col: Index, body: Body) -> None:
-    """Compute ahead of a loop what is the same in every column."""
-    for term in postorder(roots, lambda term: subterms(term) if col in term.free else ()):
-        if col not in term.free:
-            body.code(term)
-
-
 def hook_function(hook_plan: HookPlan, memory: MemoryPlan) -> Function:
+    root = hook_plan.body
     body = Body(
-        [hook_plan.body],
-        hook_plan.variables,
-        memory,
-        "row.dtype",
-        is_exact=hook_plan.is_exact,
-        fast_math=hook_plan.fast_math,
+        [root], hook_plan.variables, memory, "row.dtype", is_exact=hook_plan.is_exact, fast_math=hook_plan.fast_math
     )
     given = [hook_plan.given] if hook_plan.given else []
     body.namer.taken.update(given)
-    for variable in hook_plan.variables[1:]:
-        if isinstance(variable.extent, Poly) and variable.extent in body.terms:
-            body.size(variable.extent, _EXTENT_NAMES[variable.name])
-    body.add(body.code(hook_plan.body).text if isinstance(hook_plan.body, Write) else body.returned(hook_plan.body))
-    arguments = _in_order(body)
-    unpack = [f"{unpacking([*arguments.values()])} = args"] if arguments else []
-    return Function([*given, "batch", "row", "col", "args"], unpack + body.lines, arguments, body.forbids_fma)
+    body.add(body.code(root) if isinstance(root, Write) else filled_in("return {}", _result(root, body)))
+    return Function((*given, "batch", "row", "col"), body.lines, body.namer, body.forbids_fma)
 
 
-def _in_order(body: Body) -> dict[Argument, str]:
-    keys = sorted(body.arguments, key=lambda key: 0 if isinstance(key, Tensor) else 1 if isinstance(key, Poly) else 2)
-    return {key: body.arguments[key] for key in keys}
+def _result(value: Expr, body: Body) -> Node:
+    """What a hook returns, with no line before it that only names that."""
+    code = body.code(value)
+    if body.lines and body.lines[-1].target == code:
+        return body.lines.pop().value
+    return triton_syntax.typed(value, code)

@@ -1,55 +1,28 @@
 """A package's `fused.py`: every generated function, once however many layers use it."""
 
-import re
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple
 
 from .. import library
 from ..ir.poly import Poly
 from ..names import Namer, is_reserved
 from ..plan import Plan
-from ..plan.launches import GeneratedLaunch, HookPlan, LibraryLaunch
-from .body import Argument
+from ..plan.launches import GeneratedLaunch, HookPlan, Launch, LibraryLaunch
 from .functions import Function, hook_function, kernel_function
+from .kernel_ir import Argument, Slot, statements, structure
 from .layout import module
 from .naming import kernel_name, op_list
-from .syntax import indented, names_used
+from .sharing import Parameter, Signature
+from .syntax import Code, Statement, call, name, uses_of
 
 _HEADER = '''"""The model's generated kernels, and the hooks that it hands to those in `kernels/`.
 
 Sizes that change from call to call, and the addresses of inputs and outputs, are fetched from a
-table in device memory, so that one CUDA graph serves many calls. An edit here takes effect.
+table in device memory, so that one CUDA graph serves many calls. Any other number that a function
+is handed is a compile-time constant. An edit here takes effect.
 """
 '''
-_IDENTIFIER = re.compile(r'(?<![.\w])[a-z]\w*\b(?![="])')
-"""Not an attribute, a keyword of a call, or a string."""
-
-
-@dataclass
-class _Definition:
-    name: str
-    summary: str
-    function: Function
-    fetched: frozenset[int] = frozenset()
-    varying: frozenset[str] = frozenset()
-    """The sizes that its callers have different names for, so that none of those will do."""
-
-    def share_with(self, other: Function) -> None:
-        # Fetching passes a plain pointer through, so callers that differ only in that can share the function.
-        self.fetched |= other.fetched
-        pairs = zip(self.function.arguments.items(), other.arguments.values(), strict=True)
-        self.varying |= {name for (key, name), theirs in pairs if isinstance(key, Poly) and name != theirs}
-
-    def lines(self) -> list[str]:
-        parameters = self.function.parameters
-        fetches = [f"{parameters[place]} = fetch({parameters[place]})" for place in sorted(self.fetched)]
-        lines = [", ".join(parameters), *fetches, *self.function.lines]
-        namer = Namer(_IDENTIFIER.findall(" ".join(lines)))
-        names = {name: namer.fresh("extent") for name in self.function.arguments.values() if name in self.varying}
-        signature, *body = (_renamed(line, names) for line in lines)
-        decorators = ["@without_fma"] * self.function.forbids_fma + ["@triton.jit"]
-        return [*decorators, f"def {self.name}({signature}):", *indented([f'"""{self.summary}"""', *body])]
 
 
 class Use(NamedTuple):
@@ -60,60 +33,99 @@ class Use(NamedTuple):
     """What it passes, in order, each with the name of its parameter."""
 
 
+class _Site(NamedTuple):
+    """A launch's need for a function: its own kernel, or the hook with that `role`."""
+
+    launch: Launch
+    role: str
+    function: Function
+    slots: list[Slot]
+
+
 class FusedModule:
     def __init__(self, plan: Plan) -> None:
-        self.memory = plan.memory
+        self._memory = plan.memory
         self._namer = Namer()
-        self._definitions: dict[tuple[str, bool], _Definition] = {}
+        self._uses: dict[tuple[Launch, str], Use] = {}
+        self._definitions: list[list[Statement]] = []
+        sharers: dict[Hashable, list[_Site]] = defaultdict(list)
+        for launch in plan.launches:
+            for role, function in self._functions(launch):
+                shape, slots = structure(function.lines)
+                sharers[shape, function.parameters, function.forbids_fma].append(_Site(launch, role, function, slots))
+        for sites in sharers.values():
+            self._define(sites)
 
     def kernel(self, launch: GeneratedLaunch) -> Use:
-        """The name of the launch's kernel, and what to pass to it."""
-        kernel = launch.kernel
-        name = kernel_name(kernel.own_origins) or kernel_name(kernel.origins) or "copy"
-        length = launch.variables[-1].extent
-        over = "" if not kernel.reduces else f" over rows of {length}" if isinstance(length, int) else " over rows"
-        return self._add(kernel_function(launch, self.memory), name, f"{op_list(kernel.origins) or 'A copy'}{over}.")
+        return self._uses[launch, ""]
 
     def hook(self, launch: LibraryLaunch, role: str, hook_plan: HookPlan) -> Use:
-        kernel = launch.launcher
-        if role == "epilogue":
-            origins = launch.kernel.own_origins
-            name, summary = f"{kernel_name(origins)}_epilogue", f"{op_list(origins)} on a tile of {kernel}'s result."
-        elif role == "out":
-            name, summary = f"store_{kernel}", f"Store a tile of {kernel}'s result."
-        elif hook_plan.given:
-            name, summary = f"{kernel}_{role}", f"The function `{role}` of {kernel}, on one tile."
-        else:
-            origins = launch.kernel.hook_origins[role]
-            name = f"load_{kernel_name(origins) or role}"
-            summary = f"A tile of {kernel}'s operand `{role}`{f', through {op_list(origins)}' * bool(origins)}."
-        return self._add(hook_function(hook_plan, self.memory), name, summary)
-
-    def _add(self, function: Function, wish: str, summary: str) -> Use:
-        key = _without_names(function), function.forbids_fma
-        if key not in self._definitions:
-            name = self._namer.fresh(f"apply_{wish}" if is_reserved(wish) else wish, "kernel")
-            self._definitions[key] = _Definition(name, summary, function)
-        self._definitions[key].share_with(function)
-        return Use(self._definitions[key].name, [(name, value) for value, name in function.arguments.items()])
+        return self._uses[launch, role]
 
     def source(self) -> str:
-        definitions = [definition.lines() for definition in self._definitions.values()]
-        used = {name for definition in definitions for name in names_used(definition)}
+        used = uses_of(*(statement for definition in self._definitions for statement in definition))
         libraries = ["import triton", "import triton.language as tl"] * bool(self._definitions)
         libraries += ["from triton.language.extra import libdevice"] * ("libdevice" in used)
-        return module(_HEADER, (libraries, library.imports(used)), definitions)
+        functions = [[line for statement in each for line in statement.lines()] for each in self._definitions]
+        return module(_HEADER, (libraries, library.imports(used)), functions)
+
+    def _functions(self, launch: Launch) -> Iterator[tuple[str, Function]]:
+        if isinstance(launch, GeneratedLaunch):
+            yield "", kernel_function(launch, self._memory)
+            return
+        for role, setting in launch.arguments.items():
+            if isinstance(setting, HookPlan):
+                yield role, hook_function(setting, self._memory)
+
+    def _define(self, sites: Sequence[_Site]) -> None:
+        launch, role, function, _ = sites[0]
+        signature = Signature([site.slots for site in sites], function.namer, capitalizes=not role)
+        wish, summary = _title(launch, role)
+        title = self._namer.fresh(f"apply_{wish}" if is_reserved(wish) else wish, "kernel")
+        for number, site in enumerate(sites):
+            arguments = [(parameter.name, parameter.values[number]) for parameter in signature.parameters]
+            self._uses[site.launch, site.role] = Use(title, arguments)
+        take = _take_from_args if role else self._take_as_parameters
+        parameters, opening = take(signature.parameters, function.parameters)
+        body = Statement(Code(f'"""{summary}"""')), *opening, *statements(function.lines, iter(signature.slots))
+        decorators = [name("without_fma")] * function.forbids_fma + [name("triton.jit")]
+        header = Statement(Code(f"def {title}({', '.join(parameters)})"), body=body)
+        self._definitions.append([*(Statement(Code(f"@{each}", uses=each.uses)) for each in decorators), header])
+
+    def _take_as_parameters(
+        self, parameters: Sequence[Parameter], blocks: Sequence[str]
+    ) -> tuple[list[str], list[Statement]]:
+        """Fetching passes a plain pointer through, so launches that differ only in that share a kernel."""
+        fetched = [
+            name(parameter.name)
+            for parameter in parameters
+            if any(isinstance(value, Poly) or value in self._memory.outside_arena for value in parameter.values)
+        ]
+        own = [parameter.name + ": tl.constexpr" * parameter.is_constant for parameter in parameters]
+        fetches = [Statement(call("fetch", each), (each,)) for each in fetched]
+        return own + [f"{block}: tl.constexpr" for block in blocks], fetches
 
 
-def _without_names(function: Function) -> str:
-    """The function with its own identifiers numbered, so that two which differ only in names compare equal."""
-    targets = [line.partition(" = ")[0] for line in function.lines if " = " in line]
-    own = dict.fromkeys(
-        _IDENTIFIER.findall(" ".join([*(name.split(":")[0] for name in function.parameters), *targets]))
-    )
-    numbers = {name: f"${number}" for number, name in enumerate(own)}
-    return _renamed("\n".join([*function.parameters, *function.lines]), numbers)
+def _take_from_args(parameters: Sequence[Parameter], fixed: Sequence[str]) -> tuple[list[str], list[Statement]]:
+    targets = [Code(parameter.name) for parameter in parameters]
+    unpacking = Statement(name("args"), (Code(f"({targets[0]},)"),) if len(targets) == 1 else tuple(targets))
+    return [*fixed, "args"], [unpacking] * bool(targets)
 
 
-def _renamed(code: str, names: Mapping[str, str]) -> str:
-    return _IDENTIFIER.sub(lambda match: names.get(match[0], match[0]), code)
+def _title(launch: Launch, role: str) -> tuple[str, str]:
+    if isinstance(launch, GeneratedLaunch):
+        kernel = launch.kernel
+        wish = kernel_name(kernel.own_origins) or kernel_name(kernel.origins) or "copy"
+        return wish, f"{op_list(kernel.origins) or 'A copy'}{' over rows' * kernel.reduces}."
+    launcher, hook_plan = launch.launcher, launch.arguments[role]
+    assert isinstance(hook_plan, HookPlan)
+    if role == "epilogue":
+        origins = launch.kernel.own_origins
+        return f"{kernel_name(origins)}_epilogue", f"{op_list(origins)} on a tile of {launcher}'s result."
+    if role == "out":
+        return f"store_{launcher}", f"Store a tile of {launcher}'s result."
+    if hook_plan.given:
+        return f"{launcher}_{role}", f"The function `{role}` of {launcher}, on one tile."
+    origins = launch.kernel.hook_origins[role]
+    summary = f"A tile of {launcher}'s operand `{role}`{f', through {op_list(origins)}' * bool(origins)}."
+    return f"load_{kernel_name(origins) or role}", summary

@@ -46,6 +46,17 @@ _NOUNS = {
     "or": "either",
     "not": "opposite",
 }
+_CONSTANTS = {
+    "add": "shift",
+    "sub": "center",
+    "mul": "scale",
+    "div": "scale",
+    "pow": "exponent",
+    "minimum": "high",
+    "maximum": "low",
+    "lt": "limit",
+    "ge": "limit",
+}
 _REDUCED = {"sum": "total", "prod": "product", "max": "largest", "min": "smallest", "max_ignoring_nan": "peak"}
 
 
@@ -111,6 +122,19 @@ def operand_name(read: Read, reader: Term | None, is_first: bool, taken: Contain
         return "shift" if "bias" in taken else "bias"
     is_vector = tensor.numel in (1, *tensor.shape)
     return {"sub": "center", "mul": "gain"}.get(role, "weight") if is_vector else "weight"
+
+
+def constant_role(term: Apply, place: int, reader: Term | None) -> str:
+    """What to call the constant at `place` among the operands of `term`, should it differ between layers."""
+    other = term.args[place - 1]
+    match term.op:
+        case "add" if isinstance(reader, Apply) and reader.op == "sqrt":
+            return "epsilon"
+        case "add" if isinstance(other, Apply) and other.op == "rint":
+            return "zero_point"
+        case "sub" if isinstance(other, Conversion) and other.value.dtype.is_integer:
+            return "zero_point"
+    return _CONSTANTS.get(term.op, "value")
 
 
 def size_name(size: Size) -> str:

@@ -94,17 +94,21 @@ def call(function: str | Code, /, *args: object, **keywords: object) -> Code:
     return Code(f"{callee}({', '.join(arguments)})", uses=uses_of(callee, *args, *keywords.values()))
 
 
-def polynomial(size: Poly, atoms: Mapping[Atom, Code]) -> Code:
-    """The sum, as an address is written: the index first in each product, and the widest stride first."""
+def summands(size: Poly) -> Iterator[tuple[list[Atom], int]]:
+    """The terms as an address is written: the index first in each product, and the widest stride first."""
 
     def width(term: tuple[Monomial, int]) -> tuple[bool, bool, int, int]:
         monomial, factor = term
         return factor < 0, not any(atom.free for atom in monomial), -len(monomial), -abs(factor) * bool(monomial)
 
-    code: Code | None = None
     for monomial, factor in sorted(size.terms, key=width):
-        factors = [atoms[atom] for atom in sorted(monomial, key=lambda atom: not atom.free)]
-        term, *others = factors + [literal(abs(factor))] * (abs(factor) != 1 or not factors)
+        yield sorted(monomial, key=lambda atom: not atom.free), factor
+
+
+def polynomial(size: Poly, atoms: Mapping[Atom, Code]) -> Code:
+    code: Code | None = None
+    for monomial, factor in summands(size):
+        term, *others = [atoms[atom] for atom in monomial] + [literal(abs(factor))] * (abs(factor) != 1 or not monomial)
         for other in others:
             term = infix(term, "*", other)
         if code is None:

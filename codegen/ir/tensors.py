@@ -6,17 +6,20 @@ place is for fusion to decide.
 
 from __future__ import annotations
 
+import itertools
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial, reduce
 from typing import Any
 
 from .bounds import at_most, within
 from .dtypes import Array, DType
 from .poly import Shape, Size, product
-from .scalars import FALSE, TRUE, Expr, const, size_of
+from .primitives import COMBINERS
+from .scalars import FALSE, TRUE, Expr, apply, const, size_of
 from .sizes import Index, Position, recombined
-from .terms import Term, postorder, substitute, walk
+from .terms import Term, expand, postorder, substitute, walk
 
 
 @dataclass(frozen=True, eq=False)
@@ -217,13 +220,67 @@ class Reduction(Expr):
 
 
 @dataclass(frozen=True, eq=False)
+class Tap(Index):
+    """The variable of a loop over one axis of a window."""
+
+    name: str
+    extent: int
+    window: object
+    """Keeps the taps of one window apart from those of another that it is inlined into."""
+
+
+@dataclass(frozen=True, eq=False)
+class WindowReduction(Expr):
+    """`value`, combined over the few `taps` of a window by a loop that each element runs for itself."""
+
+    kind: str
+    value: Expr
+    taps: tuple[Tap, ...]
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        object.__setattr__(self, "dtype", self.value.dtype)
+
+    def _find_free(self) -> frozenset[Term]:
+        return self.value.free.difference(self.taps)
+
+    @property
+    def parts(self) -> Sequence[Expr]:
+        return (self.value,)
+
+    def rebuilt(self, parts: Sequence[Any]) -> Expr:
+        """At a fixed place it is written out, so that it folds to a constant or a size if its terms do."""
+        reduction = WindowReduction(self.kind, parts[0], self.taps)
+        return reduction if reduction.free else reduction.unrolled()
+
+    def unrolled(self) -> Expr:
+        steps = itertools.product(*(range(tap.extent) for tap in self.taps))
+        terms: list[Expr] = [substitute(self.value, dict(zip(self.taps, step, strict=True))) for step in steps]
+        return reduce(partial(apply, COMBINERS[self.kind]), terms)
+
+
+def repeats(term: Term) -> int:
+    """How often one element computes the term: once for each tap of the windows that it moves with."""
+    taps = term.value.free if isinstance(term, WindowReduction) else term.free
+    return math.prod(tap.extent for tap in taps if isinstance(tap, Tap))
+
+
+def unrolled(value: Expr) -> Expr:
+    """`value` with each window written out tap by tap."""
+    if not any(isinstance(term, WindowReduction) for term in walk(value)):
+        return value
+    result: Expr = expand(value, lambda term: term.unrolled() if isinstance(term, WindowReduction) else None)
+    return result
+
+
+@dataclass(frozen=True, eq=False)
 class TileFunction(Function):
-    """A function of (batch, row, col) that a hand-written kernel calls on its tiles."""
+    """A hook in the IR: a function of (batch, row, col) that a library kernel calls, as a prologue or an epilogue."""
 
     rereads: bool = False
     """Whether the kernel asks for each element many times, so that only movement should fuse into it."""
     is_operand: bool = True
-    """Whether it is a value to load, which a dense tensor can stand in for, and not a map over the kernel's own."""
+    """Whether it loads an operand, so that a dense tensor can stand in for it. If not, it transforms a tile."""
     is_one_row: bool = False
     """Whether it has a single row, which the kernel takes whole, so that reductions along it can fuse in."""
 

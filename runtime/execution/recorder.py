@@ -138,8 +138,8 @@ def _bound(arena: torch.Tensor, table: torch.Tensor, size_type: torch.dtype, val
     bind = partial(_bound, arena, table, size_type)
     match value:
         case tuple():
-            # Static sizes are literals in the compiled kernel.
-            return tuple(tl.constexpr(item) if isinstance(item, int) else bind(item) for item in value)
+            # Static sizes and scalar constants are literals in the compiled kernel.
+            return tuple(tl.constexpr(item) if isinstance(item, int | float) else bind(item) for item in value)
         case Buffer():
             value.memory = arena[value.offset : value.offset + value.nbytes].view(value.dtype)
             return value.memory

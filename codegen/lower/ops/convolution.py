@@ -1,6 +1,6 @@
-"""Convolutions, as matrix products whose left operand is a view of the input's windows.
+"""Convolutions as implicit GEMMs: matrix products whose left operand is the input's im2col matrix.
 
-Fusion inlines that view into the matmul's loads, so the windows are never stored. Channels are
+That matrix is a view, which fusion inlines into the matmul's prologue, so it is never stored. Channels are
 innermost in both the sum and the product: one convolution writes what the next reads in wide loads.
 """
 
@@ -18,8 +18,9 @@ from ...ir.scalars import Expr, all_of, apply, less, number, where
 from ...ir.sizes import ceildiv, floordiv, mod
 from ...ir.tensors import Tensor, lookup
 from ..broadcast import pointwise
+from ..refusals import require_at_least, require_one_of, require_rank
 from ..registry import op
-from ..scope import require, require_at_most, require_equal, require_shape
+from ..scope import require_at_most, require_equal, require_shape
 from ..values import sizes
 from .channels import per_channel, share_of
 from .conversion import converted
@@ -53,8 +54,8 @@ def convolve(
 
     With a `sample` of its own, it is always `multiply` of [groups, places, k] and [groups, filters of a group, k].
     """
-    depth = require_equal(share_of(x.shape[1], group, "channels"), w.shape[1], "weights for a group's channels")
-    width = share_of(w.shape[0], group, "filters")
+    depth = require_equal(share_of(x.shape[1], group, "channels"), w.shape[1], "W.shape[1] to be X's channels / group")
+    width = share_of(w.shape[0], group, "output channels")
     if sample is None and is_depthwise(w, group):
         return _depthwise(x, w, windows, width)
 
@@ -114,7 +115,7 @@ def _depthwise(x: Tensor, w: Tensor, windows: Sequence[Window], width: Size) -> 
 
 def kernel_of(w: Tensor, declared: Sequence[int]) -> Shape:
     if declared:
-        require_shape(w, (*w.shape[:2], *declared), "weights of its kernel_shape")
+        require_shape(w, (*w.shape[:2], *declared), "W to match its kernel_shape")
     return tuple(declared) or w.shape[2:]
 
 
@@ -182,9 +183,11 @@ def deform_conv(
     windows = Sliding(strides, dilations, pads).windows(x.shape[2:], kernel)
     sharing, rank = share_of(x.shape[1], offset_group, "channels"), len(windows)
     taps_in_all, counts = offset_group * product(kernel), [window.count for window in windows]
-    require_shape(offset, (x.shape[0], taps_in_all * rank, *counts), "an offset for each tap and axis")
+    require_shape(
+        offset, (x.shape[0], taps_in_all * rank, *counts), "offset to match kernel_shape and the output's size"
+    )
     if mask:
-        require_shape(mask, (x.shape[0], taps_in_all, *counts), "a mask for each tap")
+        require_shape(mask, (x.shape[0], taps_in_all, *counts), "mask to match kernel_shape and the output's size")
 
     def sample(index: Shape, taps: Taps) -> Expr:
         tap = flatten((floordiv(index[1], sharing), *taps.weight), (offset_group, *kernel))
@@ -223,14 +226,15 @@ def causal_conv(
     activation: str = "none",
     dilation: int = 1,
 ) -> tuple[Tensor, Tensor]:
-    require(x.rank == w.rank == 3, "an input and weights of rank 3")
-    require(activation in ("none", "silu", "swish"), f"a known activation, not {activation!r}")
-    require_shape(w, (x.shape[1], 1, w.shape[2]), "one filter for each channel")
+    require_rank("its input", x, 3)
+    require_rank("weight", w, 3)
+    require_one_of("activation", activation, ("none", "silu", "swish"))
+    require_shape(w, (x.shape[1], 1, w.shape[2]), "weight of shape [channels, 1, k]")
     require_at_most(1, w.shape[2], "a kernel that is not empty")
-    require(dilation > 0, "a dilation from 1 up")
+    require_at_least("dilation", dilation, 1)
     length, state = x.shape[2], (*x.shape[:2], (w.shape[2] - 1) * dilation)
     history = concat(past or full(state, 0, x.dtype), x, axis=2)
-    require_equal(history.shape[2], state[2] + length, "a state one shorter than its dilated kernel")
+    require_equal(history.shape[2], state[2] + length, "past_state of length (k - 1) * dilation")
     y = biased(_depthwise(history, w, [Window(history.shape[2], length, w.shape[2], dilation=dilation)], 1), bias)
     if activation != "none":
         y = pointwise(lambda value: value * apply("sigmoid", value), y)
@@ -247,14 +251,14 @@ def col2im(
     dilations: Sequence[int] = (),
     pads: Sequence[int] = (),
 ) -> Tensor:
-    require(x.rank == 3, "an input of rank 3")
+    require_rank("its input", x, 3)
     image, block = tuple(sizes(image_shape, "extent")), sizes(block_shape, "block")
     for extent in image:
-        require_at_most(0, extent, "extents from 0 up")
+        require_at_least("each element of image_shape", extent, 0)
     cut = Sliding(strides, dilations, pads).windows(image, block)
     grid = [window.count for window in cut]
-    require_equal(x.shape[2], product(grid), "a column for each block of the image")
-    channels = share_of(x.shape[1], product(block), "rows")
+    require_equal(x.shape[2], product(grid), "input.shape[2] to be the number of blocks")
+    channels = share_of(x.shape[1], product(block), "elements on axis 1")
     windows = [TransposedWindow(w.count, w.length, w.kernel, w.stride, w.dilation, w.before, w.after) for w in cut]
 
     def term(index: Shape, taps: Taps) -> Expr:

@@ -10,6 +10,7 @@ from ...ir.scalars import Expr, apply, number, where
 from ...ir.sizes import ceildiv, maximum, minimum
 from ...ir.tensors import Tensor, lookup
 from ..broadcast import pointwise
+from ..refusals import require_at_least, require_rank
 from ..registry import op
 from ..scope import require, require_equal, require_shape
 from .channels import spatial_axes
@@ -44,23 +45,23 @@ def max_pool(
     outputs: int,
 ) -> tuple[Tensor, Tensor | None]:
     windows = Sliding(strides, dilations, pads, auto_pad).windows(x.shape[2:], kernel_shape, ceil_mode=ceil_mode)
-    places = _places_of_peaks(x, windows, storage_order) if outputs > 1 else None
+    places = _argmax_indices(x, windows, storage_order) if outputs > 1 else None
     return _stored_like(x, pooled("max", x, windows)), places
 
 
-def _places_of_peaks(x: Tensor, windows: Sequence[Window], column_major: int) -> Tensor:
-    """Where each window first holds its peak, as an index into all of `x`."""
+def _argmax_indices(x: Tensor, windows: Sequence[Window], column_major: int) -> Tensor:
+    """Where each window first holds its maximum, as an index into all of `x`."""
     spatial = x.shape[2:]
     area = product(spatial)
     # Not the operator's own result, which may be stored in 16 bits and then equal nothing in its window.
-    peaks = pooled("max", x, windows)
+    maxima = pooled("max", x, windows)
 
-    def place_if_peak(index: Shape, taps: Taps) -> Expr:
+    def place_if_max(index: Shape, taps: Taps) -> Expr:
         value = taps.read(x, *index[:2])
-        found = value.equal(peaks.at(index))
+        found = value.equal(maxima.at(index))
         return where(found | value.is_nan() if x.dtype.is_float else found, flatten(taps.source, spatial), area)
 
-    first = over_windows("min", x.shape[:2], windows, place_if_peak)
+    first = over_windows("min", x.shape[:2], windows, place_if_max)
 
     def in_input(index: Shape) -> Expr:
         place = first.at(index).clip(0, area - 1)
@@ -68,7 +69,7 @@ def _places_of_peaks(x: Tensor, windows: Sequence[Window], column_major: int) ->
             place = number(flatten(unflatten(lookup(place, area), spatial)[::-1], spatial[::-1]))
         return place + flatten(index[:2], x.shape[:2]) * area
 
-    return tabulate(peaks.shape, DType.INT64, in_input)
+    return tabulate(maxima.shape, DType.INT64, in_input)
 
 
 @op("MaxUnpool")
@@ -82,10 +83,10 @@ def max_unpool(
     pads: Sequence[int] = (),
 ) -> Tensor:
     """The indices count through the output, which has the shape that MaxPool took them from."""
-    require_shape(indices, x.shape, "an index for each element")
+    require_shape(indices, x.shape, "I with the shape of X")
     if output_shape:
-        shape = tuple(extents(output_shape))
-        require(len(shape) == x.rank, "an output_shape of its input's rank")
+        shape = tuple(extents(output_shape, "output_shape"))
+        require(len(shape) == x.rank, f"output_shape with {x.rank} elements, not {len(shape)}")
     else:
         windows = Sliding(strides, pads=pads).transposed(x.shape[2:], kernel_shape)
         shape = (*x.shape[:2], *(window.count for window in windows))
@@ -119,7 +120,7 @@ def average_pool(
 
 
 def _power(value: Expr, p: int) -> Expr:
-    require(p > 0, "a p from 1 up")
+    require_at_least("p", p, 1)
     return abs(value) if p == 1 else value * value if p == 2 else apply("pow", abs(value), p)
 
 
@@ -166,9 +167,10 @@ def global_lp_pool(x: Tensor, *, p: int = 2) -> Tensor:
 @op("MaxRoiPool")
 def max_roi_pool(x: Tensor, rois: Tensor, *, pooled_shape: Sequence[int], spatial_scale: float = 1.0) -> Tensor:
     """The data decides how long a bin is, so each reduces a whole axis under a mask: rows first, then columns."""
-    require(x.rank == 4 and rois.rank == 2, "images of rank 4 and a matrix of regions")
-    require(len(pooled_shape) == 2 and min(pooled_shape) > 0, "a pooled_shape of two extents from 1 up")
-    require_equal(rois.shape[1], 5, "an image and two corners for each region")
+    require_rank("X", x, 4)
+    require_rank("rois", rois, 2)
+    require(len(pooled_shape) == 2 and min(pooled_shape) > 0, "pooled_shape to be two positive sizes")
+    require_equal(rois.shape[1], 5, "rois of shape [num_rois, 5]")
     require_indexable(rois, x.shape[0])
     lowest = identity_of("max", x.dtype)
 
@@ -189,13 +191,13 @@ def max_roi_pool(x: Tensor, rois: Tensor, *, pooled_shape: Sequence[int], spatia
         return combine("max", shape, [x.shape[axis]], term)
 
     rows = along(2, x, lambda roi: checked(rois.at((roi, 0)).to(DType.INT64), x.shape[0]))
-    peaks = along(3, rows, lambda roi: roi)
+    maxima = along(3, rows, lambda roi: roi)
 
     def zero_if_empty(index: Shape) -> Expr:
         (top, bottom), (left, right) = edges(index, 2), edges(index, 3)
-        return where((top < bottom) & (left < right), peaks.at(index), 0)
+        return where((top < bottom) & (left < right), maxima.at(index), 0)
 
-    return tabulate(peaks.shape, x.dtype, zero_if_empty)
+    return tabulate(maxima.shape, x.dtype, zero_if_empty)
 
 
 def _rounded(value: Expr) -> Expr:

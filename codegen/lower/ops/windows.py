@@ -13,6 +13,7 @@ from ...ir.primitives import COMBINERS
 from ...ir.scalars import TRUE, Expr, all_of, apply, less, number, where
 from ...ir.sizes import ceildiv, floordiv, maximum, minimum, mod, refreshed
 from ...ir.tensors import Tensor
+from ..refusals import require_one_of
 from ..scope import require, require_at_most
 
 MAX_UNROLLED_TAPS = 27
@@ -136,7 +137,9 @@ class Sliding:
                 overhang = stride - 1
             # In ceil mode the last window may overhang the padding, but it may not start in it.
             reach = minimum(after - span + overhang, -1) if ceil_mode else after - span
-            count = _at_least_one(floordiv(length + before + reach, stride) + 1, "an input that its window fits in")
+            count = _at_least_one(
+                floordiv(length + before + reach, stride) + 1, "a padded input no smaller than its kernel"
+            )
             found.append(Window(refreshed(length), count, taps, stride, dilation, before, after))
         return found
 
@@ -145,22 +148,22 @@ class Sliding:
     ) -> list[Window]:
         """The output has the extents `counts`; or else what the windows cover, with `extra` and less the pads."""
         extra = _per_axis(extra, len(lengths), 0, "output_padding")
-        require(len(counts) in (0, len(lengths)), "an output extent for each spatial axis")
+        require(len(counts) in (0, len(lengths)), "output_shape with a size for each spatial axis")
         found: list[Window] = []
         for axis, (length, taps, stride, dilation, before, after) in enumerate(self._axes(lengths, kernel)):
             covered = (length - 1) * stride + (taps - 1) * dilation + 1 + extra[axis]
             count = counts[axis] if counts else length * stride if self._is_same else covered - before - after
             if counts or self._is_same:
                 before, after = self._split(covered - count)
-            count = _at_least_one(count, "an output that its pads leave something of")
+            count = _at_least_one(count, "pads smaller than its unpadded output")
             found.append(TransposedWindow(refreshed(length), count, taps, stride, dilation, before, after))
         return found
 
     def _axes(self, lengths: Shape, kernel: Sequence[Size]) -> list[tuple[Size, Size, int, int, Size, Size]]:
         rank = len(lengths)
-        require(rank > 0, "an input with a spatial axis after its batch and channels")
-        require(len(kernel) == rank, f"a kernel with {rank} axes, as its input has that many spatial ones")
-        require(self.auto_pad in ("NOTSET", "VALID") or self._is_same, f"a known auto_pad, not {self.auto_pad!r}")
+        require(rank > 0, "an input of rank 3 or more")
+        require(len(kernel) == rank, f"a kernel with {rank} spatial axes, like its input, not {len(kernel)}")
+        require_one_of("auto_pad", self.auto_pad, ("NOTSET", "SAME_UPPER", "SAME_LOWER", "VALID"))
         for taps in kernel:
             require_at_most(1, taps, "a kernel that is not empty")
         strides, dilations = (
@@ -183,7 +186,10 @@ class Sliding:
 def _per_axis(values: Sequence[int], count: int, least: int, name: str) -> Sequence[int]:
     """An attribute whose default is its least value."""
     values = values or [least] * count
-    require(len(values) == count and min(values, default=least) >= least, f"{count} {name} from {least} up")
+    require(
+        len(values) == count and min(values, default=least) >= least,
+        f"{count} {name}, each at least {least}, not {list(values)}",
+    )
     return values
 
 

@@ -108,9 +108,9 @@ def test_an_infinity_reaches_only_the_outputs_under_its_window(build):
     ("node", "message"),
     [
         ("Conv<group=3>(x, w)", "equal groups"),
-        ("Conv<group=2>(x, w)", "a group's channels"),
-        ("Conv<strides=[0,1]>(x, w)", "2 strides from 1 up"),
-        ("Conv<dilations=[3,1]>(x, w)", "its window fits"),
+        ("Conv<group=2>(x, w)", "X's channels / group"),
+        ("Conv<strides=[0,1]>(x, w)", "2 strides, each at least 1"),
+        ("Conv<dilations=[3,1]>(x, w)", "no smaller than its kernel"),
         ("Conv<kernel_shape=[2,2]>(x, w)", "kernel_shape"),
         ("Conv(x, w, w)", "a value for each channel"),
         ('ConvTranspose<auto_pad="FULL">(x, w)', "auto_pad"),
@@ -123,7 +123,7 @@ def test_refusals(build, node, message):
 
 def test_an_input_smaller_than_the_window_is_an_error_at_the_call(build):
     model = build(one_node("Conv", "strides=[2]", (1, 2, 0), (3, 2, 5), 3))
-    with pytest.raises(ValueError, match="its window fits"):
+    with pytest.raises(ValueError, match="no smaller than its kernel"):
         model(normal(1, 2, 4))
 
 
