@@ -59,7 +59,7 @@ class FusedModule:
     def kernel(self, launch: GeneratedLaunch) -> Use:
         return self._uses[launch, ""]
 
-    def hook(self, launch: LibraryLaunch, role: str, hook_plan: HookPlan) -> Use:
+    def hook(self, launch: LibraryLaunch, role: str, hook_plan: HookPlan | None = None) -> Use:
         return self._uses[launch, role]
 
     def source(self) -> str:
