@@ -105,7 +105,7 @@ def _imported(entry: Path) -> ModuleType | None:
 
 @contextmanager
 def _locked(entry: Path) -> Iterator[None]:
-    """The system releases the lock if its holder dies."""
+    """Lock the entry against other writers. The system releases the lock if its holder dies."""
     entry.parent.mkdir(parents=True, exist_ok=True)
     with entry.with_suffix(".lock").open("ab") as file:
         fcntl.flock(file, fcntl.LOCK_EX)

@@ -21,7 +21,7 @@ def fork_safe_lock() -> threading.Lock:
 
 @contextmanager
 def fork_guard() -> Iterator[None]:
-    """For compiling and importing, which take locks that a child cannot free: Python's own, and those on files."""
+    """Guards compiling and importing, whose import and file locks a forked child cannot free."""
     if _was_interrupted:
         raise RuntimeError(
             "this process was forked while another thread was compiling or loading a model, so it cannot do either;"

@@ -105,7 +105,7 @@ def _device_id(providers: Providers, provider_options: Sequence[Mapping[str, Any
             case (str(name), Mapping() as options):
                 if name in CUDA_PROVIDERS and (number := options.get("device_id")) is not None:
                     if not str(number).isdecimal():
-                        raise ValueError(f"device_id must be a whole number from 0 up, not {number!r}")
+                        raise ValueError(f"device_id must be a non-negative integer, not {number!r}")
                     return int(number)
             case str():
                 pass

@@ -57,7 +57,7 @@ class Variants:
         return {name: _on_host(self._ports[name], feed[name]) for name in self.bound if name in feed}
 
     def _variant(self, consts: Mapping[str, Array]) -> "Model | None":
-        """The model for these values, or None if it needs more. What it shows to need binding joins `bound`."""
+        """The model for these values, or None if more inputs must be bound. Those are added to `bound`."""
         key = tuple((name, value.shape, value.tobytes()) for name, value in consts.items())
         if key not in self._loaded:
             try:

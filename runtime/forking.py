@@ -1,4 +1,4 @@
-"""Repairing, in a forked child, what the parent's other threads were in the middle of. Only the forking thread goes on.
+"""Fork safety. Only the forking thread survives in a child, which must repair what the others left half done.
 
 Python never drops a fork handler, so all packages share one, which lives on Triton's module.
 """
@@ -16,7 +16,7 @@ Owner = TypeVar("Owner")
 _ours: tuple[Any, ...] = threading.RLock(), weakref.WeakKeyDictionary()
 _shared = vars(triton).setdefault("_onnx2triton_forking", _ours)
 FORK_LOCK, _repairs = _shared
-"""A fork waits for this lock. It is for a few steps that a child must see all of or none of."""
+"""A fork waits for this lock, so the short sections that hold it are atomic to a child."""
 
 
 def after_fork(owner: Owner, repair: Callable[[Owner], object]) -> None:

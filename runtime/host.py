@@ -60,7 +60,7 @@ def copied(value: torch.Tensor | Tensors | None) -> Any:
 def split(x: torch.Tensor, lengths: torch.Tensor, axis: int, node: str) -> Any:
     wanted = lengths.tolist()
     if min(wanted, default=0) < 0 or sum(wanted) != x.shape[axis]:
-        raise ValueError(f"{node} needs lengths from 0 up that add up to {x.shape[axis]}, not {wanted}")
+        raise ValueError(f"{node} needs non-negative lengths in split that add up to {x.shape[axis]}, not {wanted}")
     return copied(x.split_with_sizes(wanted, axis))
 
 
@@ -83,5 +83,5 @@ def concatenate(items: Tensors, axis: int, new_axis: bool, node: str) -> torch.T
 
 
 def stack(device: Device, items: Tensors, shape: Sequence[int], dtype: torch.dtype, node: str) -> torch.Tensor:
-    """What each trip of a loop gave. `shape` is that of one item, for when there are none."""
+    """A loop's scan output. `shape` is that of one item, for when the loop made no iterations."""
     return concatenate(items, 0, True, node) if items else device.empty((0, *shape), dtype)

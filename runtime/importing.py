@@ -1,4 +1,4 @@
-"""Importing a package's code from its folder as that is now, and telling later whether it still is so.
+"""Importing a package's code fresh from its folder, and detecting later that the files have changed.
 
 A reload runs the copy of this module that was imported before it, so this one imports no other of the package.
 """
@@ -30,7 +30,7 @@ class Code(NamedTuple):
 
 
 def import_afresh(name: str) -> Code:
-    """Modules that were imported before are dropped unchanged, so the models that use them keep their answers."""
+    """Import the package's modules anew. The old ones are left as they are, so models that use them keep working."""
     package = sys.modules[name]
     for each in _submodules(name):
         del sys.modules[each]
@@ -66,7 +66,9 @@ def require_current(code: Code, stamp: str) -> None:
         if found != stamp:
             lost = f'it is cut short, or has lost its last line, CODE_STAMP = "{stamp}"'
             cause = "it was compiled for another package" if found else lost
-            raise ValueError(f"cannot use {module.__file__}: {cause}; restore it, or compile the model again")
+            raise ValueError(
+                f"cannot use {module.__file__}: {cause}; restore it, or compile the model again with --force"
+            )
 
 
 def _submodules(package: str) -> dict[str, ModuleType]:
@@ -74,7 +76,7 @@ def _submodules(package: str) -> dict[str, ModuleType]:
 
 
 class _Loader(SourceFileLoader):
-    """It reads a file once. Python's caches go by a file's time and size, which a quick change can leave the same."""
+    """Reads each file once, and caches by hash. Python goes by time and size, which a quick edit can leave the same."""
 
     def __init__(self, name: str, path: str) -> None:
         super().__init__(name, path)

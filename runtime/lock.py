@@ -1,6 +1,6 @@
 """The lock that is held to interpret, compile or capture.
 
-The first two patch Triton itself. Each package has a runtime of its own, so the lock lives on Triton's module.
+Interpreting and compiling patch Triton. Each package has its own runtime, so they share the lock on Triton's module.
 """
 
 import threading

@@ -31,8 +31,13 @@ def find_device(name: str | torch.device | None, *, stacklevel: int) -> torch.de
         )
     if (device.index or 0) >= torch.cuda.device_count():
         count = torch.cuda.device_count()
-        cause = f"torch finds {count} GPUs" if torch.version.cuda else "this torch was built without CUDA"
-        advice = "choose another" if count else "install NVIDIA's driver and a CUDA build of torch, or load on 'cpu'"
+        cause = (
+            f"torch finds {count} GPU{'s' * (count != 1)}"
+            if torch.version.cuda
+            else "this torch was built without CUDA"
+        )
+        setup = "install NVIDIA's driver and a CUDA build of torch, or load on 'cpu'"
+        advice = f"the last is 'cuda:{count - 1}'" if count else setup
         raise ValueError(f"there is no device {str(device)!r}: {cause}; {advice}")
     return torch.device("cuda", torch.cuda.current_device() if device.index is None else device.index)
 

@@ -30,7 +30,7 @@ def require_card(name: str, capability: int) -> None:
 
 @contextmanager
 def explaining_setup() -> Iterator[None]:
-    """Nothing is checked ahead, as a machine whose cache holds every kernel needs none of it."""
+    """Explain a failure of Triton's build. Nothing is checked ahead, as a full cache needs no compiler or headers."""
     try:
         yield
     except Exception as error:

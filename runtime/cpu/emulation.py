@@ -43,7 +43,7 @@ def interpret(kernel: Any, programs: int, args: Sequence[Any], options: Mapping[
 
 @functools.cache
 def _interpreted(function: Any, source: str) -> Any:
-    """Rewritten from its source as imported. Triton would read the file again, which may since have been replaced."""
+    """The function, rewritten for the interpreter from its source as imported. The file may have changed since."""
     rewriter, code = interpreter.FunctionRewriter(function), function.__code__
     rewriter.filename, rewriter.def_file_lineno = code.co_filename, code.co_firstlineno + 1  # After its decorator.
     return rewriter._compile_and_exec(rewriter._transform_ast(source))
@@ -79,8 +79,8 @@ def _patch(undo: ExitStack, allowed: Ranges) -> None:
     undo.callback(ours.restore)
     _call_helpers_in_place(ours)
     _add_libdevice(ours)
-    _mend_bfloat16(ours)
-    _mend_comparisons(ours)
+    _add_bfloat16(ours)
+    _fix_comparisons(ours)
     _check_accesses(ours, allowed)
     ours.set_attr(tl.tensor, "__index__", lambda self: self.handle.data.item())
     ours.set_attr(_builder, "get_all_ones_value", _all_ones)
@@ -89,7 +89,7 @@ def _patch(undo: ExitStack, allowed: Ranges) -> None:
 
 
 def _all_ones(dtype: Any) -> Any:
-    """Triton's own overflows on unsigned types."""
+    """Replaces Triton's function, which overflows on unsigned types."""
     return interpreter.TensorHandle(~np.zeros(1, interpreter._get_np_dtype(dtype)), dtype.scalar)
 
 
@@ -119,7 +119,7 @@ def _add_libdevice(patches: Any) -> None:
         patches.set_attr(libdevice, name, functools.partial(apply, getattr(np, name)))
 
 
-def _mend_bfloat16(patches: Any) -> None:
+def _add_bfloat16(patches: Any) -> None:
     """Kernels only load, convert, multiply and store bfloat16, so those are all that must be right."""
     cast, dot = _builder.cast_impl, _builder.create_dot
 
@@ -141,8 +141,8 @@ def _mend_bfloat16(patches: Any) -> None:
     patches.set_attr(_builder, "create_dot", lambda a, b, *rest: dot(widened(a), widened(b), *rest))
 
 
-def _mend_comparisons(patches: Any) -> None:
-    """Triton labels the result with its operands' type, and a scalar one turns into that type when it is broadcast."""
+def _fix_comparisons(patches: Any) -> None:
+    """Triton gives a comparison its operands' type, so a scalar result stops being a bool when it is broadcast."""
     operate = _builder.binary_op
 
     def binary_op(left: Any, right: Any, operation: Any) -> Any:

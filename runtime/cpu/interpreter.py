@@ -22,7 +22,7 @@ class Interpreter(Device):
         after_fork(torch, lambda torch: torch.set_num_threads(1))
 
     def restarted(self) -> "Interpreter":
-        """The same weights and tiles, without the executables, counters and faults that a call has left half done."""
+        """A copy with the same weights and tiles, but none of the state that an interrupted call may have left."""
         fresh = Interpreter(self.target)
         fresh.hold(self.weights.items())
         fresh.use_tiles(self._tuned)
@@ -33,7 +33,7 @@ class Interpreter(Device):
         self.execute(executable, [*tensors])
 
     def execute(self, executable: Executable, tensors: Sequence[torch.Tensor]) -> None:
-        # These bytes are NaNs, so a kernel that uses what nothing wrote spoils its result.
+        # Poison the arena with NaNs, so that a read of uninitialized memory shows in the result.
         self._arena.fill_(0xFF)
         with TRITON_LOCK, emulating() as allowed:
             for launch in executable.launches:

@@ -1,4 +1,4 @@
-"""A call into the caller's own CUDA graph, which may be replayed at any time, and so shares nothing that changes."""
+"""A call during the caller's own CUDA graph capture. It shares no mutable state, as it may be replayed at any time."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -23,7 +23,7 @@ class CapturedCall(Device):
 
     @contextmanager
     def _beside_capture(self) -> Iterator[None]:
-        """For work that happens now, and is no part of the graph."""
+        """Run work now, on a stream that is not being captured."""
         with TRITON_LOCK, relaxed_capture(), torch.cuda.stream(private_stream(self.location.index)):
             yield
 

@@ -1,4 +1,4 @@
-"""Compiling kernels side by side, ahead of their first launch, and launching them."""
+"""Compiling kernels in parallel, ahead of their first launch, and launching them."""
 
 import os
 import threading
@@ -26,7 +26,7 @@ class Compiler:
         self._device, self._shared_bytes = device, shared_bytes
         self._options: dict[Hashable, dict[str, Any]] = {}
         """For each kernel that is built, the options with which it fits the card."""
-        # Triton reads all of its own library before it looks in its cache. The weights can load meanwhile.
+        # Triton hashes its whole library for its cache key. Do that while the weights load.
         self._hashing = threading.Thread(target=triton_key)
         self._hashing.start()
 
@@ -67,19 +67,19 @@ class Compiler:
         return compiled, options
 
     def launch(self, launches: Sequence[KernelLaunch]) -> None:
-        """On the current stream. They have been built."""
+        """Launch on the current stream. `build` must have seen the launches."""
         with TRITON_LOCK, mended_ptx(), torch.cuda.device(self._device):
             for launch in launches:
                 launch.kernel[launch.programs,](*launch.args, **launch.options)
 
 
 def variant_of(launch: KernelLaunch) -> Hashable:
-    """Launches that are equal in this run the same compiled kernel."""
+    """A key that is equal for launches that Triton serves with the same specialization of a kernel."""
     return launch.kernel, _variant(launch.args), *launch.options.items()
 
 
 def _variant(argument: Any) -> Hashable:
-    """What Triton compiles an argument for."""
+    """What Triton specializes on in an argument."""
     match argument:
         case tuple():
             return tuple(map(_variant, argument))

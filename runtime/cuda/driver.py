@@ -27,7 +27,7 @@ def _check(status: int, purpose: str) -> None:
 
 @functools.cache
 def _primary_context(index: int) -> c_void_p:
-    """The one that torch and Triton use on this device."""
+    """The context that torch and Triton use on this device."""
     device, context = ctypes.c_int(), c_void_p()
     _check(_library().cuDeviceGet(byref(device), index), "find the device")
     _check(_library().cuDevicePrimaryCtxRetain(byref(context), device), "open the device")
@@ -36,7 +36,7 @@ def _primary_context(index: int) -> c_void_p:
 
 @functools.cache
 def private_stream(index: int) -> torch.cuda.Stream:
-    """Torch deals its streams out of a small pool, so a capture on one of those could take in a stranger's work."""
+    """A stream of our own. Torch's come from a small shared pool, so a capture on one could take in unrelated work."""
     handle = c_void_p()
     with torch.cuda.device(index):
         torch.cuda.current_stream().query()  # This gives the thread its context.
@@ -46,7 +46,7 @@ def private_stream(index: int) -> torch.cuda.Stream:
 
 @contextmanager
 def relaxed_capture() -> Iterator[None]:
-    """By default, a capture that is under way forbids its thread to allocate or to wait."""
+    """Let this thread allocate and synchronize, which CUDA forbids by default while a capture is under way."""
     mode = ctypes.c_int(_RELAXED)
     _library().cuThreadExchangeStreamCaptureMode(byref(mode))
     try:

@@ -20,8 +20,8 @@ from .capture import CapturedCall
 from .compiling import Compiler
 from .driver import Graph, relaxed_capture
 
-PATIENCE = 1000
-"""How many times to look for a call's report before sleeping until its end. Each takes about 0.1 microseconds."""
+MAX_POLLS = 1000
+"""How often to poll for a call's index checks before sleeping until it ends. A poll takes about 0.1 microseconds."""
 
 
 class Gpu(Device):
@@ -46,13 +46,13 @@ class Gpu(Device):
         self._captured: list[object] = []
 
     def __del__(self) -> None:
-        """Kernels that are still running need the table and the arena."""
+        """Wait, as kernels that are still running need the table and the arena."""
         with suppress(Exception), relaxed_capture():
             self.wait()
 
     def close(self) -> None:
         super().close()
-        gc.collect()  # A traceback's frames, for one, can hold tensors in a cycle.
+        gc.collect()  # Reference cycles, such as a traceback's frames, can hold tensors.
         with TRITON_LOCK:  # Freeing memory would spoil another model's capture.
             torch.cuda.empty_cache()
 
@@ -63,7 +63,7 @@ class Gpu(Device):
         """Indices are mostly checked at the start, so the rest of a call can run while its caller goes on."""
         if (table := self._unchecked) is not None:
             self._previous.synchronize()
-            for _ in repeat(None, PATIENCE):
+            for _ in repeat(None, MAX_POLLS):
                 if table.is_checked:
                     break
             else:

@@ -1,4 +1,4 @@
-"""Mending Triton's PTX wherever NVIDIA's assembler, ptxas, is known to get it wrong."""
+"""Workarounds for bugs in NVIDIA's assembler, ptxas, as rewrites of Triton's PTX."""
 
 import hashlib
 import re
@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from triton.backends.nvidia.compiler import CUDABackend
 
 _DIGEST = hashlib.sha256(Path(__file__).read_bytes()).hexdigest()
-"""It is part of Triton's cache key, so that a kernel that was built with other mends is built again."""
+"""It is part of Triton's cache key, so that a kernel that was built with other workarounds is built again."""
 
 _PAIRED_ADDITION = re.compile(r"\badd\.[su]16x2\s+([^,]+),\s*([^,]+),\s*([^;]+);")
 _TWO_ADDITIONS = (
@@ -28,7 +28,7 @@ _ROUNDING_TO_16_BITS = re.compile(r"cvt\..*f16(x2)?\.f32$")
 
 
 class Instruction(NamedTuple):
-    """One that writes to registers."""
+    """A PTX instruction that writes to registers."""
 
     opcode: str
     targets: list[str]
@@ -122,7 +122,7 @@ def keep_masks_of_halves(ptx: str) -> str:
 
 @contextmanager
 def mended_ptx() -> Iterator[None]:
-    """It patches Triton, so the caller holds Triton's lock."""
+    """Apply the workarounds to whatever Triton compiles. This patches Triton, so the caller must hold `TRITON_LOCK`."""
     make_ptx, cache_key = CUDABackend.make_ptx, CUDABackend.hash
 
     def mended(*args: Any, **kwargs: Any) -> str:

@@ -1,4 +1,4 @@
-"""Giving buffers places in one block of memory, so that those whose lives do not overlap share it."""
+"""The arena: one block of memory, which buffers share wherever their lifetimes do not overlap."""
 
 import bisect
 import heapq
@@ -11,7 +11,7 @@ ALIGNMENT = 256
 
 
 def place(buffers: Sequence[Buffer]) -> int:
-    """Put each buffer in the lowest gap that is free at its first use, and return the bytes needed."""
+    """First fit: put each buffer in the lowest gap that is free at its first use. Return the bytes needed."""
     gaps, needed = _Gaps(), 0
     live: list[tuple[int, int, int]] = []
     for buffer in sorted((each for each in buffers if each.first >= 0 and each.count), key=lambda each: each.first):
@@ -25,7 +25,7 @@ def place(buffers: Sequence[Buffer]) -> int:
 
 
 class _Gaps:
-    """The free stretches as (start, end), lowest first. No two touch, and the last has no end."""
+    """The free list, as (start, end), lowest first. No two touch, and the last has no end."""
 
     def __init__(self) -> None:
         self._gaps: list[tuple[int, float]] = [(0, math.inf)]

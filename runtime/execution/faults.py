@@ -1,4 +1,4 @@
-"""Where kernels leave an index that is out of range. It is host memory, so a good call costs no copy."""
+"""Where kernels report an index that is out of range: a word of pinned memory per node, so checking needs no copy."""
 
 from collections.abc import Sequence
 
@@ -25,12 +25,12 @@ class Faults:
         return self._slots[node]
 
     def checkers(self, launches: Sequence[KernelLaunch]) -> list[int]:
-        """The places of the launches that can report one."""
+        """The positions in `launches` of those that check indices."""
         slots = set(map(id, self._slots.values()))
         return [place for place, launch in enumerate(launches) if not slots.isdisjoint(map(id, leaves(launch.args)))]
 
     def raise_first(self) -> None:
-        # Index 0 is never out of range, as the host has refused an empty axis.
+        # 0 can mean "no fault": it is never out of range, as the host has refused an empty axis.
         if found := [(node, index[0]) for node, index in self._indices.items() if index[0]]:
             for index in self._indices.values():
                 index[0] = 0

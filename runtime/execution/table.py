@@ -13,7 +13,7 @@ def host_words(count: int, reader: torch.device) -> torch.Tensor:
 
 
 class Table:
-    """Written directly, so only while no kernel reads it."""
+    """A table that is written in place, which is safe only while no kernel is reading it."""
 
     def __init__(self, entries: int, location: torch.device) -> None:
         self.entries = entries
@@ -25,9 +25,10 @@ class Table:
 
 
 class QueuedTable(Table):
-    """Written through a ring in pinned memory, so that the host can be many calls ahead of the GPU.
+    """A table that is written through a ring buffer in pinned memory, so the host can be many calls ahead of the GPU.
 
-    Each call's first kernel copies the next turn of the ring, and counts the turns in the slot after the last entry.
+    Each call takes one turn of the ring. Its first kernel copies that turn to the device, and counts the turns in the
+    slot after the last entry.
     """
 
     def __init__(self, entries: int, location: torch.device) -> None:
@@ -44,9 +45,9 @@ class QueuedTable(Table):
         return self._ring_words[0] == self.turn
 
     def write(self, *entries: int) -> None:
-        """The upload must follow, on the current stream."""
+        """Fill the next turn. The caller must then launch the upload kernel on the current stream."""
         if self.turn % (RING // 2) == 0:
-            # This half of the ring was last read before the other half was begun.
+            # Before reusing half of the ring, wait until the GPU has reached the other half.
             half = self.turn // (RING // 2) % 2
             self._marks[1 - half].synchronize()
             self._marks[half].record(torch.cuda.current_stream(self._location))
@@ -54,5 +55,5 @@ class QueuedTable(Table):
         self.turn += 1
 
     def resynchronize(self) -> None:
-        """After an error, which may have come between a write and its upload. The GPU must be idle."""
+        """Take the GPU's count of turns, after an error between a write and its upload. The GPU must be idle."""
         self.turn = int(self.words[-SLOT_WORDS])

@@ -61,7 +61,7 @@ def is_foreign(value: Any) -> bool:
 
 
 def borrowed(array: Any) -> torch.Tensor:
-    """A view that runs backwards, which no torch tensor can, is copied by its own library."""
+    """The array as a tensor. Torch has no negative strides, so a reversed view is first copied by its own library."""
     try:
         return from_dlpack(_Checked(array))
     except _NegativeStrideError:

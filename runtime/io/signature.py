@@ -104,7 +104,7 @@ class Input:
         return raw.view(self._dtype)
 
     def _from_python(self, value: Any) -> Any:
-        """Python's numbers have no width, so they take the input's, as long as no value changes in kind."""
+        """Python's numbers have no width, so they take the input's type, provided that an integer input holds them."""
         try:
             given = np.asarray(value)
         except ValueError:
@@ -190,7 +190,7 @@ class Signature:
         self._like_ready: Any = None
 
     def are_ready(self, values: Sequence[Any]) -> bool:
-        """Whether they are like the last that `prepare` passed through. It runs in C, for a decoder's many inputs."""
+        """The fast path: whether the inputs need no `prepare`. The checks run in C, for a decoder's many inputs."""
         return (
             self._like_ready is not None
             and self._like_ready.check(*values)
@@ -199,13 +199,13 @@ class Signature:
         )
 
     def are_arrays(self, values: Sequence[Any]) -> bool:
-        """Whether they are NumPy's, with the right types and shapes."""
+        """Whether the inputs are all NumPy arrays of the right types and shapes."""
         return all(
             isinstance(each, Input) and each.takes(value) for each, value in zip(self.inputs, values, strict=True)
         )
 
     def require_on_device(self, values: Sequence[Any]) -> None:
-        """A copy from the host would wait for the stream."""
+        """`enqueue` must not block, and a copy from the host would wait for the stream."""
         for each, value in zip(self.inputs, values, strict=True):
             for item in value if isinstance(value, list | tuple) else [] if value is None else [value]:
                 if not (isinstance(item, torch.Tensor) and item.device == self._device):
@@ -222,7 +222,7 @@ class Signature:
         return inputs
 
     def bind(self, args: Sequence[Any], named: Mapping[str, Any]) -> Sequence[Any]:
-        """A value for each input. Any can be given by name, and those that no weight stands in for by position."""
+        """A value for each input. All can be given by name, and those with no initializer also by position."""
         if args and type(args[0]) is dict:
             raise TypeError("pass a dictionary of inputs as `model(**inputs)`, or as `model.run(None, inputs)`")
         if not named and len(args) == len(self._positional) == len(self.inputs):

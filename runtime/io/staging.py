@@ -17,7 +17,7 @@ Array = np.ndarray[Any, Any]
 
 
 class Staging:
-    """An upload must be over before the next transfer starts on the host. A download, on its stream, sees to that."""
+    """The buffer is reused, so each `upload` must be followed by a `download` or a `wait` before the next."""
 
     def __init__(self, location: torch.device) -> None:
         self._location = location
