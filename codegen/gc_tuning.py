@@ -1,6 +1,6 @@
 """Keeping Python's garbage collector from walking the whole IR again and again as it grows.
 
-That is a twelfth of the time for 5,000 nodes and a fifth for 50,000, and frees next to nothing.
+Those walks take a twelfth of the time for 5,000 nodes and a fifth for 50,000, and free next to nothing.
 """
 
 import gc

@@ -1,4 +1,4 @@
-"""Constructors for tensors: maps, reductions, views, and the operands of calls."""
+"""Constructors for tensors: pointwise ones, reductions, views, and the operands of library kernels."""
 
 from collections.abc import Callable, Sequence
 
@@ -115,6 +115,6 @@ def tile(batch: Size, rows: Size, cols: Size) -> tuple[Index, ...]:
 
 
 def operand(tensor: Tensor, batch: Size, rows: Size, cols: Size, *, rereads: bool = False) -> TileFunction:
-    """The hook that loads `tensor` as `batch` matrices of `rows` by `cols`."""
+    """The prologue that loads `tensor` as `batch` matrices of `rows` by `cols`."""
     axes = tile(batch, rows, cols)
     return TileFunction(axes, tensor.at(reshaped_index(positions(axes), (batch, rows, cols), tensor.shape)), rereads)

@@ -16,7 +16,7 @@ Extents = tuple[Size | None, ...]
 
 @dataclass(frozen=True)
 class Form:
-    """What is true of a value, and of each tensor in it, however the call goes."""
+    """The static type of a value: what is true of it, and of each tensor in it, in every call."""
 
     dtype: DType
     extents: Extents | None
@@ -31,7 +31,7 @@ class Form:
         return f"optionally {inner}" if self.is_optional else inner
 
     def joined(self, other: Form) -> Form:
-        """What is true of both. They must agree in type."""
+        """The join of two forms: what is true of both. They must agree in element type."""
         is_optional = self.is_optional or other.is_optional
         if self.is_empty or other.is_empty:
             return replace(self if other.is_empty else other, is_optional=is_optional)

@@ -9,7 +9,7 @@ from .terms import Term, postorder, substitute, walk
 
 
 def axes_of(shape: Shape) -> tuple[Index, ...]:
-    """The loop variables of a tensor. Equal shapes have the same ones, so chains of maps line up for free."""
+    """The loop variables of a tensor. Equal shapes have the same ones, so pointwise chains line up for free."""
     refuse_rank(len(shape), "a tensor")
     return tuple(Index(f"i{axis}", extent) for axis, extent in enumerate(shape))
 

@@ -15,7 +15,7 @@ MAX_INLINED = 2**10
 
 
 def inline(value: Expr, wanted: Callable[[Tensor], bool] = lambda _: True) -> Expr:
-    """`value` with loads from `wanted` maps replaced by those maps' bodies, until that would grow out of bounds."""
+    """`value` with each load of a `wanted` pointwise tensor replaced by that tensor's body, up to the limits above."""
     inlined = itertools.count()
 
     def step(term: Any) -> Expr | None:

@@ -25,7 +25,7 @@ def centered(total: Expr, a_sum: Expr, b_sum: Expr, a_zero: Expr | None, b_zero:
 
 
 def less_128(x: Tensor) -> Tensor:
-    """A uint8 tensor as int8, the only whole type that tensor cores multiply."""
+    """A uint8 tensor as int8, the only integer type that tensor cores multiply."""
     return tabulate(x.shape, DType.INT8, lambda index: _signed(x.at(index)))
 
 

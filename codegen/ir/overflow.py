@@ -1,4 +1,4 @@
-"""Which sizes the algebra may stand in for. Its integers have no bounds, while ONNX's wrap in their own type."""
+"""When integer arithmetic may move into the size algebra, whose integers are unbounded while ONNX's wrap."""
 
 import math
 from collections import Counter
@@ -11,8 +11,8 @@ from .terms import walk
 
 MAX_NARROW_DIM = 2**27
 """With a larger dim, the runtime gives kernels 64-bit indices. It is as in `runtime/execution/recorder.py`."""
-MAX_ELEMENTS = 2**31
-"""Of an ordinary tensor."""
+ORDINARY_ELEMENTS = 2**31
+"""How large a tensor is assumed to be when judging whether a size can overflow."""
 
 
 def fits(size: Size, dtype: DType) -> bool:
@@ -40,13 +40,13 @@ def could_be_extent(size: Size) -> bool:
 
 
 def _at_ordinary_dims(size: Size) -> int:
-    """A bound on its magnitude, if a product of different dims is at most `MAX_ELEMENTS`, and a dim's square 2**40."""
+    """A bound on its magnitude, if different dims multiply to at most `ORDINARY_ELEMENTS`, and a square to 2**40."""
     total = 0
     for monomial, factor in terms_of(size):
         power = max(Counter(monomial).values(), default=0)
-        term = abs(factor) * (max(MAX_ELEMENTS, 2 ** (20 * power)) if power else 1)
+        term = abs(factor) * (max(ORDINARY_ELEMENTS, 2 ** (20 * power)) if power else 1)
         for atom in monomial:
             if isinstance(atom, Binary):
-                term *= max(1, _at_ordinary_dims(atom.left) // MAX_ELEMENTS)
+                term *= max(1, _at_ordinary_dims(atom.left) // ORDINARY_ELEMENTS)
         total += term
     return total

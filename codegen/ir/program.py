@@ -1,6 +1,7 @@
 """A whole model: its tensors, and the steps that the host takes between launching them.
 
-Launches are grouped in segments, numbered in the order of the text. Every step is taken as its `segment` starts.
+A segment is a run of launches with no host step between them, and so one CUDA graph. Segments are numbered in the order
+of the program's text. Every step is taken as its `segment` starts.
 """
 
 from __future__ import annotations
@@ -162,7 +163,7 @@ class Loop(Step):
     origin: Origin
     counter: Dim
     trips: Size | None
-    """The most that it makes, if there is a limit."""
+    """The maximum trip count, if there is one."""
     starts: Expr
     goes_on: Expr
     """Tested as each trip ends."""

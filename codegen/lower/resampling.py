@@ -20,9 +20,9 @@ from .values import as_sizes
 REAL = DType.FLOAT64
 CROPPING = "tf_crop_and_resize"
 _ZERO, _ONE = const(0, REAL), const(1, REAL)
-_FINEST_EXACT = 2**-10
+_EXACT_STEP = 2**-10
 """A multiple of this is taken to be the number that was meant, and any other float32 to have been rounded."""
-_FAR = 2**23 - 1
+_MAX_FLOAT32_PLACE = 2**23 - 1
 """Past this place float32 holds no halves, and soon skips elements, so there all arithmetic is exact."""
 _TIE_WIDTH = 1e-6
 """onnxruntime takes a float32 coordinate that is this close to a half to be a tie."""
@@ -33,7 +33,7 @@ def _in_float32(value: Expr) -> Expr:
 
 
 def _on_grid(value: Expr) -> Expr:
-    return apply("rint", value / _FINEST_EXACT) * _FINEST_EXACT
+    return apply("rint", value / _EXACT_STEP) * _EXACT_STEP
 
 
 def _is_exact(value: Expr) -> Expr:
@@ -67,7 +67,7 @@ class Scale:
             return number(length * self.whole)
         before = number(length, REAL)
         exact, rounded = before * self.over / self.under, _in_float32(before * self.given)
-        keeps = self.is_exact | less(_FAR, length) | (exact > _FAR)
+        keeps = self.is_exact | less(_MAX_FLOAT32_PLACE, length) | (exact > _MAX_FLOAT32_PLACE)
         return apply("floor", where(keeps, exact, rounded)).to(DType.INT64)
 
 
@@ -134,7 +134,11 @@ class Axis:
         """The coordinate for choosing the nearest element, and how far from a half it still counts as a tie."""
         exact = self.coordinate(place)
         is_exact = {CROPPING: self.window_is_exact, "align_corners": TRUE}.get(self.transform, self.scale.is_exact)
-        keeps = is_exact | less(_FAR, place) | (less(_FAR, self.before) & (exact > _FAR))
+        keeps = (
+            is_exact
+            | less(_MAX_FLOAT32_PLACE, place)
+            | (less(_MAX_FLOAT32_PLACE, self.before) & (exact > _MAX_FLOAT32_PLACE))
+        )
         return where(keeps, exact, self._coordinate_in_float32(place)), where(keeps, _ZERO, _TIE_WIDTH)
 
     def source(self, coordinate: Expr) -> Size:

@@ -57,13 +57,15 @@ def check_against_schema(node: Node, inputs: Sequence[Value | None]) -> None:
     _check_attributes(node, schema)
     bound: dict[str, Value] = {}
     for place, value in enumerate(inputs):
-        formal = schema.inputs[min(place, len(schema.inputs) - 1)]
+        parameter = schema.inputs[min(place, len(schema.inputs) - 1)]
         if value is None:
-            if formal.option != onnx.defs.OpSchema.FormalParameterOption.Optional:
-                raise CompileError(f"its input {formal.name!r} is missing")
-        elif not _fits(form_of(value), formal.types):
-            raise CompileError(f"its input {formal.name!r} cannot be {form_of(value)} in {opset_of(node)}")
-        elif formal.is_homogeneous and (first := bound.setdefault(formal.type_str, value)).dtype is not value.dtype:
+            if parameter.option != onnx.defs.OpSchema.FormalParameterOption.Optional:
+                raise CompileError(f"its input {parameter.name!r} is missing")
+        elif not _fits(form_of(value), parameter.types):
+            raise CompileError(f"its input {parameter.name!r} cannot be {form_of(value)} in {opset_of(node)}")
+        elif (
+            parameter.is_homogeneous and (first := bound.setdefault(parameter.type_str, value)).dtype is not value.dtype
+        ):
             raise CompileError(f"its inputs must have one type, but are {first.dtype} and {value.dtype}")
 
 
@@ -75,20 +77,20 @@ def _fits(form: Form, allowed: Container[str]) -> bool:
 
 
 def _check_attributes(node: Node, schema: onnx.defs.OpSchema) -> None:
-    formals = schema.attributes
+    declared = schema.attributes
     for attribute in node.proto.attribute:
-        if attribute.name not in formals:
+        if attribute.name not in declared:
             raise CompileError(f"it has no attribute {attribute.name!r} in {opset_of(node)}")
-        wanted: Any = formals[attribute.name].type
+        wanted: Any = declared[attribute.name].type
         if attribute.type != wanted.value:
             raise CompileError(f"its attribute {attribute.name!r} must be of type {wanted.name}")
-    if missing := [name for name, formal in formals.items() if formal.required and name not in node.attributes]:
+    if missing := [name for name, each in declared.items() if each.required and name not in node.attributes]:
         raise CompileError(f"its attribute {missing[0]!r} is missing")
 
 
 def _check_against_annotations(node: Node, inputs: Sequence[Value | None]) -> None:
-    formals = signature_of(OPERATORS[node.domain, node.origin.op_type]).parameters.values()
-    keywords = {formal.name: formal for formal in formals if formal.kind is Parameter.KEYWORD_ONLY}
+    parameters = signature_of(OPERATORS[node.domain, node.origin.op_type]).parameters.values()
+    keywords = {parameter.name: parameter for parameter in parameters if parameter.kind is Parameter.KEYWORD_ONLY}
     for attribute in node.proto.attribute:
         if (keyword := keywords.get(snake_case(attribute.name))) is None or attribute.name == "outputs":
             raise CompileError(f"its attribute {attribute.name!r} is not supported")
@@ -98,20 +100,20 @@ def _check_against_annotations(node: Node, inputs: Sequence[Value | None]) -> No
     given = {snake_case(name) for name in node.attributes} | {"opset", "outputs"}
     if missing := [name for name, each in keywords.items() if each.default is Parameter.empty and name not in given]:
         raise CompileError(f"its attribute {missing[0]!r} is missing")
-    _check_annotated_inputs([formal for formal in formals if formal.name not in keywords], node, inputs)
+    _check_annotated_inputs([parameter for parameter in parameters if parameter.name not in keywords], node, inputs)
 
 
-def _check_annotated_inputs(formals: Sequence[Parameter], node: Node, inputs: Sequence[Value | None]) -> None:
+def _check_annotated_inputs(parameters: Sequence[Parameter], node: Node, inputs: Sequence[Value | None]) -> None:
     """Our parameters' names are not always onnxruntime's, so an input goes by its index and its name in the file."""
-    if len(inputs) > len(formals) and formals[-1].kind is not Parameter.VAR_POSITIONAL:
+    if len(inputs) > len(parameters) and parameters[-1].kind is not Parameter.VAR_POSITIONAL:
         raise CompileError(f"it cannot take {len(inputs)} inputs")
-    needed = sum(each.default is Parameter.empty and each.kind is not Parameter.VAR_POSITIONAL for each in formals)
+    needed = sum(each.default is Parameter.empty and each.kind is not Parameter.VAR_POSITIONAL for each in parameters)
     bound: dict[Among, tuple[str, Tensor]] = {}
     for place, value in enumerate([*inputs, *[None] * (needed - len(inputs))]):
-        formal = formals[min(place, len(formals) - 1)]
-        annotation = _without_none(formal.annotation)
+        parameter = parameters[min(place, len(parameters) - 1)]
+        annotation = _without_none(parameter.annotation)
         if value is None:
-            if annotation is formal.annotation:
+            if annotation is parameter.annotation:
                 raise CompileError(f"its input at index {place} is missing")
             continue
         name = node.inputs[place]

@@ -1,4 +1,4 @@
-"""Tensors of [images, channels, *spatial], and what goes with their channels."""
+"""Helpers for tensors of shape [N, C, *spatial], and for their per-channel parameters."""
 
 from ...ir.build import reshape
 from ...ir.poly import Size

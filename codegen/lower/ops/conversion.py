@@ -1,4 +1,4 @@
-"""Changes of element type."""
+"""Casts, and the rounding rules of the narrow types."""
 
 import ml_dtypes
 

@@ -55,7 +55,7 @@ def scatter(data: Tensor, updates: Tensor, target: Target, reduction: str = "non
 
 
 def _mean(data: Tensor, updates: Tensor, added: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
-    """Of each element and the updates to it, by sums that cannot overflow. Integers round down."""
+    """The mean of each element and the updates to it, by sums that cannot overflow. Integers round down."""
     require(data.dtype is not DType.BOOL, "data that is not bool for the reduction 'mean'")
     wide = DType.FLOAT64 if data.dtype.is_float else DType.INT64
 

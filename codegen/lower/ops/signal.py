@@ -43,8 +43,8 @@ def dft(
 def _transform(x: Tensor, length: Size, inverse: int, onesided: int) -> Tensor:
     """The transform of [..., points, 1 or 2], padded or cut to `length` points.
 
-    An inverse is the conjugate of the conjugate's transform. Of a real signal it is also its own real
-    part, so there a bin stands in for its missing mirror image by counting twice.
+    An inverse is the conjugate of the conjugate's transform. A one-sided inverse keeps only the real part, so each
+    bin counts twice in place of its missing mirror image.
     """
     *outer, points, given_parts = x.shape
     require(less(0, given_parts) & less(given_parts, 3), "a last axis of size 1 (real) or 2 (complex)")

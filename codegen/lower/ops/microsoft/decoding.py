@@ -72,7 +72,7 @@ def rotary_embedding(
 
 @dataclass(frozen=True)
 class _Cache:
-    """Where each sample's new tokens go. A first prompt starts at 0 and is padded; later ones end at its last key."""
+    """Where each sample's new tokens go in the KV cache. A first prompt starts at 0; later ones end at seqlens_k."""
 
     last_keys: Tensor
     total: Size
@@ -154,7 +154,7 @@ def group_query_attention(
         q, k = (_rotated(x, cos, sin, positions, rotary_interleaved) for x in (q, k))
     present = cache.extended(past_key, k), cache.extended(past_value, v)
 
-    # A sink is one more key, whose value is 0.
+    # An attention sink is one more key, whose value is 0.
     has_sink = bool(head_sink) or smooth_softmax == 1
     k, v = (repeat_heads(_first_keys(x, cache.total, has_sink), num_heads) for x in present)
     scores = scaled_scores(q, k, scale)

@@ -141,7 +141,7 @@ def _averaged(
     scale: Tensor,
     zero: Tensor | None,
 ) -> Tensor:
-    """The levels are averaged as they are. Their sums are exact, which keeps the many ties between equal scales."""
+    """Average the quantized values themselves. Their sums are exact, which keeps the ties that equal scales give."""
     means = average(pointwise(from_zero, x, x_zero and scalar(x_zero)))
     ratio = pointwise(exact_quotient, scalar(x_scale), scalar(scale))
     return pointwise(
