@@ -11,7 +11,7 @@ import torch
 import torch._inductor.config
 
 from .figures import compiles, figure
-from .models import LARGEST_ERROR, exporting, reference
+from .models import MAX_ERROR, exporting, reference
 from .packages import checked_error, compiled
 from .timing import Measure, median_ms, seconds
 from .workloads import WORKLOADS, Workload, encoder, minilm, on_gpu
@@ -41,7 +41,7 @@ def _dynamic_peer(model: torch.nn.Module, warm_up: Callable[[Any], object]) -> A
 
 
 def _check(ours: Any, model: torch.nn.Module, inputs: Inputs) -> None:
-    checked_error(partial(ours, *inputs), reference(model, inputs)[0], LARGEST_ERROR[torch.float16])
+    checked_error(partial(ours, *inputs), reference(model, inputs)[0], MAX_ERROR[torch.float16])
 
 
 @torch.no_grad()

@@ -17,7 +17,7 @@ from .packages import checked_error, compiled, flat
 from .timing import Call, Measure, graphed, median_ms
 from .workloads import WORKLOADS, Workload, on_gpu
 
-LARGEST_ERROR = {torch.float16: 1e-2, torch.float32: 1e-4}
+MAX_ERROR = {torch.float16: 1e-2, torch.float32: 1e-4}
 
 Axes = tuple[dict[int, str], ...]
 """The names of each input's dynamic axes."""
@@ -76,7 +76,7 @@ def prepare(name: str, folder: Path) -> Measure:
     row = {
         "title": workload.title,
         "group": "fp16" if workload.dtype is torch.float16 else "fp32",
-        "error": checked_error(ours, expected, LARGEST_ERROR[workload.dtype]),
+        "error": checked_error(ours, expected, MAX_ERROR[workload.dtype]),
         "operations": operations,
         "bytes": least_bytes(model, *inputs, *flat(ours())),
     }

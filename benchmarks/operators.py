@@ -11,7 +11,7 @@ import torch
 from .packages import checked_error, compiled, flat
 from .timing import Measure, median_ms
 
-LARGEST_ERROR = 1e-4
+MAX_ERROR = 1e-4
 
 
 class Case(NamedTuple):
@@ -69,7 +69,7 @@ def _prepared(case: Case, folder: Path) -> Callable[[], dict[str, Any]]:
         *[torch.randperm(case.indices, device="cuda")] * bool(case.indices),
     ]
     ours, x = partial(model, *inputs), inputs[0]
-    error = checked_error(ours, case.oracle(x.double(), *inputs[1:]), LARGEST_ERROR)
+    error = checked_error(ours, case.oracle(x.double(), *inputs[1:]), MAX_ERROR)
     share_of_copy = (x.nbytes + flat(ours())[0].nbytes) / (2 * x.nbytes) if case.against_copy else 1
     torch.cuda.empty_cache()
 

@@ -65,17 +65,17 @@ def _first_call(folder: Path) -> Row:
     sys.path.append(str(Path(__file__).parents[1] / "tests"))
     devices = importlib.import_module("support.devices")
     start = _seconds()
-    package, plans = _package(folder), []
+    package, executables = _package(folder), []
     imported = _seconds()
     device = devices.interpreter(package, devices.H100 | {"concurrent": True})
-    device.execute = lambda plan, tensors: plans.append(plan)
+    device.execute = lambda executable, tensors: executables.append(executable)
     package.load(device)(np.zeros((100, 64), np.float32))
-    recorded, (plan,) = _seconds(), plans
-    launches, builds = len(plan.launches), []
-    distinct = {launch.kernel.src: launch for launch in plan.launches}
+    recorded, (executable,) = _seconds(), executables
+    launches, builds = len(executable.launches), []
+    distinct = {launch.kernel.src: launch for launch in executable.launches}
     for source in sorted(distinct, key=len)[-3:]:
-        plan.launches, before = [distinct[source]], _seconds()
-        devices._built(devices.H100, plan)
+        executable.launches, before = [distinct[source]], _seconds()
+        devices._built(devices.H100, executable)
         builds.append(_seconds() - before)
     times = {"import_seconds": imported - start, "record_seconds": recorded - imported, "kernel_seconds": max(builds)}
     return {"launches": launches, "kernels": len(distinct)} | {name: round(time, 2) for name, time in times.items()}

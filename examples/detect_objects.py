@@ -15,7 +15,7 @@ from PIL import Image, ImageDraw, ImageOps
 from onnx2triton import InferenceSession
 
 REPOSITORY = "facebook/detr-resnet-50"
-LOWEST_SCORE = 0.7
+MIN_SCORE = 0.7
 
 # The checkpoint names its backbone's weights as timm does. Renamed, they fit transformers' own ResNet, with no timm.
 PARTS = {"conv": "convolution", "bn": "normalization"}
@@ -72,7 +72,7 @@ def detect(session: InferenceSession, picture: Image.Image, size: int) -> list[D
     (labels,), (scores,), (boxes,) = session.run(None, {"pixel_values": pixels["pixel_values"]})
     names = transformers.DetrConfig.from_pretrained(REPOSITORY).id2label
     boxes = boxes * [picture.width, picture.height, picture.width, picture.height]
-    kept = [index for index in (-scores).argsort() if scores[index] >= LOWEST_SCORE]
+    kept = [index for index in (-scores).argsort() if scores[index] >= MIN_SCORE]
     return [Detection(names[labels[index]], float(scores[index]), boxes[index].tolist()) for index in kept]
 
 

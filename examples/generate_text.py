@@ -14,7 +14,7 @@ from exporting import exported
 from onnx2triton import InferenceSession
 
 REPOSITORY = "openai-community/gpt2"
-LAYERS, HEADS, HEAD_SIZE, LONGEST_TEXT = 12, 12, 64, 1024
+LAYERS, HEADS, HEAD_SIZE, MAX_TOKENS = 12, 12, 64, 1024
 CACHED = [f"{layer}.{kind}" for layer in range(LAYERS) for kind in ("key", "value")]
 
 
@@ -62,8 +62,8 @@ def main() -> None:
     arguments = parser.parse_args()
     tokenizer = transformers.AutoTokenizer.from_pretrained(REPOSITORY)
     prompt = tokenizer.encode(arguments.prompt) or [tokenizer.bos_token_id]
-    if len(prompt) + arguments.tokens > LONGEST_TEXT:
-        parser.error(f"GPT-2 takes {LONGEST_TEXT} tokens in all, and the prompt has {len(prompt)}")
+    if len(prompt) + arguments.tokens > MAX_TOKENS:
+        parser.error(f"GPT-2 takes {MAX_TOKENS} tokens in all, and the prompt has {len(prompt)}")
     session = InferenceSession(exported("gpt2", export))
     streamer = transformers.TextStreamer(tokenizer, skip_special_tokens=True)
     streamer.put(torch.tensor(prompt))

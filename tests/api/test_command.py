@@ -94,8 +94,8 @@ def test_on_a_terminal_progress_goes_to_stderr_and_json_to_stdout(command, tmp_p
             while piece := file.read(4096):
                 shown += piece
         summary = json.load(process.stdout)
-    stages = dict.fromkeys(re.findall(r"Compiling model.onnx: (\w+)", shown.decode()))
-    assert list(stages) == ["read", "lower", "rewrite", "fuse", "plan", "emit", "write"]
+    passes = dict.fromkeys(re.findall(r"Compiling model.onnx: (\w+)", shown.decode()))
+    assert list(passes) == ["read", "lower", "rewrite", "fuse", "plan", "emit", "write"]
     assert (summary["package"], summary["launches"], summary["call"]) == ("out/pkg", 2, "y = model(x)")
 
 

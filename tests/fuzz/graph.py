@@ -13,7 +13,7 @@ from .protos import all_nodes, declare, make_model, nodes_for, outer_names
 from .values import EXACT_OPERATORS, Value, has_few_bits
 
 PRODUCTS = frozenset("Attention Conv ConvInteger ConvTranspose Einsum Gemm GRU LSTM MatMul MatMulInteger RNN".split())
-HIGHEST_RANK = 6
+MAX_RANK = 6
 MAX_DRAWS = 40
 ATTEMPTS_FOR_A_STEP = 5
 """With only one, the steps that fit any value would crowd out the particular ones."""
@@ -48,7 +48,7 @@ class Graph:
             made = step(self, self.pick())
             for value in made if isinstance(made, list) else [made]:
                 self.offer(value)
-            need(sum(node.op_type in PRODUCTS for node in all_nodes(self.nodes)) <= self.scale.most_products)
+            need(sum(node.op_type in PRODUCTS for node in all_nodes(self.nodes)) <= self.scale.max_products)
         except UnsuitableError:
             for record, length in zip(records, lengths, strict=True):
                 del record[length:]
@@ -71,10 +71,10 @@ class Graph:
 
     def need_room(self, elements):
         """Asked before a node is run whose result could fill the memory."""
-        need(np.max(elements) <= self.scale.most_elements)
+        need(np.max(elements) <= self.scale.max_elements)
 
     def need_time(self, multiplications):
-        need(np.max(multiplications) <= self.scale.most_multiplications)
+        need(np.max(multiplications) <= self.scale.max_multiplications)
 
     def dim_for(self, extent):
         """What to declare for an axis with this extent in each run: a number, a dim's name, or None if none fits."""
@@ -140,7 +140,7 @@ class Graph:
             is_exact = nodes[-1].op_type in EXACT_OPERATORS and all(operand.is_exact for operand in operands)
         made = []
         for name, arrays in zip(nodes[-1].output, zip(*self._run(nodes, operands), strict=True), strict=True):
-            need(len({array.ndim for array in arrays}) == 1 and arrays[0].ndim <= HIGHEST_RANK)
+            need(len({array.ndim for array in arrays}) == 1 and arrays[0].ndim <= MAX_RANK)
             need(any(array.size for array in arrays))
             made.append(value := self.new_value(name, arrays, is_exact))
             if not value.is_hidden:

@@ -10,7 +10,7 @@ from .compare import Answers
 from .oracle import open_session
 from .verdicts import Outcome, Verdict
 
-LONGEST_MESSAGE = 300
+MAX_MESSAGE_LENGTH = 300
 
 
 def judge(case, build):
@@ -78,4 +78,4 @@ def describe(error):
     """In one line. Triton quotes a kernel's source before it says what is wrong, so the message's end is kept."""
     frame = traceback.extract_tb(error.__traceback__)[-1]
     message = " ".join(" ".join([str(error), *getattr(error, "__notes__", [])]).split())
-    return f"{type(error).__name__} at {Path(frame.filename).name}:{frame.lineno}: {message[-LONGEST_MESSAGE:]}"
+    return f"{type(error).__name__} at {Path(frame.filename).name}:{frame.lineno}: {message[-MAX_MESSAGE_LENGTH:]}"

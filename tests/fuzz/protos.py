@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-LONGEST_PRINTED_CONSTANT = 16
+MAX_PRINTED_CONSTANT = 16
 
 
 def element_type(dtype):
@@ -94,7 +94,7 @@ def as_text(model):
     """In ONNX's text syntax. A long constant is listed among the inputs, without its numbers."""
     model = copy.deepcopy(model)
     for tensor in list(model.graph.initializer):
-        if np.prod(tensor.dims) > LONGEST_PRINTED_CONSTANT:
+        if np.prod(tensor.dims) > MAX_PRINTED_CONSTANT:
             model.graph.input.append(helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims))
             model.graph.initializer.remove(tensor)
         else:

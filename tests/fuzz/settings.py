@@ -21,13 +21,13 @@ class Scale:
     """How many unrelated sets of sizes a graph may be called with."""
     least_elements: int
     """For most first inputs of no particular shape."""
-    most_elements: int
-    most_multiplications: float
-    most_products: int
+    max_elements: int
+    max_multiplications: float
+    max_products: int
     """Triton takes far longer to compile these than any other kernel. A spelled attention has five."""
-    most_sorted_rows: int
+    max_sorted_rows: int
     """TopK has a program for each row, and the interpreter runs them one by one."""
-    most_recurrent_steps: int
+    max_recurrent_steps: int
 
 
 SMALL = Scale(
@@ -46,11 +46,11 @@ SMALL = Scale(
     head_sizes=[1, 2, 3, 4, 8],
     bucket_counts=[3],
     least_elements=1,
-    most_elements=130_000,
-    most_multiplications=1e7,
-    most_products=20,
-    most_sorted_rows=100,
-    most_recurrent_steps=20,
+    max_elements=130_000,
+    max_multiplications=1e7,
+    max_products=20,
+    max_sorted_rows=100,
+    max_recurrent_steps=20,
 )
 """For the interpreter."""
 
@@ -70,11 +70,11 @@ LARGE = Scale(
     head_sizes=[8, 16, 24, 32, 64, 80, 128],
     bucket_counts=[2] * 9 + [3],  # Each bucket may compile every kernel again, and compiling is most of the time.
     least_elements=10_000,
-    most_elements=3_000_000,
-    most_multiplications=1e9,
-    most_products=7,
-    most_sorted_rows=100_000,
-    most_recurrent_steps=140,
+    max_elements=3_000_000,
+    max_multiplications=1e9,
+    max_products=7,
+    max_sorted_rows=100_000,
+    max_recurrent_steps=140,
 )
 """For a GPU: past several tiles, and on both sides of their edges."""
 

@@ -134,7 +134,7 @@ class Theme(NamedTuple):
     share: float
     first_input: Callable
     steps: list
-    most_steps: tuple = (6, 10, 16)
+    max_steps: tuple = (6, 10, 16)
 
     def draw_step(self, dice):
         step = dice.choice(self.steps if dice.chance(0.75) else GENERAL_STEPS)
@@ -143,14 +143,14 @@ class Theme(NamedTuple):
 
 THEMES = [
     Theme(6, _any_tensor, GENERAL_STEPS),
-    Theme(7, _picture, PICTURE_STEPS, most_steps=(4, 8, 12)),
-    Theme(6, _sequence, SEQUENCE_STEPS, most_steps=(3, 5, 9)),
-    Theme(3, _matrix, MATRIX_STEPS, most_steps=(2, 5)),
-    Theme(1.5, _streams, STREAM_STEPS, most_steps=(2,)),
+    Theme(7, _picture, PICTURE_STEPS, max_steps=(4, 8, 12)),
+    Theme(6, _sequence, SEQUENCE_STEPS, max_steps=(3, 5, 9)),
+    Theme(3, _matrix, MATRIX_STEPS, max_steps=(2, 5)),
+    Theme(1.5, _streams, STREAM_STEPS, max_steps=(2,)),
     Theme(4, _any_tensor, SHAPE_STEPS),
-    Theme(4, _any_tensor, CONTROL_STEPS, most_steps=(4, 6, 10)),
+    Theme(4, _any_tensor, CONTROL_STEPS, max_steps=(4, 6, 10)),
     Theme(2, _any_tensor, MOVES),
-    Theme(1, _long_rows, LONG_ROW_STEPS, most_steps=(4,)),
+    Theme(1, _long_rows, LONG_ROW_STEPS, max_steps=(4,)),
 ]
 
 
@@ -161,7 +161,7 @@ def draw_graph(seed, scale):
         graph = Graph(dice, draw_settings(dice, scale), theme)
         with suppress(UnsuitableError):  # The input may be too small or too large.
             graph.offer(theme.first_input(graph))
-            graph.grow(dice.randint(2, dice.choice(theme.most_steps)))
+            graph.grow(dice.randint(2, dice.choice(theme.max_steps)))
             _choose_outputs(graph)
             if graph.outputs:
                 return graph

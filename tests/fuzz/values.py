@@ -7,9 +7,9 @@ import numpy as np
 
 from .dice import need
 
-LARGEST_FLOAT = 2e3
+MAX_FLOAT = 2e3
 """Leaves a sum of a few such values room in float16."""
-LARGEST_INTEGER = 2e6
+MAX_INTEGER = 2e6
 
 EXACT_OPERATORS = frozenset(
     """
@@ -89,7 +89,7 @@ class Value:
         return np.abs(ends).max()
 
     def need_moderate(self):
-        need(self.peak < (LARGEST_FLOAT if self.dtype.kind == "f" else LARGEST_INTEGER))
+        need(self.peak < (MAX_FLOAT if self.dtype.kind == "f" else MAX_INTEGER))
 
 
 def has_few_bits(array, precision):

@@ -58,9 +58,9 @@ def test_a_tile_with_a_wing(build_for_gpu, width):
 def test_rows_that_are_not_aligned_are_staggered(build_for_gpu, rows, width):
     graph = f"(float16[{rows},64] x) => (y) {{ a = Relu(x)  b = MatMul(a, w)  y = Add(b, bias) }}"
     model = build_for_gpu(parse(graph, w=normal(64, width, dtype=np.float16), bias=normal(width, dtype=np.float16)))
-    with RunsOn.device_of(model.model).watched() as plans:
+    with RunsOn.device_of(model.model).watched() as executables:
         model.check(normal(rows, 64, dtype=np.float16), tolerance=2e-3)
-    assert plans[0].launches[-1].kernel.__name__ == "unaligned_matmul_kernel"
+    assert executables[0].launches[-1].kernel.__name__ == "unaligned_matmul_kernel"
 
 
 def test_a_pictures_short_sum_is_unrolled(build_for_gpu):

@@ -41,7 +41,7 @@ def test_one_recording_serves_a_bucket_of_sizes(build, monkeypatch):
 def test_an_outgrown_arena_is_freed_without_the_garbage_collector(build):
     model, index = build(LAYERS), torch.tensor([0]).numpy()
     device = RunsOn.device_of(model.model)
-    device.execute = lambda plan, tensors: None
+    device.execute = lambda executable, tensors: None
     gc.disable()
     try:
         model(normal(4, 16), index)

@@ -1,4 +1,4 @@
-"""Buckets, the cache of plans, and what a warm-up promises."""
+"""Buckets, the cache of executables, and what a warm-up promises."""
 
 import importlib
 import io
@@ -34,15 +34,15 @@ def watch_compiles(model):
     device, ahead = RunsOn.device_of(model.model), set()
     compile_ahead = device.compile
 
-    def kernels(plans):
-        return {variant_of(launch) for plan in plans for launch in plan.launches}
+    def kernels(executables):
+        return {variant_of(launch) for executable in executables for launch in executable.launches}
 
     def of_call(*inputs):
-        with device.watched() as plans:
+        with device.watched() as executables:
             model.check(*inputs)
-        return kernels(plans), plans
+        return kernels(executables), executables
 
-    device.compile = lambda plans: (ahead.update(kernels(plans)), compile_ahead(plans))
+    device.compile = lambda executables: (ahead.update(kernels(executables)), compile_ahead(executables))
     return ahead, of_call
 
 
@@ -54,12 +54,12 @@ def test_samples_are_the_top_of_each_power_of_two():
 
 
 def test_the_least_recently_used_plan_goes_and_warmed_ones_stay():
-    plans = ExecutableCache()
-    plans.keep({bucket(-1): "warmed"}, [], [bucket(-1)])
+    executables = ExecutableCache()
+    executables.keep({bucket(-1): "warmed"}, [], [bucket(-1)])
     for size in range(2 * MAX_EXECUTABLES):
-        plans.add(bucket(size), size)
-        assert plans.find(bucket(0)) == 0
-    found = [plans.find(bucket(size)) for size in range(-1, 2 * MAX_EXECUTABLES)]
+        executables.add(bucket(size), size)
+        assert executables.find(bucket(0)) == 0
+    found = [executables.find(bucket(size)) for size in range(-1, 2 * MAX_EXECUTABLES)]
     assert [each for each in found if each is not None] == [
         "warmed",
         0,
@@ -68,11 +68,11 @@ def test_the_least_recently_used_plan_goes_and_warmed_ones_stay():
 
 
 def test_the_smallest_compiled_bucket_serves():
-    plans = ExecutableCache()
-    plans.keep(dict.fromkeys([bucket(64, 64), bucket(8, 16), bucket(16, 4)]), [bucket(64, 256)], [bucket(4, 0)])
+    executables = ExecutableCache()
+    executables.keep(dict.fromkeys([bucket(64, 64), bucket(8, 16), bucket(16, 4)]), [bucket(64, 256)], [bucket(4, 0)])
     asked = [(4, 8), (16, 2), (16, 8), (8, 128), (8, 0), (2, 8), (128, 8)]
     served = [(8, 16), (16, 4), (64, 64), (64, 256), (16, 0), (2, 8), (128, 8)]
-    assert [plans.serving(bucket(*each)).capacities for each in asked] == served
+    assert [executables.serving(bucket(*each)).capacities for each in asked] == served
 
 
 def test_no_call_in_the_ranges_needs_a_new_plan(build_for_gpu):
@@ -82,8 +82,8 @@ def test_no_call_in_the_ranges_needs_a_new_plan(build_for_gpu):
     compiled, warmed = set(ahead), set(RunsOn.device_of(model.model).executables.warmed.values())
     model.check(normal(9, 33, 16))  # This outgrows the arena.
     for batch, seq in itertools.product((1, 2, 3), (5, 9, 17, 19)):
-        kernels, plans = of_call(normal(batch, seq, 16))
-        assert kernels <= compiled and warmed.issuperset(plans)
+        kernels, executables = of_call(normal(batch, seq, 16))
+        assert kernels <= compiled and warmed.issuperset(executables)
 
 
 def test_a_size_that_is_read_back_needs_no_new_kernel(build_for_gpu):
@@ -145,7 +145,7 @@ def test_plans_are_bounded_and_share_one_arena(build, monkeypatch):
     _, of_call = watch_compiles(model)
     first, *others, again = (of_call(normal(1, seq, 16))[1][0] for seq in (64, 32, 16, 64))
     assert again is not first and again.bucket == first.bucket
-    results = [plan.launches[0].args[4][0] for plan in (first, *others, again)]
+    results = [executable.launches[0].args[4][0] for executable in (first, *others, again)]
     assert len({result.untyped_storage().data_ptr() for result in results}) == 1
 
 

@@ -75,10 +75,10 @@ def _driver(driver):
         triton.runtime.driver.set_active(previous)
 
 
-def _built(chip, plan):
+def _built(chip, executable):
     """What the JIT would build on `chip` for each launch. Triton does not compare shared memory with the chip's."""
     with _driver(_AbsentGpu(chip["capability"])), mended_ptx():
-        kernels = [each.kernel.warmup(*each.args, grid=(1,), **each.options) for each in plan.launches]
+        kernels = [each.kernel.warmup(*each.args, grid=(1,), **each.options) for each in executable.launches]
     for kernel in kernels:
         assert kernel.metadata.shared <= chip["shared_bytes"], f"{kernel.name} needs too much shared memory"
     return kernels
@@ -87,7 +87,7 @@ def _built(chip, plan):
 def compile_for(chip, package, *inputs):
     """The kernels of one call on `chip`. Nothing runs, so the model must read no size back."""
     device, kernels = interpreter(package, chip | {"concurrent": True}), []
-    device.execute = lambda plan, tensors: kernels.extend(_built(chip, plan))
+    device.execute = lambda executable, tensors: kernels.extend(_built(chip, executable))
     package.load(device)(*inputs)
     return kernels
 
@@ -97,9 +97,9 @@ def load_compiling_for(chip, package):
     device = interpreter(package, chip)
     interpret = device.execute
 
-    def execute(plan, tensors):
-        _built(chip, plan)
-        interpret(plan, tensors)
+    def execute(executable, tensors):
+        _built(chip, executable)
+        interpret(executable, tensors)
 
     device.execute = execute
     return package.load(device)
@@ -117,9 +117,9 @@ def disassembled(cubin, *flags):
 def tiles_in_turn(model, feed, kind):
     """Yield each `kind` of tile that a launch is offered, while the model uses the first of that kind."""
     device, firsts = RunsOn.device_of(model), {}
-    with device.watched() as plans:
+    with device.watched() as executables:
         model.run(None, feed)
-    for choice in (launch.choice for plan in plans for launch in plan.launches if launch.choice):
+    for choice in (launch.choice for executable in executables for launch in executable.launches if launch.choice):
         for tile in choice.candidates:
             firsts.setdefault(kind(tile), {}).setdefault(choice.problem, tile)
     for each, tiles in firsts.items():

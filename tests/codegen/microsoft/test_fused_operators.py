@@ -1,4 +1,4 @@
-"""onnxruntime's activations, products, convolutions and norms that take in the maps around them."""
+"""onnxruntime's activations, products, convolutions and norms that take in the pointwise steps around them."""
 
 import numpy as np
 import pytest

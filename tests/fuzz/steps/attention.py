@@ -10,7 +10,7 @@ from .operands import new_input, weight
 from .products import project
 from .scores import probabilities
 
-LONGEST_SEQUENCE = 600
+MAX_SEQUENCE = 600
 HEADS_FIRST = [0, 2, 1, 3]
 
 
@@ -22,7 +22,7 @@ def attention(graph, x):
 def attend(graph, x):
     """From [batch, length, features] to [batch, heads, length, head size]."""
     need(x.is_float and x.rank == 3 and x.shape[2] and x.is_never_empty)
-    need(x.peak < 8 and max(x.extents[1]) < LONGEST_SEQUENCE)  # Larger scores magnify the rounding of the projections.
+    need(x.peak < 8 and max(x.extents[1]) < MAX_SEQUENCE)  # Larger scores magnify the rounding of the projections.
     dice, source = graph.dice, _key_source(graph, x)
     heads, head_size = dice.one_of(1, 2, 2, 4), dice.choice(graph.scale.head_sizes)
     graph.need_room(heads * np.prod([x.extents[0], x.extents[1], source.extents[1]], axis=0))

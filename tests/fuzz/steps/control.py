@@ -8,7 +8,7 @@ from .dims import computed_size
 from .idioms import any_axis, as_scalar, cast, with_axes
 from .operands import new_input
 
-DEEPEST_NESTING = 2
+MAX_NESTING = 2
 MAX_TRIPS = 18
 
 
@@ -28,7 +28,7 @@ def _condition(graph):
 
 
 def branch(graph, x):
-    need(graph.depth < DEEPEST_NESTING)
+    need(graph.depth < MAX_NESTING)
     dice, condition = graph.dice, _condition(graph)
     count, shapes_agree = dice.one_of(1, 1, 2), dice.chance(0.6)
 
@@ -63,7 +63,7 @@ def _formal(graph, arrays):
 
 
 def _initial_values(graph, x):
-    need(graph.depth < DEEPEST_NESTING and _is_filled_float(x))
+    need(graph.depth < MAX_NESTING and _is_filled_float(x))
     return [x, graph.pick(_is_filled_float)] if graph.dice.chance(0.5) else [x]
 
 

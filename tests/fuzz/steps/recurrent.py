@@ -11,7 +11,7 @@ GATES = {"LSTM": 4, "GRU": 3, "RNN": 1}
 
 def recurrent(graph, x, hidden_size=None):
     need(x.is_float and x.rank == 3 and x.shape[2] and x.is_never_empty)
-    need(max(x.extents[0]) <= graph.scale.most_recurrent_steps)
+    need(max(x.extents[0]) <= graph.scale.max_recurrent_steps)
     dice, terms, hidden_size = graph.dice, x.shape[2], hidden_size or features(graph)
     op_type, direction = dice.choice(list(GATES)), dice.one_of("forward", "reverse", "bidirectional")
     directions, rows = 2 if direction == "bidirectional" else 1, GATES[op_type] * hidden_size

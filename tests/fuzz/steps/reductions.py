@@ -45,6 +45,6 @@ def top_k(graph, x):
 
 
 def top_along(graph, x, axis):
-    need(max(x.sizes // x.extents[axis]) <= graph.scale.most_sorted_rows)
+    need(max(x.sizes // x.extents[axis]) <= graph.scale.max_sorted_rows)
     count = graph.add("Min", dim(graph, x, axis), [graph.dice.one_of(1, 2, 3, 5, 40, 300)])
     return graph.add("TopK", x, count, axis=axis, largest=graph.dice.randint(0, 1), results=2)
