@@ -8,7 +8,7 @@ from ...ir.bounds import at_most, nonnegative
 from ...ir.build import replaced, tabulate, view
 from ...ir.poly import Shape, Size, lone_atom, total
 from ...ir.scalars import TRUE, Expr, equal, less, number, where
-from ...ir.sizes import ceildiv, clamp, floordiv, maximum, minimum, refreshed
+from ...ir.sizes import MAX_SIZE, ceildiv, clamp, floordiv, maximum, minimum, refreshed
 from ...ir.tensors import Tensor
 from ..refusals import require_at_least
 from ..registry import op
@@ -62,8 +62,8 @@ def _range(start: Size, end: Size, step: Size, extent: Size) -> tuple[Size, Size
 def _from_front(position: Size, extent: Size) -> Size:
     if isinstance(position, int) and abs(position) >= TO_THE_END and not isinstance(extent, int):
         # The bound is taken to lie beyond the axis, which keeps a min() out of the result's size.
-        longest = abs(position) - (position < 0)
-        require_at_most(extent, longest, f"an axis of at most {longest} elements")
+        if (longest := abs(position) - (position < 0)) < MAX_SIZE:
+            require_at_most(extent, longest, f"an axis of at most {longest} elements")
         return extent if position > 0 else -1
     return scope().derive(where(less(position, 0), number(position + extent), position), "position")
 

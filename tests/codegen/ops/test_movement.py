@@ -51,3 +51,12 @@ def test_resize_with_dynamic_dims(build, mode, transform):
     node = f'y = Resize<mode="{mode}", coordinate_transformation_mode="{transform}">(x, "", scales)'
     model = build(parse(f"(float[1,2,h,w] x) => (y) {{ {node} }}", scales=np.array([1, 1, 3, 0.5], np.float32)))
     model.check(normal(1, 2, 11, 24))
+
+
+def test_a_slice_to_the_end_of_int64_needs_no_check(build):
+    graph = """(float[n, m] x) => (y) {
+        flat = Reshape(x, minus_one)  y = Slice(flat, one, end)
+    }"""
+    model = build(parse(graph, minus_one=[-1], one=[1], end=[2**63 - 1]))
+    model.check(normal(3, 5))
+    assert "an axis of at most" not in model.text("model.py")
