@@ -55,6 +55,7 @@ def _quietly(name: str) -> None:
 @refusing_overflow()
 def build(model: OnnxModel, options: Options, on_pass: OnPass = _quietly) -> Package:
     kept = options.kept([node.origin for node in model.graph.all_nodes()])
+    model.source_hash.start()
     on_pass("lower")
     program = lower(model, options)
     on_pass("rewrite")

@@ -1,7 +1,6 @@
 """Read: an ONNX file as plain data, with its nodes in an order that can run."""
 
 import copy
-import hashlib
 import math
 import os
 from collections import Counter
@@ -15,13 +14,14 @@ import onnx
 
 from ..errors import CompileError
 from ..ir.dtypes import Array
-from ..ir.paging import MappedFile, row_major_bytes
+from ..ir.paging import MappedFile
 from ..ir.program import Port
 from ..ir.tensors import Origin
 from ..ir.terms import postorder
 from ..limits import Expansion, refuse_oversized
 from .files import SideFiles, content_of, parsed
 from .functions import graph_for_call
+from .source_hash import SourceHash
 
 Source = str | os.PathLike[str] | bytes | onnx.ModelProto
 
@@ -74,13 +74,16 @@ class Graph:
 class OnnxModel:
     title: str
     graph: Graph
-    sha256: str
-    """Of the file, followed by the tensors that it keeps in side files."""
+    source_hash: SourceHash
     metadata: Mapping[str, Any]
     mapped: Sequence[MappedFile] = ()
     """The side files that its large tensors are views of."""
     side_files: Mapping[str, Path] = field(default_factory=dict)
     """Where each location that it names really is."""
+
+    @property
+    def sha256(self) -> str:
+        return self.source_hash.hexdigest()
 
 
 def read(source: Source) -> OnnxModel:
@@ -97,12 +100,12 @@ def read(source: Source) -> OnnxModel:
     proto = parsed(content, title, path.suffix)
     side_files = SideFiles(path) if isinstance(source, onnx.ModelProto | bytes) else SideFiles(path.parent, path)
     refuse_oversized(proto)
-    digest = hashlib.sha256(content)
-    graph = _Reader(proto, side_files, digest.update, Expansion(len(content))).graph(proto.graph)
+    source_hash = SourceHash(content)
+    graph = _Reader(proto, side_files, source_hash.add, Expansion(len(content))).graph(proto.graph)
     for name, reader in graph.captured.items():
         raise CompileError(f"{reader} reads {name!r}, which nothing defines")
     mapped = list(side_files.mapped.values())
-    return OnnxModel(title, graph, digest.hexdigest(), _metadata(proto), mapped, side_files.found)
+    return OnnxModel(title, graph, source_hash, _metadata(proto), mapped, side_files.found)
 
 
 def _metadata(model: onnx.ModelProto) -> dict[str, Any]:
@@ -127,7 +130,7 @@ class _Reader:
         self,
         model: onnx.ModelProto,
         side_files: SideFiles,
-        on_side_data: Callable[[memoryview], None],
+        on_side_data: Callable[[Array], None],
         expansion: Expansion,
     ) -> None:
         self.side_files, self.on_side_data = side_files, on_side_data
@@ -209,8 +212,7 @@ class _Reader:
             array = self.side_files.array(tensor)
         except (CompileError, OSError, TypeError, ValueError, KeyError, RuntimeError) as error:
             raise CompileError(f"cannot read the tensor {tensor.name!r}: {error}") from None
-        for chunk in row_major_bytes(array, array.dtype):
-            self.on_side_data(chunk)
+        self.on_side_data(array)
         return array
 
 

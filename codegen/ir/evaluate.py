@@ -11,12 +11,12 @@ from ..limits import MAX_SCRATCH
 from .build import identity_of
 from .dtypes import Array
 from .paging import release, slabs
-from .poly import Poly, Size, atoms_of, linear_in
+from .poly import Poly, Size, atoms_of, linear_in, total
 from .primitives import COMBINERS, PRIMITIVES
 from .scalars import TRUE, Apply, Cast, Const, Reinterpret, SizeValue, reinterpreted
-from .sizes import Binary, Index, Max, Min, Quotient, Remainder, dims_in
+from .sizes import Binary, Index, Max, Min, Quotient, Remainder, dims_in, recombined
 from .tensors import Function, Load, Lookup, Pointwise, Reduce, Result, Tensor, Weight, call_of, in_order
-from .terms import Term, walk
+from .terms import Term, substitute, walk
 
 _BINARY: dict[type, np.ufunc] = {Quotient: np.floor_divide, Remainder: np.mod, Min: np.minimum, Max: np.maximum}
 
@@ -111,19 +111,17 @@ def _tabulate_slab(function: Function, slab: Sequence[slice], arrays: Mapping[Te
 
 
 def _as_strided(function: Function, source: Array) -> Array | None:
-    """A transpose, slice or broadcast of a large weight costs no memory this way."""
+    """A transpose, slice, reshape or broadcast of a large weight costs no memory this way."""
     load = function.body
     assert isinstance(load, Load)
-    if load.guard is not TRUE or not all(isinstance(atom, Index) for index in load.indices for atom in atoms_of(index)):
+    offset = recombined(total(index * stride for index, stride in zip(load.indices, source.strides, strict=True)))
+    is_linear = all(isinstance(atom, Index) for atom in atoms_of(offset))
+    if load.guard is not TRUE or not is_linear or any(isinstance(term, Lookup) for term in walk(*load.indices)):
         return None
-    offset: Size = sum(index * stride for index, stride in zip(load.indices, source.strides, strict=True))
-    strides = []
-    for axis in function.axes:
-        stride, offset = linear_in(offset, axis)
-        strides.append(stride)
+    strides = [linear_in(offset, axis)[0] for axis in function.axes]
     if not all(isinstance(stride, int) for stride in strides):
         return None
-    corner = [dict(index.terms).get((), 0) if isinstance(index, Poly) else index for index in load.indices]
+    corner = [substitute(index, dict.fromkeys(function.axes, 0)) for index in load.indices]
     start = source[tuple(slice(place, None) for place in corner)]
     shape = _integers(function.extents)
     return np.lib.stride_tricks.as_strided(start, shape, _integers(strides), writeable=False)
@@ -139,12 +137,12 @@ def _compute(term: Term, parts: list[Any], arrays: Mapping[Tensor, Array]) -> An
             return np.array(term.value, term.dtype.numpy)
         case Poly():
             atoms = dict(zip(term.parts, parts, strict=True))
-            total: Any = 0
+            result: Any = 0
             for monomial, factor in term.terms:
                 for atom in monomial:
                     factor = factor * atoms[atom]
-                total = total + factor
-            return total
+                result = result + factor
+            return result
         case Binary():
             return _BINARY[type(term)](*parts)
         case SizeValue():

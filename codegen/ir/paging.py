@@ -1,6 +1,7 @@
 """Arrays too large to copy: they stay in their file, and pass through memory a slab at a time."""
 
 import ctypes
+import itertools
 import math
 import mmap
 import os
@@ -11,14 +12,15 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import byte_bounds
 
 from ..errors import CompileError
 from .dtypes import Array
 
 SLAB = 2**22
 """In elements."""
-STRIP = 64
-"""How many columns of a transposed slab are copied together, so that their cache lines are used in full."""
+TILE = 512
+"""The side of the squares in which a matrix is transposed. One fits in the CPU's cache."""
 
 # Python's own `mmap` keeps its file open, and a model may have more side files than a process may open.
 _libc = ctypes.CDLL(None, use_errno=True)
@@ -42,8 +44,10 @@ class MappedFile:
         self.__array_interface__ = {"version": 3, "shape": (size,), "typestr": "|u1", "data": (address, True)}
         weakref.finalize(self, _libc.munmap, address, size).atexit = False
 
-    def release(self) -> None:
-        _libc.madvise(*self._span, mmap.MADV_DONTNEED)
+    def release(self, start: int, end: int) -> None:
+        """Drop the pages that hold these addresses. They are read again if they are needed."""
+        start -= start % mmap.PAGESIZE
+        _libc.madvise(start, min(end, sum(self._span)) - start, mmap.MADV_DONTNEED)
 
     def refuse_changed(self) -> None:
         """A file that was deleted or replaced lives on in the mapping. One that was written over does not."""
@@ -59,7 +63,7 @@ def release(array: Array) -> None:
     while owner is not None and not isinstance(owner, MappedFile):
         owner = getattr(owner, "base", None)
     if owner:
-        owner.release()
+        owner.release(*byte_bounds(array))
         owner.refuse_changed()
 
 
@@ -114,9 +118,15 @@ def _outermost_first(array: Array) -> list[int]:
 
 
 def _dense(piece: Array, dtype: np.dtype[Any]) -> Array:
-    if piece.ndim < 2 or piece.size < STRIP * piece.shape[-1] or piece.strides[-1] == piece.itemsize:
+    matrix = piece.squeeze()
+    if matrix.ndim != 2 or matrix.size < TILE or matrix.strides[-1] == matrix.itemsize:
         return np.asarray(piece, dtype, order="C")
-    dense = np.empty(piece.shape, dtype)
-    for start in range(0, piece.shape[-1], STRIP):
-        dense[..., start : start + STRIP] = piece[..., start : start + STRIP].astype(dtype)
+    dense = np.empty(matrix.shape, dtype)
+    # Columns a power of two apart would evict one another from the cache, so the tile's are padded.
+    buffer = np.empty((TILE + 32, min(TILE, matrix.shape[1])), dtype, order="F")
+    for row, col in itertools.product(*(range(0, extent, TILE) for extent in matrix.shape)):
+        source = matrix[row : row + TILE, col : col + TILE]
+        tile = buffer[: source.shape[0], : source.shape[1]]
+        tile[...] = source
+        dense[row : row + TILE, col : col + TILE] = tile
     return dense

@@ -7,7 +7,7 @@ from ..ir.evaluate import elements_of, evaluate, is_affordable, is_static
 from ..ir.program import Program
 from ..ir.tensors import Tensor, Weight, in_order
 from ..limits import MAX_FOLDED_BYTES
-from .pack import can_pack
+from .pack import can_pack, is_packed_already
 
 SMALL_WEIGHT_BYTES = 2**12
 PADDING = 1 / 8
@@ -28,7 +28,8 @@ def fold_constants(program: Program) -> None:
     # Readers come first, so that only the last tensor of a constant chain is evaluated.
     needed = set(folder.roots)
     for tensor in reversed(tensors):
-        if tensor in needed and tensor in depths and not isinstance(tensor.definition, Weight):
+        is_stored = isinstance(tensor.definition, Weight) or is_packed_already(tensor)
+        if tensor in needed and tensor in depths and not is_stored:
             folder.fold(tensor)
         if tensor in needed:
             needed.update(tensor.sources)

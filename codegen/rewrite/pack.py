@@ -2,19 +2,18 @@
 
 from dataclasses import replace
 
-import numpy as np
-
 from ..ir.build import weight
-from ..ir.dtypes import Array, DType
+from ..ir.dtypes import DType
+from ..ir.evaluate import elements_of
+from ..ir.fields import before_unpacking
 from ..ir.indexing import flatten
 from ..ir.program import Program
+from ..ir.runs import RUN, RepackedWeight, as_groups, in_runs
 from ..ir.scalars import Expr, apply, number, reinterpret
 from ..ir.sizes import floordiv, mod
 from ..ir.tensors import Load, Pointwise, Reduce, Tensor, Weight, readers_of
 from ..ir.terms import Term, expand
 
-RUN = 16
-"""This many neighbours take the same field of neighbouring bytes, so that one wide load fetches them."""
 MIN_PACKED_ELEMENTS = 2**10
 
 
@@ -22,16 +21,20 @@ def can_pack(dtype: DType) -> bool:
     return dtype.bits in (2, 4)
 
 
+def is_packed_already(tensor: Tensor) -> bool:
+    """Whether it is a large tensor that the file holds packed, so that folding it would only unpack it."""
+    return before_unpacking(tensor) is not None and elements_of(tensor.shape) >= MIN_PACKED_ELEMENTS
+
+
 def pack_weights(program: Program) -> None:
     roots, readers = set(program.roots), readers_of(program.tensors())
     packed: dict[Tensor, Tensor] = {}
     for tensor, own_readers in readers.items():
-        if isinstance(tensor.definition, Weight) and can_pack(tensor.dtype) and tensor not in roots:
-            array = tensor.definition.array
-            if array.size >= MIN_PACKED_ELEMENTS and all(
-                isinstance(each.definition, Pointwise | Reduce) for each in own_readers
-            ):
-                packed[tensor] = weight(_packed(array, tensor.dtype.bits), tensor.name)
+        if can_pack(tensor.dtype) and tensor not in roots and elements_of(tensor.shape) >= MIN_PACKED_ELEMENTS:
+            source = before_unpacking(tensor) or tensor
+            is_decodable = all(isinstance(each.definition, Pointwise | Reduce) for each in own_readers)
+            if isinstance(source.definition, Weight) and is_decodable:
+                packed[tensor] = _packed(source, tensor.dtype.bits)
 
     def unpacked(term: Term) -> Expr | None:
         return _field(term, packed[term.tensor]) if isinstance(term, Load) and term.tensor in packed else None
@@ -41,11 +44,12 @@ def pack_weights(program: Program) -> None:
         reader.definition = replace(reader.definition, body=expand(reader.definition.body, unpacked))
 
 
-def _packed(array: Array, bits: int) -> Array:
-    per_byte = 8 // bits
-    codes = np.pad(array.ravel().view(np.uint8) & (2**bits - 1), (0, -array.size % (RUN * per_byte)))
-    shifts = np.arange(0, 8, bits, dtype=np.uint8)[:, None]
-    return np.asarray(np.bitwise_or.reduce(codes.reshape(-1, per_byte, RUN) << shifts, axis=1)).ravel()
+def _packed(source: Tensor, bits: int) -> Tensor:
+    assert isinstance(source.definition, Weight)
+    if source.dtype is DType.UINT8:
+        groups = as_groups(source.definition.array, RUN)
+        return Tensor((groups.size,), DType.UINT8, RepackedWeight(groups, bits), source.name)
+    return weight(in_runs(as_groups(source.definition.array, RUN * 8 // bits), bits).reshape(-1), source.name)
 
 
 def _field(load: Load, packed: Tensor) -> Expr:

@@ -2,9 +2,10 @@
 
 from ....ir.build import replaced, reshape, tabulate
 from ....ir.dtypes import DType
+from ....ir.fields import UNSIGNED, unpacked
 from ....ir.poly import Shape, Size
-from ....ir.scalars import Expr, apply, number, where
-from ....ir.sizes import ceildiv, floordiv, mod
+from ....ir.scalars import Expr, number, where
+from ....ir.sizes import ceildiv, floordiv
 from ....ir.tensors import Tensor, lookup
 from ...broadcast import broadcast_to
 from ...registry import op
@@ -17,21 +18,6 @@ from ..quantization import from_zero, is_zero
 from .attention import refuse_if_given
 from .fused import plus_bias
 
-_UNSIGNED = {2: DType.UINT2, 4: DType.UINT4, 8: DType.UINT8}
-
-
-def _unpacked(packed: Tensor, bits: int, length: Size) -> Tensor:
-    """The first `length` fields along the last axis. A byte holds its first field in its low bits."""
-    per_byte = 8 // bits
-
-    def field(index: Shape) -> Expr:
-        byte = packed.at((*index[:-1], floordiv(index[-1], per_byte)))
-        if bits == 8:
-            return byte
-        return apply("shift_right", byte, number(mod(index[-1], per_byte) * bits, DType.UINT8)).to(_UNSIGNED[bits])
-
-    return tabulate((*packed.shape[:-1], length), _UNSIGNED[bits], field)
-
 
 def _as_rows(x: Tensor, rows: Size, length: Size, what: str) -> Tensor:
     """Older files store these flat."""
@@ -40,7 +26,7 @@ def _as_rows(x: Tensor, rows: Size, length: Size, what: str) -> Tensor:
 
 
 def _require_blocks(bits: int, block_size: int) -> None:
-    require(bits in _UNSIGNED, f"2, 4 or 8 bits, not {bits}")
+    require(bits in UNSIGNED, f"2, 4 or 8 bits, not {bits}")
     require(block_size >= 16 and block_size.bit_count() == 1, "a block_size that is a power of two from 16 up")
 
 
@@ -66,10 +52,10 @@ def matmul_n_bits(
     require(0 <= accuracy_level <= 4, "an accuracy_level from 0 to 4")
     require(a.rank > 0 and k > 0 and n > 0, "an input that is not a scalar, and a K and an N from 1 up")
     blocks = ceildiv(k, block_size)
-    levels = _unpacked(_as_rows(b, n, blocks * (block_size * bits // 8), "packed weights"), bits, k)
+    levels = unpacked(_as_rows(b, n, blocks * (block_size * bits // 8), "packed weights"), bits, k)
     scales, zeros = _as_rows(scales, n, blocks, "scales"), None
     if zero_points and zero_points.dtype is DType.UINT8:
-        zeros = _unpacked(_as_rows(zero_points, n, ceildiv(blocks * bits, 8), "packed zero_points"), bits, blocks)
+        zeros = unpacked(_as_rows(zero_points, n, ceildiv(blocks * bits, 8), "packed zero_points"), bits, blocks)
     elif zero_points:
         require(zero_points.dtype is a.dtype, f"zero_points of uint8 or {a.dtype}, not {zero_points.dtype}")
         zeros = _as_rows(zero_points, n, blocks, "zero_points")
@@ -107,7 +93,7 @@ def gather_block_quantized(
         _require_blocks(bits, block_size)
     require(block_size >= 0, "a block_size from 0 up")
     if is_packed:
-        data = _unpacked(data, bits, data.shape[-1] * (8 // bits))
+        data = unpacked(data, bits, data.shape[-1] * (8 // bits))
     block = block_size or data.shape[blocked]
     blocks = replaced(data.shape, blocked, ceildiv(data.shape[blocked], block))
     require_shape(scales := broadcast_to(scales, blocks) if is_float else scales, blocks, "a scale for each block")
@@ -115,7 +101,7 @@ def gather_block_quantized(
     if zeros:
         stored = (*blocks[:-1], ceildiv(blocks[-1] * bits, 8)) if is_packed else blocks
         require_shape(zeros, stored, "a zero point for each block")
-        zeros = _unpacked(zeros, bits, blocks[-1]) if is_packed else zeros
+        zeros = unpacked(zeros, bits, blocks[-1]) if is_packed else zeros
     middle = number(2 ** (bits - 1), DType.FLOAT32) if is_packed and not zero_points else None
     extent, after = data.shape[gathered], gathered + indices.rank
 
