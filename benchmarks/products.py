@@ -9,6 +9,7 @@ import torch
 
 from onnx2triton.kernels.matmul.tiled import matmul
 from onnx2triton.runtime.cuda.gpu import Gpu
+from onnx2triton.runtime.dims import Dims
 
 from .packages import checked_error
 from .timing import Measure, graphed, median_ms
@@ -32,14 +33,14 @@ def _prepared(m: int, n: int, k: int) -> Callable[[], dict[str, Any]]:
     device.hold([("x", x), *((str(turn), torch.randn(n, k, device="cuda").half()) for turn in range(REPEATS))])
     result = x.new_empty(m, n)
 
-    def forward(recorder: Any, weights: Any, last: Any) -> None:
+    def forward(recorder: Any, weights: Any, dims: Any, last: Any) -> None:
         inner = recorder.scratch(m * n, torch.float16)
         for turn in range(REPEATS):
             out = inner if turn < REPEATS - 1 else last
             matmul(recorder, a=weights["x"], b=weights[str(turn)], out=out, batch=1, m=m, n=n, k=k, dot="fp16")
 
     def ours() -> torch.Tensor:
-        device.play(forward, (), (result,))
+        device.play(forward, Dims(), result)
         return result
 
     error = checked_error(ours, x.float() @ device.weights[str(REPEATS - 1)].float().T, 1e-3)

@@ -9,9 +9,10 @@ from .library import modules_by_name
 
 MAX_NAME_LENGTH = 40
 
-# What generated modules import besides the kernel library, and what their functions are handed.
+# What generated modules import besides the kernel library, what their functions are handed, and the methods of `dims`.
 OURS = frozenset(
-    "itertools np torch triton tl libdevice fused host self device recorder weights sizes forward run args".split()
+    """itertools np torch triton tl libdevice fused host self device recorder weights dims sizes forward run args
+    require require_same_shape""".split()
 )
 
 

@@ -3,7 +3,8 @@
 No list is changed once it is built, as the graph may read it again. Every tensor is dense and aligned.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from typing import Any, TypeVar
 
 import torch
@@ -14,6 +15,11 @@ Tensors = Sequence[torch.Tensor]
 Item = TypeVar("Item")
 
 length = len
+
+
+def interleaved(*lists: Iterable[torch.Tensor]) -> Iterator[torch.Tensor]:
+    """The first member of each, then the second, and so on."""
+    return chain.from_iterable(zip(*lists, strict=True))
 
 
 def has_element(optional: object) -> bool:

@@ -152,10 +152,4 @@ class _Segments(Observer):
         }
         bound = {name: tensor for name, tensor in memory.items() if tensor is not None}
         name = executable.bucket.forward.__name__
-        self._on_segment(Segment(name, recorded.launches, recorded.arena_bytes, _known_dims(dims), bound))
-
-
-def _known_dims(dims: Any) -> dict[str, int]:
-    """`play` is handed only the sizes that its kernels take, and the rest are variables of `run`."""
-    run = next(frame for frame, _ in traceback.walk_stack(sys._getframe()) if frame.f_locals.get("dims") is not dims)
-    return {name: value for name, value in run.f_locals.items() if isinstance(value, int)}
+        self._on_segment(Segment(name, recorded.launches, recorded.arena_bytes, dict(vars(dims)), bound))

@@ -11,6 +11,7 @@ from typing import Any, Self
 import torch
 
 from .cpu.interpreter import Interpreter
+from .dims import FailedCheckError
 from .execution import tuning, warmup
 from .execution.device import Device
 from .forking import after_fork, free_if_orphaned
@@ -29,12 +30,13 @@ class Model:
         self._manifest = read_manifest(code.folder)
         require_current(code, self._manifest["code_stamp"])
         self._code, self._lock = code, threading.RLock()
-        self._run: Callable[..., Sequence[Any]] = code.model.run
         self._asked_for = device.location if isinstance(device, Device) else device
         self._device = device if isinstance(device, Device) else open_device(device, stacklevel=4)
         self._device.hold(read_weights(code.folder, self._manifest))
+        weights = self._device.weights
+        weights |= {alias: weights[name] for alias, name in self._manifest["weight_aliases"].items()}
         self._device.use_tiles(tuning.stored(code.folder).get(self._device.name, {}))
-        self._signature = Signature(self._manifest["inputs"], self._device.weights, self.device)
+        self._signature = Signature(self._manifest["inputs"], weights, self.device)
         self._staging, self._is_closed, self._has_lost_gpu = Staging(self.device), False, False
         after_fork(self, Model._after_fork)
 
@@ -174,9 +176,16 @@ class Model:
                 self._staging.wait()
                 raise
 
+    def _run(self, device: Device, inputs: Sequence[Any]) -> Sequence[Any]:
+        try:
+            outputs: Sequence[Any] = self._code.model.run(device, *inputs)
+        except FailedCheckError as failure:
+            raise failure.explained(self._manifest["checks"], inputs) from None
+        return outputs
+
     def _checked_run(self, inputs: Sequence[Any]) -> Sequence[Any]:
         try:
-            return self._run(self._device, *inputs)
+            return self._run(self._device, inputs)
         finally:
             # If a later check failed too, the bad index came first, and must not be left for the next call.
             self._device.raise_faults()
@@ -198,7 +207,7 @@ class Model:
         if not self._signature.are_ready(values):
             self._signature.require_on_device(values)
             values = self._signature.prepare(values)
-        return self._run(device, *values)
+        return self._run(device, values)
 
     def get_inputs(self) -> list[NodeArg]:
         """The inputs that a call must give."""

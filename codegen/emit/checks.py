@@ -1,60 +1,82 @@
-"""The lines of `sizes()`: each check with the error that it raises, and each derived dim."""
+"""Checks on dims. Each is one line of `model.py`, with a label under which the manifest holds what it says."""
 
-from collections import defaultdict
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
 
 from ..ir.poly import from_terms, lone_atom, terms_of
-from ..ir.program import Check, Derive, Measure, Program, ReadBack
+from ..ir.program import Argument, Check, Derive, Measure, Program, ReadBack
 from ..ir.scalars import Apply, Expr, number, size_of
 from ..ir.sizes import Dim, dims_in
 from ..ir.terms import postorder
-from ..names import printable
-from .host import negation, python
-from .layout import WIDTH, filled
-from .syntax import INDENT, indented
+from ..names import printable, visible
+from .host import formula, python
+from .layout import WIDTH
+from .syntax import INDENT, Code, Statement, call, name, string
+
+MAX_DIMS_QUOTED = 8
 
 
-class HostSteps:
+class Checks:
     def __init__(self, program: Program) -> None:
-        self.segments: dict[int, list[Check | Derive]] = defaultdict(list)
-        """The steps of each segment that has any."""
+        self.messages: dict[str, str] = {}
+        """By label, a template for `str.format` with the inputs by position and the dims by name."""
         self._derived_from: dict[Dim, list[Dim]] = {}
-        self._meaning: dict[Dim, str] = {}
-        for argument in program.arguments:
-            self._meaning.update({dim: f"{argument.port.name}.shape[{axis}]" for axis, dim in argument.dims.items()})
+        self._quotes: dict[Dim, str] = {}
+        """How a message gives each dim's value."""
+        for place, argument in enumerate(program.arguments):
+            for axis, dim in argument.dims.items():
+                self._quotes[dim] = f"{_plain(argument.port.name)}.shape[{axis}] is {{{place}.shape[{axis}]}}"
         for step in program.steps:
-            if isinstance(step, Check | Derive):
-                self.segments[step.segment].append(step)
             match step:
                 case Derive():
                     self._derived_from[step.dim] = dims_in(step.value)
                 case ReadBack(dims=dims, tensor=tensor):
-                    source = repr(tensor.name) if tensor.name else tensor.origins[0]
-                    self._meaning.update({dim: f"{dim}, from {source}," for dim in dims})
+                    source = _plain(repr(tensor.name) if tensor.name else str(tensor.origins[0]))
+                    self._quotes |= {dim: f"{dim}, from {source}, is {{{dim}}}" for dim in dims}
                 case Measure(dims=axes, tensor=tensor) if tensor.name:
-                    self._meaning.update({dim: f"{tensor.name}.shape[{axis}]" for axis, dim in axes.items()})
+                    source = _plain(tensor.name)
+                    self._quotes |= {dim: f"{source}.shape[{axis}] is {{{dim}}}" for axis, dim in axes.items()}
+        self._uses: dict[str, int] = {}
 
-    def lines(self, segment: int) -> list[str]:
-        lines = []
-        for step in self.segments.get(segment, ()):
-            if isinstance(step, Derive):
-                lines.append(f"{step.dim.name} = {python(step.value)}")
-            else:
-                check = replace(step, condition=_cancelled(step.condition))
-                lines += [f"if {negation(check.condition)}:", *indented(self._raise(check))]
-        return lines
-
-    def _raise(self, check: Check) -> list[str]:
-        reached = postorder(dims_in(check.condition), lambda dim: self._derived_from.get(dim, ()))
+    def statement(self, check: Check, known: Mapping[Dim, Code]) -> Statement:
+        condition = _cancelled(check.condition)
+        code = python(condition, known)
+        room = WIDTH - len(f'{INDENT}dims.require({code}, " (99)")')
+        label = self._unused(_end_of(printable(check.origin.label), room))
+        reached = postorder(dims_in(condition), lambda dim: self._derived_from.get(dim, ()))
         sources = [dim for dim in reached if dim not in self._derived_from]
-        given = [f"{_plain(self._meaning.get(dim, dim.name))} is {{{dim}}}" for dim in sources]
-        condition = "" if _speaks_for_itself(check.condition) else f" ({python(check.condition)})"
-        message = _plain(f"{check.origin} needs {check.purpose}{condition}, but ") + " and ".join(given)
-        if len(line := f'raise ValueError(f"{message}")') <= WIDTH - 2 * len(INDENT):
-            return [line]
-        *leading, last = filled(message, "", WIDTH - 4 * len(INDENT))
-        pieces = [*(f"{piece} " for piece in leading), last]
-        return ["raise ValueError(", *indented(f'{"f" * ("{" in piece)}"{piece}"' for piece in pieces), ")"]
+        given = [self._quotes.get(dim) or f"{dim} is {{{dim}}}" for dim in sources[:MAX_DIMS_QUOTED]]
+        stated = "" if equated_dims(condition) else f" ({formula(condition)})"
+        self.messages[label] = _plain(f"{check.origin} needs {check.purpose}{stated}, but ") + " and ".join(given)
+        return Statement(call("dims.require", code, string(label)))
+
+    def same_shape(self, variable: str, members: Sequence[Argument]) -> Statement:
+        first, *others = (_plain(repr(member.port.name)) for member in members)
+        for index, other in enumerate(others, 1):
+            message = f"input {other} must have the shape of {first}, {{wanted}}, not {{found}}"
+            self.messages[f"{variable}[{index}]"] = message
+        return Statement(call("dims.require_same_shape", name(variable), string(variable)))
+
+    def _unused(self, wish: str) -> str:
+        label = wish
+        while label in self.messages:
+            self._uses[wish] = self._uses.get(wish, 1) + 1
+            label = f"{wish} ({self._uses[wish]})"
+        return label
+
+
+def equated_dims(condition: Expr) -> list[Dim]:
+    """The two dims, if all it says is that they are equal."""
+    condition = _cancelled(condition)
+    sides = map(size_of, condition.args) if isinstance(condition, Apply) and condition.op == "eq" else ()
+    dims = [dim for side in sides if side is not None and isinstance(dim := lone_atom(side), Dim)]
+    return dims if len(dims) == 2 else []
+
+
+def _end_of(path: str, room: int) -> str:
+    """A node's name, less as many of its outer scopes as it takes to fit."""
+    while len(path) > room and "/" in path[1:-1]:
+        path = path[1:].partition("/")[2]
+    return path
 
 
 def _cancelled(condition: Expr) -> Expr:
@@ -68,12 +90,6 @@ def _cancelled(condition: Expr) -> Expr:
     return Apply(condition.op, (number(left - shared), number(right - shared)), condition.dtype)
 
 
-def _speaks_for_itself(condition: Expr) -> bool:
-    """Whether it only says that two dims are equal, which their values will show."""
-    sides = map(size_of, condition.args) if isinstance(condition, Apply) and condition.op == "eq" else [None]
-    return all(side is not None and isinstance(lone_atom(side), Dim) for side in sides)
-
-
 def _plain(text: str) -> str:
-    """Text that means nothing inside an f-string."""
-    return printable(text).replace("{", "(").replace("}", ")")
+    """Text that means nothing to `str.format`, or to a terminal."""
+    return visible(text).replace("{", "{{").replace("}", "}}")

@@ -1,6 +1,6 @@
 """Expressions of dims as the Python that the host runs. Floats keep the graph's own types: 10 * 0.7f is 7."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,21 +10,39 @@ from ..ir.dtypes import DType
 from ..ir.poly import Poly
 from ..ir.primitives import PRIMITIVES
 from ..ir.scalars import SMALL_CONSTANT, Apply, Cast, Const, Entropy, Expr, SizeValue
-from ..ir.sizes import Binary, Dim, Max, Min, Quotient
-from ..ir.terms import Term, walk
+from ..ir.sizes import Binary, Dim, Max, Min, Quotient, dims_in
+from ..ir.terms import Term, postorder, subterms, walk
 from . import triton_syntax
-from .syntax import PRECEDENCE, Code, call, infix, literal, polynomial, prefix
+from .syntax import PRECEDENCE, Code, Statement, call, infix, literal, packed, polynomial, prefix, uses_of
 
 _ON_BOOLS = {"and": "and", "or": "or", "xor": "!="}
 _MIRRORED = {"<": ">", ">=": "<=", "==": "==", "!=": "!="}
 _OPPOSITE = {"lt": "ge", "ge": "lt", "eq": "ne", "ne": "eq"}
 
 
-def python(root: Term | int) -> Code:
-    codes: dict[Any, Code] = {}
-    for term in walk(root):
-        codes[term] = _spell(term, [codes.get(part) or literal(part) for part in term.parts])
+def attribute(dim: str) -> Code:
+    return Code(f"dims.{dim}", uses=frozenset(["dims", f"dims.{dim}"]))
+
+
+def unpacked(tensor: Code, rank: int, dims: Mapping[int, Dim]) -> Statement:
+    """Read the dims of a tensor's dynamic axes."""
+    targets = [attribute(dims[axis].name) if axis in dims else Code("_") for axis in range(rank)]
+    return Statement(tensor.dot("shape"), (packed(targets),))
+
+
+def python(root: Term | int, known: Mapping[Any, Code] | None = None) -> Code:
+    """As `model.py` has it. Terms that are `known` are not computed again."""
+    given, codes = known or {}, dict[Any, Code]()
+    for term in postorder(
+        [root] if isinstance(root, Term) else [], lambda term: () if term in given else subterms(term)
+    ):
+        codes[term] = given.get(term) or _spell(term, [codes.get(part) or literal(part) for part in term.parts])
     return codes.get(root) or literal(root)
+
+
+def formula(root: Term | int) -> str:
+    """For messages and the report, in which a dim goes by its bare name."""
+    return python(root, {dim: Code(dim.name) for dim in dims_in(root)}).text
 
 
 def negation(condition: Expr) -> Code:
@@ -39,7 +57,7 @@ def negation(condition: Expr) -> Code:
 def _spell(term: Term, parts: Sequence[Code]) -> Code:
     match term:
         case Dim():
-            return Code(term.name)
+            return attribute(term.name)
         case Poly():
             return polynomial(term, dict(zip(term.parts, parts, strict=True)))
         case Min() | Max():
@@ -104,9 +122,9 @@ def _apply(term: Apply, args: Sequence[Code]) -> Code:
     match op:
         case "where":
             condition, chosen, other = (arg.inside(PRECEDENCE["or"]) for arg in args)
-            return Code(f"{chosen} if {condition} else {other}", PRECEDENCE["if"])
+            return Code(f"{chosen} if {condition} else {other}", PRECEDENCE["if"], uses_of(*args))
         case "not" if dtype is DType.BOOL:
-            return Code(f"not {args[0].inside(PRECEDENCE['not'])}", PRECEDENCE["not"])
+            return Code(f"not {args[0].inside(PRECEDENCE['not'])}", PRECEDENCE["not"], args[0].uses)
         case "neg" | "not":
             return prefix("-" if op == "neg" else "~", args[0])
         case "div" if dtype.is_float:

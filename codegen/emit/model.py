@@ -1,26 +1,26 @@
 """A package's `model.py`: the checks and dims, the launches, and the function that joins them."""
 
-from collections import defaultdict, deque
-from collections.abc import Iterable, Iterator
-from itertools import chain, count
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import chain
 
 from .. import library
-from ..ir.containers import Held, Variable
+from ..ir.containers import Held
+from ..ir.poly import Size
 from ..ir.program import Block, Step
-from ..ir.tensors import Tensor
 from ..names import Namer
 from ..plan import Plan
-from .checks import HostSteps
+from .calls import Call
+from .forward import Forward
 from .fused import FusedModule
-from .host import python
+from .layers import reroll
 from .layout import module
-from .segments import Segments
-from .statements import Statements, name_variables
-from .syntax import call, indented, names_defined, names_used, returning, tuple_of, unpacking
+from .operands import Operands, SizeNames
+from .sizes import Sizes
+from .statements import Statements
+from .syntax import Statement, call, filled_in, name, packed, uses_of
+from .variables import Variables
 from .weights import WeightFile
-
-MANY_ALIKE = 4
-"""This many results of one shape and type, such as a decoder's cache, are allocated together."""
 
 _SEGMENT_FUNCTIONS = "sizes", "forward"
 _HEADER = '''"""The model, as the host runs it. An edit here takes effect.
@@ -31,131 +31,88 @@ it runs once for each bucket of dims, and its launches are replayed from then on
 '''
 
 
-class _Ordered:
-    """Names in a fixed order."""
-
-    def __init__(self, names: Iterable[str]) -> None:
-        self._places = {name: place for place, name in enumerate(dict.fromkeys(names))}
-
-    def among(self, names: Iterable[str]) -> list[str]:
-        return sorted(filter(self._places.__contains__, names), key=self._places.__getitem__)
-
-
 class ModelModule:
-    """It is written from the last line of `run` back, so that each `sizes` returns just what is used after it."""
-
     def __init__(self, plan: Plan, fused: FusedModule, weights: WeightFile) -> None:
-        self.plan, self.program = plan, plan.program
-        self._host = HostSteps(self.program)
-        busy = {0, *self._host.segments, *(launch.kernel.segment for launch in plan.launches)}
-        dims = [dim.name for dim in self.program.segment_of]
-        self._suffixes = dict(zip(sorted(busy), _suffixes(set(dims)), strict=False))
-        namer = Namer(dims + [name + end for end in self._suffixes.values() for name in _SEGMENT_FUNCTIONS])
-        self.names: dict[Variable, str] = {
-            each.value: namer.fresh(each.port.name, "input") for each in self.program.arguments
+        self._program = program = plan.program
+        self.sizes, self.size_names = Sizes(program), SizeNames([*program.segment_of])
+        calls = defaultdict(list)
+        for launch in plan.launches:
+            calls[launch.kernel.segment].append(Call.of(launch, fused))
+        dims = [dim.name for dim in program.segment_of]
+        first, *later = sorted({0, *self.sizes.steps, *calls})
+        self._suffixes = {first: ""} | {segment: f"_{number}" for number, segment in enumerate(later, 2)}
+        functions = [function + suffix for suffix in self._suffixes.values() for function in _SEGMENT_FUNCTIONS]
+        # Callers may pass inputs by their variables' names, so what those avoid is part of the public surface.
+        self.variables = Variables(program, Namer(dims + functions))
+        self.forwards = {
+            segment: Forward(
+                f"forward{self._suffixes[segment]}",
+                reroll(calls[segment], plan.memory),
+                Operands(plan.memory, self.variables, weights, self.size_names),
+            )
+            for segment in sorted(calls)
         }
-        for port, value in self.program.outputs:
-            if isinstance(value, Tensor):
-                self.names[value] = namer.fresh(port.name, "output")
-        name_variables(self.program, self.names, namer)
-        self._namer = namer
-        self.segments = Segments(plan, fused, weights, namer, self.names)
-        self._dims = _Ordered(chain(dims, self.segments.size_names.values()))
-        self._outside = _Ordered(name for tensor, name in self.names.items() if tensor in plan.memory.outside_arena)
-        self._used_later: set[str] = set()
-        self._statements = Statements(self.names, self._used_later, self._block)
-        self._functions: list[list[str]] = []
+        index = self.variables.fresh("layer", "layer")
+        for forward in self.forwards.values():
+            forward.write(index)
+        self._statements = Statements(self.variables, self._block)
+        self._functions: dict[int, list[Statement]] = defaultdict(list)
+        """Those of each segment."""
 
     def source(self) -> str:
-        functions = [self._run(), *reversed(self._functions)]
-        used = names_used([line for function in functions for line in function])
+        run = self._run()
+        constants = [each for forward in self.forwards.values() for loop in forward.loops for each in loop.constants]
+        functions = [run, *chain.from_iterable(self._functions[segment] for segment in sorted(self._functions))]
+        used = uses_of(*functions)
         standard = ["import itertools"] * ("itertools" in used)
         libraries = ["import numpy as np"] * ("np" in used) + ["import torch"] * ("torch" in used)
         ours = ["from . import fused"] * ("fused" in used) + library.imports(used)
-        ours += ["from .runtime import host"] * ("host" in used)
-        return module(_HEADER, (standard, libraries, ours), functions)
+        ours += ["from .runtime import host"] * ("host" in used) + ["from .runtime.dims import Dims"]
+        blocks = [[*function.lines()] for function in functions]
+        blocks += [[line for each in constants for line in each.lines()]] * bool(constants)
+        return module(_HEADER, (standard, libraries, ours), blocks)
 
-    def _run(self) -> list[str]:
+    def _run(self) -> Statement:
+        parameters, unpacking = self.variables.parameters()
+        main = self._program.main
         results = [
-            f"host.copied({self.names[value]})" if isinstance(value, Held) else self._statements.operand(value)
-            for _, value in self.program.outputs
+            call("host.copied", self.variables[value]) if isinstance(value, Held) else self._statements.operand(value)
+            for _, value in self._program.outputs
         ]
-        inputs = [self.names[argument.value] for argument in self.program.arguments]
-        body = self._block(self.program.main, [returning(results)])
-        return [f"def {call('run', 'device', *inputs)}:", *indented(body)]
+        before, (first, *others) = [*unpacking, Statement(call("Dims"), (name("dims"),))], self._segments(main)
+        ending = Statement(filled_in("return {}", packed([*self.variables.in_order(results)])))
+        # The first `sizes` is written last, as it reads only those shapes whose dims are used.
+        steps, launches = first
+        rest = [*launches, *chain.from_iterable(chain(*others)), ending]
+        used = uses_of(*steps, *rest, *chain(*self._functions.values()))
+        sizes = self._sizes(0, self.sizes.first(self.variables, self._hoisted(0), used))
+        header = filled_in("def {}", call("run", "device", *parameters))
+        return Statement(header, body=(*before, *steps, *sizes, *rest))
 
-    def _block(self, block: Block, ending: list[str]) -> list[str]:
-        """The block's lines, down to `ending`."""
-        lines: deque[str] = deque()
+    def _block(self, block: Block) -> list[Statement]:
+        return [statement for segment in self._segments(block) for part in segment for statement in part]
+
+    def _segments(self, block: Block) -> Iterator[tuple[list[Statement], list[Statement]]]:
+        """For each of the block's segments, the host's steps before it, and the statements that play it."""
         steps: dict[int, list[Step]] = defaultdict(list)
         for step in block.steps:
             steps[step.segment].append(step)
+        for segment in block.segments:
+            before = [statement for step in steps[segment] for statement in self._statements.of(step)]
+            sizes = self._sizes(segment, self.sizes.later(segment, self._hoisted(segment))) if segment else []
+            if forward := self.forwards.get(segment):
+                self._functions[segment] += forward.definitions()
+            yield before, sizes + (forward.play() if forward else [])
 
-        def prepend(earlier: list[str]) -> None:
-            lines.extendleft(reversed(earlier))
-            self._used_later.update(names_used(earlier))
+    def _hoisted(self, segment: int) -> dict[Size, str]:
+        return self.forwards[segment].operands.hoisted if segment in self.forwards else {}
 
-        prepend(ending)
-        for segment in reversed(block.segments):
-            prepend(self._forward(segment))
-            prepend(self._sizes(segment))
-            for step in reversed(steps[segment]):
-                prepend(self._statements.lines(step))
-        return list(lines)
-
-    def _sizes(self, segment: int) -> list[str]:
+    def _sizes(self, segment: int, body: Sequence[Statement]) -> list[Statement]:
         """Define the segment's `sizes`, and return its call."""
-        hoisted = self.segments.by_number[segment].hoisted
-        lines = self._host.lines(segment) + [f"{name} = {python(size)}" for size, name in hoisted.items()]
-        used = names_used(lines)
-        wanted = used | self._used_later if segment == 0 else used
-        shapes: dict[str, str] = {}
-        for argument in reversed(self.program.arguments) if segment == 0 else ():
-            if any(dim.name in wanted for dim in argument.dims.values()):
-                dims = map(argument.dims.get, range(len(argument.port.shape)))
-                name = self.names[argument.value]
-                shapes = {name: f"{name}.shape"} | shapes
-                lines.insert(
-                    0, f"{unpacking([dim.name if dim and dim.name in wanted else '_' for dim in dims])} = {name}"
-                )
-        if not lines:
+        if not body:
             return []
-        defined = names_defined(lines)
-        given = shapes | {name: name for name in self._dims.among(used - defined)}
-        results = self._dims.among(defined & self._used_later)
-        name = f"sizes{self._suffixes[segment]}"
-        self._functions.append([f"def {call(name, *given)}:", *indented([*lines, returning(results)])])
-        return [f"{unpacking(results)} = " * bool(results) + call(name, *given.values()).text]
-
-    def _forward(self, number: int) -> list[str]:
-        """Define the segment's `forward`, and return the statements that play it."""
-        segment, memory = self.segments.by_number[number], self.plan.memory
-        if not segment.launches:
-            return []
-        used, name = names_used(segment.launches), f"forward{self._suffixes[number]}"
-        dims = self._dims.among(used)
-        alike: dict[tuple[str, str], list[str]] = defaultdict(list)
-        for tensor in segment.allocated:
-            form = self._statements.operand(tensor.shape), self._statements.operand(memory.dtype(tensor))
-            alike[form].append(self.names[tensor])
-        stacks: dict[str, list[str]] = {}
-        before: list[str] = []
-        for form, targets in alike.items():
-            if len(targets) < MANY_ALIKE:
-                before += [f"{each} = {call('device.empty', *form)}" for each in targets]
-            else:
-                stacks[stack := self._namer.fresh("stacked")] = targets
-                before.append(f"{stack} = {call('device.stack', len(targets), *form)}")
-        stacked = dict.fromkeys(chain(*stacks.values()))
-        tensors = self._outside.among(used.difference(stacked))
-        signature = call(name, "recorder", "weights", *dims, *tensors, *stacked)
-        self._functions.append([f"def {signature}:", *indented(segment.launches[1:])])
-        # Stacks are taken apart once the device is busy.
-        after = [f"{unpacking(targets)} = {stack}.unbind()" for stack, targets in stacks.items()]
-        return [*before, call("device.play", name, tuple_of(dims), tuple_of(tensors), *stacks).text, *after]
-
-
-def _suffixes(dims: set[str]) -> Iterator[str]:
-    """For the functions of each segment in turn. Dims have their names already, and must not hide one."""
-    suffixes = chain([""], (f"_{number}" for number in count(2)))
-    return (suffix for suffix in suffixes if dims.isdisjoint(name + suffix for name in _SEGMENT_FUNCTIONS))
+        used = uses_of(*body)
+        inputs = dict.fromkeys(each for value in self.variables.inputs for each in self.variables[value].uses & used)
+        signature = call(f"sizes{self._suffixes[segment]}", "dims", *inputs)
+        self._functions[segment].insert(0, Statement(filled_in("def {}", signature), body=tuple(body)))
+        return [Statement(signature)]

@@ -1,110 +1,87 @@
 """The statements of `run` that come between segments: read-backs, branches, loops and work on lists."""
 
-from collections.abc import Callable, Container, Mapping, Sequence
+from collections.abc import Callable, Sequence
 
 from ..ir.containers import Absent, Held, Listed, Value, Variable
 from ..ir.dtypes import DType
-from ..ir.program import Assign, Block, Branch, HostOperand, Loop, Measure, Program, ReadBack, Step
+from ..ir.program import Assign, Block, Branch, HostOperand, Loop, Measure, ReadBack, Step
 from ..ir.scalars import TRUE
 from ..ir.sizes import Dim
 from ..ir.tensors import Origin, Tensor
-from ..names import Namer, printable
-from .host import negation, python
-from .naming import comment_on
-from .syntax import call, indented, names_used, quoted, tuple_of, unpacking
-
-
-def name_variables(program: Program, names: dict[Variable, str], namer: Namer) -> None:
-    """Add what the steps assign to `names`."""
-
-    def add(variables: Sequence[Variable | Dim], fallback: str) -> None:
-        for variable in variables:
-            if not isinstance(variable, Dim) and variable not in names:
-                names[variable] = namer.fresh(variable.name.rpartition("/")[2], fallback)
-
-    for step in program.steps:
-        match step:
-            case Assign():
-                add([step.target], step.function)
-            case Branch():
-                add(step.targets, "chosen")
-            case Loop():
-                add(step.collected, "steps")
-                add([each.current for each in step.carried], "state")
-                names.update({each.final: names[each.current] for each in step.carried})
+from .calls import torch_type
+from .host import attribute, negation, python, unpacked
+from .host_names import comment_on
+from .operands import label
+from .syntax import Code, Statement, call, filled_in, listed, name, packed, tupled, uses_of
+from .variables import Variables
 
 
 class Statements:
-    def __init__(
-        self,
-        names: Mapping[Variable, str],
-        used_later: Container[str],
-        block: Callable[[Block, list[str]], list[str]],
-    ) -> None:
-        """`block` writes a block's lines, given those that end it."""
-        self._names, self._used_later, self._block = names, used_later, block
+    def __init__(self, variables: Variables, block: Callable[[Block], list[Statement]]) -> None:
+        self._variables, self._block = variables, block
 
-    def lines(self, step: Step) -> list[str]:
+    def of(self, step: Step) -> list[Statement]:
         """There are none for a step that `sizes` takes."""
         match step:
             case ReadBack():
-                return [f"{unpacking([dim.name for dim in step.dims])} = device.read({self._names[step.tensor]})"]
-            case Measure(dims=dims, tensor=tensor):
-                used = [axis for axis, dim in dims.items() if dim.name in self._used_later]
-                return [f"{dims[axis]} = {self._names[tensor]}.shape[{axis}]" for axis in used]
+                dims = packed([attribute(dim.name) for dim in step.dims])
+                return [Statement(call("device.read", self._variables[step.tensor]), (dims,))]
+            case Measure(dims=axes, tensor=tensor) if axes:
+                return [unpacked(self._variables[tensor], tensor.rank, axes)]
             case Assign(target=target, function=function):
-                name = target.name if isinstance(target, Dim) else self._names[target]
-                arguments = ["device"] * (function == "stack") + [self.operand(each) for each in step.arguments]
-                return [f"{name} = {call(f'host.{function}', *arguments)}"]
+                variable = attribute(target.name) if isinstance(target, Dim) else self._variables[target]
+                arguments = [name("device")] * (function == "stack") + [self.operand(each) for each in step.arguments]
+                return [Statement(call(f"host.{function}", *arguments), (variable,))]
             case Branch():
                 return comment_on([step.origin]) + self._branch(step)
             case Loop():
                 return comment_on([step.origin]) + self._loop(step)
         return []
 
-    def operand(self, operand: HostOperand) -> str:
+    def operand(self, operand: HostOperand) -> Code:
         match operand:
             case Tensor() | Held():
-                return self._names[operand]
+                return self._variables[operand]
             case Listed():
-                return f"[{', '.join(map(self.operand, operand.items))}]"
+                return listed([*map(self.operand, operand.items)])
             case Absent() | None:
-                return "None"
+                return Code("None")
             case Origin():
-                return quoted(printable(str(operand)))
+                return label(operand)
             case DType():
-                return f"torch.{operand.storage}"
+                return torch_type(operand)
             case tuple():
-                return tuple_of([python(extent) for extent in operand])
-        return str(python(operand))
+                return tupled([python(extent) for extent in operand])
+        return python(operand)
 
-    def _assigned(self, targets: Sequence[Variable], values: Sequence[Value]) -> list[str]:
+    def _assigned(self, targets: Sequence[Variable], values: Sequence[Value]) -> list[Statement]:
         """All at once where one variable is another's new value, and otherwise one to a line."""
         pairs = [(target, value) for target, value in zip(targets, values, strict=True) if target is not value]
-        lefts, rights = [self._names[target] for target, _ in pairs], [self.operand(value) for _, value in pairs]
-        if len(pairs) > 1 and names_used(rights) & set(lefts):
-            return [f"{', '.join(lefts)} = {', '.join(rights)}"]
-        return [f"{left} = {right}" for left, right in zip(lefts, rights, strict=True)]
+        lefts, rights = [self._variables[target] for target, _ in pairs], [self.operand(value) for _, value in pairs]
+        if len(pairs) > 1 and uses_of(*rights) & uses_of(*lefts):
+            return [Statement(packed(rights), tuple(lefts))]
+        return [Statement(right, (left,)) for left, right in zip(lefts, rights, strict=True)]
 
-    def _branch(self, branch: Branch) -> list[str]:
-        otherwise, then = (
-            self._block(arm, self._assigned(branch.targets, arm.results)) for arm in reversed(branch.blocks)
-        )
-        return [f"if {python(branch.condition)}:", *indented(then), "else:", *indented(otherwise)]
+    def _branch(self, branch: Branch) -> list[Statement]:
+        then, otherwise = (self._block(arm) + self._assigned(branch.targets, arm.results) for arm in branch.blocks)
+        return [_compound(filled_in("if {}", python(branch.condition)), then), _compound(Code("else"), otherwise)]
 
-    def _loop(self, loop: Loop) -> list[str]:
+    def _loop(self, loop: Loop) -> list[Statement]:
         variables, results = [each.current for each in loop.carried], loop.body.results
-        lists = [self._names[each] for each in loop.collected]
+        lists = [self._variables[each] for each in loop.collected]
         items = map(self.operand, results[len(variables) :])
-        ending = [f"{name}.append({item})" for name, item in zip(lists, items, strict=True)]
-        ending += self._assigned(variables, results[: len(variables)])
+        body = self._block(loop.body)
+        body += [Statement(call(each.dot("append"), item)) for each, item in zip(lists, items, strict=True)]
+        body += self._assigned(variables, results[: len(variables)])
         if loop.goes_on is not TRUE:
-            ending += [f"if {negation(loop.goes_on)}:", *indented(["break"])]
-        body = self._block(loop.body, ending) or ["pass"]
-        counter = loop.counter.name if loop.counter.name in self._used_later else "_"
-        counts = "itertools.count()" if loop.trips is None else f"range({python(loop.trips)})"
-        lines = [f"for {counter} in {counts}:", *indented(body)]
+            body.append(_compound(filled_in("if {}", negation(loop.goes_on)), [Statement(Code("break"))]))
+        counts = call("itertools.count") if loop.trips is None else call("range", python(loop.trips))
+        statement = _compound(filled_in("for {} in {}", attribute(loop.counter.name), counts), body)
         if loop.starts is not TRUE:
-            lines = [f"if {python(loop.starts)}:", *indented(lines)]
+            statement = _compound(filled_in("if {}", python(loop.starts)), [statement])
         initial = self._assigned(variables, [each.initial for each in loop.carried])
-        return initial + [f"{name} = []" for name in lists] + lines
+        return [*initial, *(Statement(listed([]), (each,)) for each in lists), statement]
+
+
+def _compound(header: Code, body: Sequence[Statement]) -> Statement:
+    return Statement(header, body=tuple(body or [Statement(Code("pass"))]))

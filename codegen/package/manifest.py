@@ -19,7 +19,7 @@ from ..options import Options
 from .report import REPORT, Report
 
 GENERATOR = "onnx2triton"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST = "manifest.json"
 MAX_UNPACKED = 4
 """An example call names each output if there are no more than this."""
@@ -82,6 +82,7 @@ def package_files(
         "code_stamp": stamp,
         "weights_id": emitted.weights_digest,
         "weights_layout": _checksum({name: (str(w.dtype.storage), w.shape) for name, w in emitted.weights.items()}),
+        "weight_aliases": emitted.weight_aliases,
         "options": {
             "precision": options.precision,
             "dims": dict(sorted(options.dims.items())),
@@ -92,6 +93,7 @@ def package_files(
         "outputs": [described(port) for port, _ in program.outputs],
         "reads_back": program.reads_back,
         "data_dims": emitted.data_dims,
+        "checks": emitted.checks,
         "metadata": model.metadata,
         "files": {path: digest(text.encode()) for path, text in files.items()},
     }

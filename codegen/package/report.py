@@ -8,7 +8,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import TypedDict
 
 from ..emit import Emitted
-from ..emit.host import python
+from ..emit.forward import Placed
+from ..emit.host import formula
 from ..frontend.read import Graph, OnnxModel
 from ..fuse.kernels import Kernel
 from ..ir.indexing import axes_of, positions
@@ -20,10 +21,9 @@ from ..ir.scalars import TRUE, Cast, Expr
 from ..ir.tensors import Input, Load, Lookup, Origin, Tensor, Weight, tensors_in
 from ..ir.terms import substitute, walk
 from ..plan import Plan
-from ..plan.launches import Launch
 from .costs import bytes_moved, operations
 
-REPORT, REPORT_VERSION = "report.json", 1
+REPORT, REPORT_VERSION = "report.json", 2
 
 
 class NodeEntry(TypedDict):
@@ -51,8 +51,17 @@ class BufferEntry(TypedDict):
     values: list[ValueEntry]
 
 
+class LayerEntry(TypedDict):
+    function: str
+    index: int
+    count: int
+
+
 class LaunchEntry(TypedDict):
     launcher: str
+    functions: dict[str, str]
+    """Those of `fused.py` that it is handed, by role."""
+    layer: LayerEntry | None
     nodes: list[NodeEntry]
     reads: list[str]
     writes: list[BufferEntry]
@@ -89,30 +98,31 @@ class Report(TypedDict):
 
 def report(model: OnnxModel, plan: Plan, emitted: Emitted) -> Report:
     program, values = plan.program, _values(model, plan)
-    in_text_order = sorted(plan.launches, key=lambda launch: launch.kernel.segment)
+    variants = {(each.call.launch.launcher, *each.call.functions.values()) for each in emitted.calls}
     return {
         "format_version": REPORT_VERSION,
         "nodes": len(list(model.graph.all_nodes())),
-        "kernels": emitted.kernels,
+        "kernels": len(variants),
         "weight_bytes": sum(array.nbytes for array in emitted.weights.values()),
         "inputs": _inputs(plan, emitted),
         "output_shapes": [_spelled(value.shape) if isinstance(value, Tensor) else None for _, value in program.outputs],
-        "derived_dims": {step.dim.name: str(python(step.value)) for step in program.steps if isinstance(step, Derive)},
+        "derived_dims": {step.dim.name: formula(step.value) for step in program.steps if isinstance(step, Derive)},
         "read_backs": _read_backs(program),
-        "launches": [_launch(launch, plan, emitted, values) for launch in in_text_order],
+        "launches": [_launch(placed, plan, emitted, values) for placed in emitted.calls],
     }
 
 
 def _spelled(sizes: Sequence[Size]) -> list[str]:
-    return [str(python(size)) for size in sizes]
+    return [formula(size) for size in sizes]
 
 
 def _node(origin: Origin) -> NodeEntry:
     return {"name": origin.label, "op_type": origin.op_type}
 
 
-def _launch(launch: Launch, plan: Plan, emitted: Emitted, values: Mapping[Tensor, list[ValueEntry]]) -> LaunchEntry:
-    kernel, memory = launch.kernel, plan.memory
+def _launch(placed: Placed, plan: Plan, emitted: Emitted, values: Mapping[Tensor, list[ValueEntry]]) -> LaunchEntry:
+    call, function, index, count = placed
+    kernel, memory = call.launch.kernel, plan.memory
     writes: list[BufferEntry] = [
         {
             "name": emitted.names[tensor],
@@ -124,14 +134,16 @@ def _launch(launch: Launch, plan: Plan, emitted: Emitted, values: Mapping[Tensor
         for tensor in kernel.writes
     ]
     return {
-        "launcher": launch.launcher,
+        "launcher": call.launch.launcher,
+        "functions": call.functions,
+        "layer": {"function": function, "index": index, "count": count} if function else None,
         "nodes": [*map(_node, kernel.origins)],
         "reads": [emitted.names[tensor] for tensor in kernel.reads if not isinstance(tensor.definition, Weight)],
         "writes": writes,
         "stored_because": plan.declined[kernel.result],
         "dot": memory.dots.get(kernel.call) if kernel.call else None,
-        "bytes": str(python(bytes_moved(kernel, memory))),
-        "operations": str(python(operations(kernel))),
+        "bytes": formula(bytes_moved(kernel, memory)),
+        "operations": formula(operations(kernel)),
     }
 
 
@@ -219,6 +231,6 @@ def _strided(tensor: Tensor, maker: Origin, offset: Size, *, less_128: bool) -> 
         "node": _node(maker),
         "shape": _spelled(tensor.shape),
         "strides": _spelled(strides),
-        "start": str(python(start)),
+        "start": formula(start),
         "less_128": less_128,
     }

@@ -19,6 +19,7 @@ class CapturedCall(Device):
         """What the graph will read is added to `kept`."""
         super().__init__(gpu.location, gpu.target, gpu.name)
         self.weights, self._tuned, self._faults = gpu.weights, gpu._tuned, gpu._faults
+        self.parameters = gpu.parameters
         self._serving, self._compiler, self._kept = gpu.executables.serving, compiler, kept
 
     @contextmanager
@@ -28,12 +29,12 @@ class CapturedCall(Device):
             yield
 
     @torch.inference_mode(False)
-    def _new_executable(self, bucket: Bucket, tensors: Iterable[torch.Tensor]) -> Executable:
+    def _new_executable(self, bucket: Bucket) -> Executable:
         bucket = self._serving(bucket)
         with self._beside_capture():
-            self._give_table(bucket, tensors)
+            self._give_table(bucket.forward)
             recording, needed = self._recording(bucket)
-        self._kept.append((self._segments[bucket.forward], self._counters))
+        self._kept.append((self._tables[bucket.forward], self._counters))
         return self._bound(bucket, recording, self.empty((needed,), torch.uint8))
 
     def submit(self, executable: Executable, entries: Sequence[int], tensors: Iterable[torch.Tensor]) -> None:

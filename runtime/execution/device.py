@@ -1,6 +1,5 @@
 """What the GPU and the interpreter have in common: the `device` that a model's `run` function is given."""
 
-import inspect
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -9,14 +8,15 @@ from itertools import chain
 
 import torch
 
-from ...kernels.core.launch import DynamicSize, Target
-from ...kernels.core.table import SLOT_WORDS
+from ...kernels.core.launch import Target
+from ..dims import Dims
 from ..io.weights import Weights
 from .arena import place
 from .executables import Bucket, Executable, ExecutableCache, Forward, round_up
 from .faults import Faults
 from .observer import Observer
-from .recorder import NARROW_LIMIT, Address, Recording
+from .parameters import Parameters, Tensors
+from .recorder import NARROW_LIMIT, Recording
 from .table import Table
 
 
@@ -35,7 +35,8 @@ class Device:
         self.executables = ExecutableCache()
         self._faults = Faults(self.location)
         self._arena, self._counters = self.empty((0,), torch.uint8), self.empty((0,), torch.int32)
-        self._segments: dict[Forward, tuple[Table, list[torch.dtype]]] = {}
+        self.parameters: dict[Forward, Parameters] = {}
+        self._tables: dict[Forward, Table] = {}
 
     def close(self) -> None:
         self.wait()
@@ -63,23 +64,34 @@ class Device:
             return self.empty((count, *shape), dtype)
         return self.empty((count, size + 16 - size % 16), dtype)[:, :size].view(count, *shape)
 
-    def play(
-        self, forward: Forward, dims: Sequence[int], tensors: Sequence[torch.Tensor], *stacks: torch.Tensor
-    ) -> None:
-        """Run the launches of `forward(recorder, weights, *dims, *tensors)`, with the members of `stacks` last."""
-        addresses = [*map(torch.Tensor.data_ptr, tensors)]
-        for stack in stacks:
-            first, step = stack.data_ptr(), max(stack.stride(0), 1) * stack.itemsize
-            addresses += range(first, first + stack.shape[0] * step, step)
-        is_wide = max(map(torch.Tensor.numel, (*tensors, *stacks))) >= NARROW_LIMIT
-        key = forward, is_wide, tuple(map(round_up, dims))
-        executable = self.executables.find(key) or self._new_executable(Bucket(*key), chain(tensors, *stacks))
+    def play(self, forward: Forward, dims: Dims, /, *tensors: torch.Tensor, **lists: Tensors) -> None:
+        """Run the launches of `forward(recorder, weights, dims, *tensors, **lists)`."""
+        parameters = self.parameters.get(forward) or self._meet(forward, dims, tensors, lists)
+        sizes = [*map(vars(dims).__getitem__, parameters.dims)]
+        entries, largest = [*sizes, *map(torch.Tensor.data_ptr, tensors)], [*map(torch.Tensor.numel, tensors)]
+        for members in lists.values():
+            if isinstance(members, torch.Tensor):
+                first, step = members.data_ptr(), max(members.stride(0), 1) * members.itemsize
+                entries += range(first, first + members.shape[0] * step, step)
+                largest.append(members.numel())
+            else:
+                entries += map(torch.Tensor.data_ptr, members)
+                largest += map(torch.Tensor.numel, members)
+        key = forward, max(largest) >= NARROW_LIMIT, tuple(map(round_up, sizes))
+        executable = self.executables.find(key) or self._new_executable(Bucket(*key))
+        touched = chain(tensors, *lists.values())
         if self._observer is None:
-            self.submit(executable, (*dims, *addresses), chain(tensors, *stacks))
+            self.submit(executable, entries, touched)
         else:
-            members = [*chain(tensors, *stacks)]
-            submit = partial(self.submit, executable, (*dims, *addresses), members)
-            self._observer.on_play(executable, dims, members, submit)
+            listed = [*touched]
+            self._observer.on_play(executable, dims, listed, partial(self.submit, executable, entries, listed))
+
+    def _meet(
+        self, forward: Forward, dims: Dims, tensors: Sequence[torch.Tensor], lists: Mapping[str, Tensors]
+    ) -> Parameters:
+        parameters = Parameters(forward, tensors, lists)
+        parameters.find_dims(self.target, Weights(self.weights), dims)
+        return self.parameters.setdefault(forward, parameters)
 
     @contextmanager
     def observed(self, observer: Observer) -> Iterator[None]:
@@ -96,18 +108,17 @@ class Device:
             yield observer.played
 
     @torch.inference_mode(False)
-    def _new_executable(self, bucket: Bucket, tensors: Iterable[torch.Tensor]) -> Executable:
-        if bucket.forward not in self._segments:
-            self._give_table(bucket, tensors)
+    def _new_executable(self, bucket: Bucket) -> Executable:
+        if bucket.forward not in self._tables:
+            self._give_table(bucket.forward)
         serving = self.executables.serving(bucket)
         if (executable := self.executables.find(serving)) is None:
             self.executables.add(serving, executable := self.record(serving))
         self.executables.add(bucket, executable)
         return executable
 
-    def _give_table(self, bucket: Bucket, tensors: Iterable[torch.Tensor]) -> None:
-        dtypes = [tensor.dtype for tensor in tensors]
-        self._segments[bucket.forward] = self.table_type(len(bucket.capacities) + len(dtypes), self.location), dtypes
+    def _give_table(self, forward: Forward) -> None:
+        self._tables[forward] = self.table_type(self.parameters[forward].entries, self.location)
 
     @torch.inference_mode(False)
     def record(self, bucket: Bucket) -> Executable:
@@ -127,19 +138,15 @@ class Device:
         return self._bound(bucket, recording, torch.empty(needed, dtype=torch.uint8, device="meta")), needed
 
     def _recording(self, bucket: Bucket) -> tuple[Recording, int]:
-        _, dtypes = self._segments[bucket.forward]
         recording = Recording(self.target, self._faults.slot, self._zeroed, self._tuned, NARROW_LIMIT * bucket.is_wide)
-        sizes = [DynamicSize(SLOT_WORDS * entry, most) for entry, most in enumerate(bucket.capacities)]
-        named = zip(dtypes, [*inspect.signature(bucket.forward).parameters][2 + len(sizes) :], strict=True)
-        addresses = [Address(SLOT_WORDS * entry, *each) for entry, each in enumerate(named, len(sizes))]
         observer = self._observer or Observer()
         recording.on_launch = observer.on_launch
-        bucket.forward(recording, Weights(self.weights), *sizes, *addresses)
+        self.parameters[bucket.forward].record(recording, Weights(self.weights), bucket.capacities)
         observer.on_recording(recording)
         return recording, place(recording.buffers)
 
     def _bound(self, bucket: Bucket, recording: Recording, arena: torch.Tensor) -> Executable:
-        table, _ = self._segments[bucket.forward]
+        table = self._tables[bucket.forward]
         return Executable(bucket, recording.bound(arena, table.words), table)
 
     def _zeroed(self, count: int) -> torch.Tensor:

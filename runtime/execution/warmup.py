@@ -4,7 +4,6 @@ An executable serves any dims up to its capacities. So it is enough to warm one 
 range, and to give any other call the smallest of those executables that holds it.
 """
 
-import inspect
 import random
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
@@ -100,8 +99,7 @@ def _keep(device: Device, buckets: Collection[Bucket], data_dims: Collection[str
     spares: list[Executable] = []
     floors = []
     for group in _by_segment(buckets):
-        parameters = list(inspect.signature(group[0].forward).parameters)[2:]
-        from_data = [name in data_dims for name in parameters[: len(group[0].capacities)]]
+        from_data = [name in data_dims for name in device.parameters[group[0].forward].dims]
         seen = list(zip(*(bucket.capacities for bucket in group), strict=True))
         floors.append(_changed(Bucket(group[0].forward, False, tuple(map(min, seen))), from_data, lambda _: 0))
         spares += _larger(device, group[0]._replace(capacities=tuple(map(max, seen))), from_data)

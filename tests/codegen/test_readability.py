@@ -38,7 +38,8 @@ def test_sizes_are_named_for_how_they_are_computed(build):
         keys = Concat<axis=0>(k, new)  values = Concat<axis=0>(v, new)  y = MatMul(keys, values) }"""
     model = build(graph)
     model.check(normal(5), normal(5), normal(1))
-    assert "past_plus_1 = past + 1" in model.text("model.py") and "if past != older:" in model.text("model.py")
+    assert "dims.past_plus_1 = dims.past + 1" in model.text("model.py")
+    assert "dims.require(dims.past == v.shape[0], " in model.text("model.py")
 
 
 def test_a_shared_kernel_does_not_take_one_callers_name_for_a_size(build):

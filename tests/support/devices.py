@@ -161,5 +161,5 @@ def input_addresses(model):
     """A list that collects where each call's kernels read the model's first input."""
     device, addresses = RunsOn.device_of(model), []
     play = device.play
-    device.play = lambda *args: (addresses.append(args[2][0].data_ptr()), play(*args))
+    device.play = lambda *args, **lists: (addresses.append(args[2].data_ptr()), play(*args, **lists))
     return addresses

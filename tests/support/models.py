@@ -1,5 +1,6 @@
 import importlib.util
 import itertools
+import json
 import re
 import sys
 
@@ -79,8 +80,12 @@ class Compiled:
 
     @property
     def launchers(self):
-        """The launcher in `kernels/` that each launch in `model.py` calls, in order."""
-        return re.findall(r"^ +(\w+)\(\s*recorder\b", self.text("model.py"), re.MULTILINE)
+        """The launcher in `kernels/` that each launch calls, in order."""
+        return [launch["launcher"] for launch in self.launches]
+
+    @property
+    def launches(self):
+        return json.loads(self.text("report.json"))["launches"]
 
     def check(self, *inputs, tolerance=1e-5, oracle=onnxruntime_run):
         """Compare every output with the oracle's, and return them."""

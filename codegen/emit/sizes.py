@@ -1,0 +1,112 @@
+"""A segment's `sizes`: it reads the inputs' shapes, makes each check, and works out each dim."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from typing import Any
+
+from ..ir.containers import Variable
+from ..ir.poly import Poly, Size, atoms_of, exact_quotient, lone_atom
+from ..ir.program import Argument, Check, Derive, Program
+from ..ir.sizes import Dim
+from ..ir.terms import Term, postorder, subterms
+from .checks import Checks, equated_dims
+from .host import attribute, python, unpacked
+from .syntax import BLANK, Code, Statement, infix, uses_of
+from .variables import Variables
+
+
+class Sizes:
+    def __init__(self, program: Program) -> None:
+        self._arguments = {argument.value: argument for argument in program.arguments}
+        self.checks = Checks(program)
+        self.steps: dict[int, list[Check | Derive]] = defaultdict(list)
+        """Those of each segment that has any."""
+        for step in program.steps:
+            if isinstance(step, Check | Derive):
+                self.steps[step.segment].append(step)
+
+    def first(self, variables: Variables, hoisted: Mapping[Size, str], used_later: Set[str]) -> list[Statement]:
+        """The body for the first segment. A list of inputs that must all have one shape takes a single check."""
+        classes, alike = _classes(self.steps.get(0, ())), []
+        like: dict[Variable, Variable] = {}
+        for variable, members in variables.lists.items():
+            arguments = [self._arguments[member] for member in members if member in self._arguments]
+            if arguments and arguments[0].dims and len({_shape(each, classes) for each in arguments}) == 1:
+                alike.append(self.checks.same_shape(variable, arguments))
+                like |= dict.fromkeys(members, members[0])
+        sizes = [*_hoisted(hoisted)]
+        used, shapes = used_later | uses_of(*sizes), []
+        in_place: dict[Dim, Code] = {}  # A dim that only checks want is read from its shape where they stand.
+        for value, argument in self._arguments.items():
+            kept = {axis: dim for axis, dim in argument.dims.items() if attribute(dim.name).text in used}
+            if kept:
+                shapes.append(unpacked(variables[value], len(argument.port.shape), kept))
+            shape = variables[like.get(value, value)].dot("shape")
+            in_place |= {dim: shape.at(axis) for axis, dim in argument.dims.items() if axis not in kept}
+        return _paragraphs(shapes, [*alike, *self._steps(0, in_place)], sizes)
+
+    def later(self, segment: int, hoisted: Mapping[Size, str]) -> list[Statement]:
+        return _paragraphs([*self._steps(segment, {})], [*_hoisted(hoisted)])
+
+    def _steps(self, segment: int, in_place: Mapping[Dim, Code]) -> Iterator[Statement]:
+        """The members of a list are spelled as its first, and so some checks come out as true, or as made already."""
+        made: set[frozenset[Code]] = set()
+        for step in self.steps.get(segment, ()):
+            if isinstance(step, Derive):
+                yield Statement(python(step.value, in_place), (attribute(step.dim.name),))
+                continue
+            sides = equated_dims(step.condition)
+            gist = frozenset([python(dim, in_place) for dim in sides] or [python(step.condition, in_place)])
+            if gist not in made and len(gist) >= len(sides):
+                made.add(gist)
+                yield self.checks.statement(step, in_place)
+
+
+def named(hoisted: Mapping[Size, str]) -> dict[Any, Code]:
+    """The terms that `sizes` has worked out, for `python`."""
+    return {lone_atom(size) or size: attribute(name) for size, name in hoisted.items()}
+
+
+def _hoisted(hoisted: Mapping[Size, str]) -> Iterator[Statement]:
+    """Each size after those that it is made of, which it then calls by name."""
+    names, known = named(hoisted), dict[Any, Code]()
+    sums = [size for size in names if isinstance(size, Poly)]
+    factors: dict[Term, Sequence[Term]] = {size: found for size in sums if (found := _factored(size, sums))}
+    for term in postorder(
+        names, lambda term: [factors[term][0], *subterms(term)] if term in factors else subterms(term)
+    ):
+        if term in names:
+            first, *others = (python(factor, known) for factor in factors.get(term, [term]))
+            yield Statement(infix(first, "*", *others) if others else first, (names[term],))
+            known[term] = names[term]
+
+
+def _factored(size: Poly, others: Iterable[Poly]) -> tuple[Poly, Poly] | None:
+    """As the product of another size and the rest, if one divides it."""
+    atoms = set(atoms_of(size))
+    for other in others:
+        may_divide = atoms.issuperset(atoms_of(other))
+        if may_divide and isinstance(rest := exact_quotient(size, other), Poly):
+            return other, rest
+    return None
+
+
+def _classes(steps: Sequence[Check | Derive]) -> dict[Dim, Dim]:
+    """For each dim that checks make equal to others, one that stands for them all."""
+    members: dict[Dim, list[Dim]] = {}
+    for condition in (step.condition for step in steps if isinstance(step, Check)):
+        if pair := equated_dims(condition):
+            smaller, larger = sorted((members.setdefault(dim, [dim]) for dim in pair), key=len)
+            if smaller is not larger:
+                larger += smaller
+                members.update(dict.fromkeys(smaller, larger))
+    return {dim: equals[0] for dim, equals in members.items()}
+
+
+def _shape(argument: Argument, classes: Mapping[Dim, Dim]) -> tuple[object, ...]:
+    dims = {axis: classes.get(dim, dim) for axis, dim in argument.dims.items()}
+    return tuple(dims.get(axis, extent) for axis, extent in enumerate(argument.port.shape))
+
+
+def _paragraphs(*groups: list[Statement]) -> list[Statement]:
+    return [statement for group in groups if group for statement in (BLANK, *group)][1:]

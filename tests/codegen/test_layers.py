@@ -1,0 +1,189 @@
+"""Repeated layers are one function and a loop, whatever they are called and however they are wired."""
+
+import json
+import re
+
+import numpy as np
+import pytest
+import safetensors.numpy
+
+from support import normal, parse
+
+WIDTH = 16
+
+
+def stack(count, layer, inputs="", outputs="", before="", after="", **weights):
+    """`layer` makes `h{j}` from `h{i}`, and may use the weights `u{i}`, `v{i}` and `b{i}`."""
+    layers = [layer(i) if callable(layer) else layer for i in range(count)]
+    nodes = " ".join(text.format(i=i, j=i + 1) for i, text in enumerate(layers))
+    for i in range(count):
+        own = {f"{name}{i}": normal(WIDTH, WIDTH, seed=2 * i + seed) / 4 for seed, name in enumerate("uv")}
+        weights = own | {f"b{i}": normal(WIDTH, seed=i)} | weights
+    ending = after or f"y = Identity(h{count})"
+    return parse(f"(float[n,{WIDTH}] h0 {inputs}) => (y {outputs}) {{ {before} {nodes} {ending} }}", **weights)
+
+
+def loops(model):
+    return [int(count) for count in re.findall(r"for layer in range\((\d+)\):", model.text("model.py"))]
+
+
+MLP = "p{i} = MatMul(h{i}, u{i})  q{i} = Add(p{i}, b{i})  r{i} = Relu(q{i})  s{i} = MatMul(r{i}, v{i}) "
+RESIDUAL = MLP + "h{j} = Add(s{i}, h{i})"
+X = normal(3, WIDTH)
+
+
+def test_the_code_does_not_grow_with_the_number_of_layers(build):
+    few, many = (build(stack(count, RESIDUAL)) for count in (3, 12))
+    few.check(X), many.check(X)
+    assert (loops(few), loops(many)) == ([3], [12])
+    assert few.text("model.py").count("\n") == many.text("model.py").count("\n")
+
+
+def test_the_report_has_every_launch_with_its_layer_and_its_own_buffer(build):
+    model = build(stack(4, RESIDUAL))
+    assert [launch["layer"]["index"] for launch in model.launches] == [0, 0, 1, 1, 2, 2, 3, 3]
+    names = [buffer["name"] for launch in model.launches for buffer in launch["writes"]]
+    assert names[::2] == [names[0], f"{names[0]}[1]", f"{names[0]}[2]", f"{names[0]}[3]"] and names[-1] == "y"
+
+
+def test_weights_have_one_name_in_every_layer(build):
+    model = build(stack(4, RESIDUAL))
+    keys = safetensors.numpy.load_file(model.folder / "weights.safetensors")
+    roles = {key.split(".", 2)[2] for key in keys}
+    assert len(roles) == 3 and set(keys) == {f"block.{layer}.{role}" for layer in range(4) for role in roles}
+
+
+def test_orderly_names_of_the_file_are_kept(build):
+    source = stack(4, RESIDUAL)
+    renamed = {f"b{i}": f"net.blocks.{i + 2}.bias" for i in range(4)}
+    for each in source.graph.initializer:
+        each.name = renamed.get(each.name, each.name)
+    for node in source.graph.node:
+        node.input[:] = [renamed.get(name, name) for name in node.input]
+    model = build(source)
+    model.check(X)
+    assert set(renamed.values()) < set(safetensors.numpy.load_file(model.folder / "weights.safetensors"))
+    assert "def net_block(" in model.text("model.py")
+
+
+def test_weights_that_layers_share_are_stored_once(build):
+    model = build(stack(6, lambda i: RESIDUAL.replace("u{i}", f"u{i % 2}").replace("v{i}", "v0")))
+    model.check(X)
+    assert loops(model) == [6]
+    assert len(safetensors.numpy.load_file(model.folder / "weights.safetensors")) == 2 + 1 + 6
+    assert len(json.loads(model.text("manifest.json"))["weight_aliases"]) == 4 + 5
+
+
+def test_a_scalar_that_differs_between_layers_is_an_argument(build):
+    scales = {f"c{i}": np.float32(0.1 * (i + 3)) for i in range(5)}
+    model = build(stack(5, MLP + "t{i} = Mul(s{i}, c{i})  h{j} = Add(t{i}, h{i})", **scales))
+    model.check(X)
+    assert loops(model) == [5] and "(0.3, 0.4, 0.5, 0.6, 0.7)" in model.text("model.py")
+
+
+def caches(count, order=lambda ports: ports):
+    layer = (
+        MLP
+        + """k{j} = Concat<axis=0>(past{i}, r{i})  w{j} = Concat<axis=0>(other{i}, s{i})
+        g{i} = Gemm<transB=1>(s{i}, k{j})  n{i} = Shape<start=1>(g{i})  cut{i} = Slice(mask, zero, n{i}, one)
+        m{i} = Mul(g{i}, cut{i})  h{j} = MatMul(m{i}, w{j})"""
+    )
+    inputs = [f", float[old,{WIDTH}] {name}{i}" for i in range(count) for name in ("past", "other")]
+    outputs = [f", {name}{i + 1}" for i in range(count) for name in "kw"]
+    return stack(
+        count, layer, ", float[n,all] mask" + "".join(order(inputs)), "".join(order(outputs)), zero=[0], one=[1]
+    )
+
+
+def cache_feed(count, old):
+    return [X / 4, normal(3, old + 3) / 8, *(normal(old, WIDTH, seed=seed) / 4 for seed in range(2 * count))]
+
+
+@pytest.mark.parametrize("old", [0, 5])
+def test_caches_are_lists_with_one_check_each(build, old):
+    few, many = build(caches(3)), build(caches(8))
+    few.check(*cache_feed(3, old)), many.check(*cache_feed(8, old))
+    assert loops(many) == [8] and few.text("model.py").count("\n") == many.text("model.py").count("\n")
+
+
+def test_a_cache_of_another_length_is_named(build):
+    feed = cache_feed(4, 5)
+    feed[6] = normal(4, WIDTH)
+    with pytest.raises(ValueError, match=r"input 'past2' must have the shape of 'past0', \[5, 16\], not \[4, 16\]"):
+        build(caches(4))(*feed)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_caches_may_be_declared_in_any_order(build, seed):
+    model = build(caches(4, lambda ports: np.random.default_rng(seed).permutation(ports)))
+    model.check(*cache_feed(4, 5))
+    assert loops(model) == [4]
+
+
+def test_every_layers_result_may_be_an_output(build):
+    model = build(stack(5, RESIDUAL, outputs=", h1, h2, h3, h4"))
+    model.check(X)
+    assert loops(model) == [5]
+
+
+@pytest.mark.parametrize("outputs", [", h2", ", r1, h3", ", h1, h2"])
+def test_only_some_layers_results_may_be_outputs(build, outputs):
+    build(stack(7, RESIDUAL, outputs=outputs)).check(X)
+
+
+@pytest.mark.parametrize("read", ["h5, r4", "h5, h2", "h1, h2, h3, h4, h5", "h5, r0, h0"])
+def test_what_layers_leave_may_be_read_after_the_loop(build, read):
+    model = build(stack(5, RESIDUAL, after=f"all = Concat<axis=0>({read})  y = MatMul(all, u0)"))
+    model.check(X)
+    assert loops(model) == [5]
+
+
+def test_a_second_loop_may_read_what_each_layer_of_the_first_left(build):
+    up = " ".join(f"t{i} = MatMul(d{i}, v{i})  d{i + 1} = Mul(t{i}, h{4 - i})" for i in range(5))
+    model = build(stack(5, RESIDUAL, after=f"d0 = MatMul(h5, u0)  {up}  y = Identity(d5)"))
+    model.check(X)
+    assert loops(model) == [5, 5]
+
+
+def test_a_layer_that_reaches_two_back_is_still_right(build):
+    build(stack(7, lambda i: MLP + f"h{{j}} = Add(s{{i}}, h{max(i - 1, 0)})")).check(X)
+
+
+def test_an_odd_layer_splits_the_loop(build):
+    model = build(stack(9, lambda i: RESIDUAL.replace("Relu", "Tanh" if i == 4 else "Relu")))
+    model.check(X)
+    assert loops(model) == [4, 4]
+
+
+def test_what_all_layers_share_does_not_keep_the_first_out_of_the_loop(build):
+    layer = MLP + "h{j} = Mul(s{i}, gate)"
+    model = build(stack(4, layer, ", float[n,16] z", before="gate = MatMul(z, w)", w=normal(WIDTH, WIDTH)))
+    model.check(X, normal(3, WIDTH, seed=1))
+    assert loops(model) == [4]
+
+
+def test_a_bad_index_is_blamed_on_its_own_layer(build):
+    layer = MLP + "g{i} = Gather(u{i}, at{i})  h{j} = Add(s{i}, g{i})"
+    source = stack(4, layer, "".join(f", int64[n] at{i}" for i in range(4)))
+    for node in source.graph.node:
+        node.name = node.output[0]
+    model, indices = build(source), [np.array([1, 2, i]) for i in range(4)]
+    model.check(X, *indices)
+    assert loops(model) == [4]
+    indices[2][1] = WIDTH
+    with pytest.raises(IndexError, match="'g2'"):
+        model(X, *indices)
+
+
+def test_layers_inside_a_loop_of_the_graph_are_rolled(build):
+    layers = " ".join(RESIDUAL.format(i=i, j=i + 1) for i in range(3))
+    body = f"(int64 trip, bool go, float[n,16] h0) => (bool on, float[n,16] h3) {{ on = Identity(go) {layers} }}"
+    weights = {
+        each.name: np.frombuffer(each.raw_data, np.float32).reshape(each.dims)
+        for each in stack(3, "").graph.initializer
+    }
+    model = build(
+        parse(f'(float[n,16] x, int64 trips) => (y) {{ y = Loop<body = g {body}>(trips, "", x) }}', **weights)
+    )
+    model.check(X, np.array(2))
+    assert loops(model) == [3]
