@@ -166,8 +166,8 @@ def test_a_map_is_not_computed_along_an_axis_that_it_ignores(build):
     model = build(graph)
     model.check(normal(2, 1, 5), normal(2, 5, 5))
     model.check(normal(2, 1, 0), normal(2, 0, 0))
-    (size,) = re.findall(r"recorder\.buffer\((\w+),", model.text("model.py"))
-    assert f"    {size} = b * n\n" in model.text("model.py")
+    (size,) = re.findall(r"recorder\.buffer\(.*, (dims\.\w+),", model.text("model.py"))
+    assert f"    {size} = dims.b * dims.n\n" in model.text("model.py")
 
 
 @pytest.mark.parametrize("norm", ["RMSNormalization", "LayerNormalization"])

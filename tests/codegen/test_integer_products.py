@@ -1,6 +1,5 @@
 """Layers between DequantizeLinear nodes, which are multiplied in int8 wherever that means the same."""
 
-import re
 
 import numpy as np
 import pytest
@@ -20,7 +19,7 @@ def layer(x, nodes, w, *, axis=1, x_zero=7, asymmetric=False, **weights):
 
 
 def dots(model):
-    return re.findall(r'dot="(\w+)"', model.text("model.py"))
+    return model.dots
 
 
 @pytest.mark.parametrize(

@@ -97,7 +97,7 @@ def test_a_whole_number_from_a_product_is_exact(build, last):
 def test_a_deep_network_is_narrowed_though_its_result_is_rounded(build):
     layers = "  ".join(f"p{layer} = MatMul(h{layer}, w)  h{layer + 1} = Tanh(p{layer})" for layer in range(6))
     graph = f"(float[n,16] h0) => (y) {{ {layers}  y = Round(h6) }}"
-    assert build(parse(graph, w=normal(16, 16)), precision="fp16").text("model.py").count('dot="fp16"') == 6
+    assert build(parse(graph, w=normal(16, 16)), precision="fp16").dots == ["fp16"] * 6
 
 
 def deep(body, **weights):

@@ -82,7 +82,7 @@ def test_files_with_8_bit_activations(derived, tool, operator, integer_products)
     for ours, theirs in results:
         cosines = (ours * theirs).sum(-1) / np.linalg.norm(ours, axis=-1) / np.linalg.norm(theirs, axis=-1)
         assert cosines.min() >= 0.99
-    assert model.text("model.py").count('dot="int8"') == integer_products
+    assert model.dots.count("int8") == integer_products
     # Only the products read the matrices, so nothing expands them beforehand.
     matrices = [name for name, array in load_file(model.folder / "weights.safetensors").items() if array.size >= 128**2]
     readers = [

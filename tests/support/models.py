@@ -87,6 +87,11 @@ class Compiled:
     def launches(self):
         return json.loads(self.text("report.json"))["launches"]
 
+    @property
+    def dots(self):
+        """How each launch that multiplies matrices does so."""
+        return [launch["dot"] for launch in self.launches if launch["dot"]]
+
     def check(self, *inputs, tolerance=1e-5, oracle=onnxruntime_run):
         """Compare every output with the oracle's, and return them."""
         feed = {port.name: value for port, value in zip(self.model.get_inputs(), inputs, strict=True)}

@@ -28,7 +28,7 @@ def test_products_with_real_results(build, dtype, shape):
     weights = {"w": weights_of(dtype, 70, 33), "steps": scales(*shape), "zeros": weights_of(dtype, *shape)}
     model = build(parse(graph, step=scales(1), zero=np.uint8(99), bias=normal(33), **weights))
     model.check(normal(2, 37, 70), integers(np.uint8, 2, 37, 70), tolerance=1e-6)
-    assert model.text("model.py").count('dot="int8"') == 2
+    assert model.dots.count("int8") == 2
 
 
 @pytest.mark.parametrize(
