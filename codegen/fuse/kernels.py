@@ -1,6 +1,6 @@
 """Each group as expressions that load only from stored tensors."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -38,7 +38,10 @@ class Store(NamedTuple):
 class Kernel:
     """One launch: generated whole, or a call whose epilogue is the value of its one store."""
 
+    result: Tensor
+    """The tensor that the loops were chosen for."""
     stores: tuple[Store, ...]
+    """That of `result`, until `plan/multi_output.py` merges kernels. Each comes after those that it depends on."""
     variables: tuple[Index, ...]
     order: tuple[int, ...]
     """The order in which the loops run through the axes of `result`."""
@@ -53,11 +56,6 @@ class Kernel:
     is_exact: bool
     """Whether `values` compute something that the model decides by, and so must give the bits that any kernel would."""
     exact_hooks: frozenset[str]
-
-    @property
-    def result(self) -> Tensor:
-        """The first result, whose shape the loops were chosen for."""
-        return self.stores[0].tensor
 
     @property
     def segment(self) -> int:
@@ -129,18 +127,22 @@ def _expand(group: Group, stored: set[Tensor], exactness: Exactness) -> Kernel:
         result: Expr = expand(substitute(value, {}), step)
         return result
 
-    hooks = (
-        {name: replace(hook, body=expanded(hook.body, hook.axes)) for name, hook in call.hooks.items()} if call else {}
-    )
-    value = expanded(defined(Load(group.result, loops.index, TRUE), loops.variables), loops.variables)
-    origins, own_origins = _origins(list(group.members)), _computing(group, None)
-    hook_origins = {name: _computing(group, hook) for name, hook in call.hooks.items()} if call else {}
-    is_exact = _is_exact(group, None, value, exactness)
     own_hooks = call.hooks.items() if call else ()
-    exact_hooks = frozenset(name for name, hook in own_hooks if _is_exact(group, hook, hooks[name].body, exactness))
+    hooks = {name: replace(hook, body=expanded(hook.body, hook.axes)) for name, hook in own_hooks}
+    value = expanded(defined(Load(group.result, loops.index, TRUE), loops.variables), loops.variables)
     return Kernel(
-        *((Store(group.result, loops.index, value),), loops.variables, group.order, group.reduces, call, hooks),
-        *(origins, own_origins, hook_origins, is_exact, exact_hooks),
+        result=group.result,
+        stores=(Store(group.result, loops.index, value),),
+        variables=loops.variables,
+        order=group.order,
+        reduces=group.reduces,
+        call=call,
+        hooks=hooks,
+        origins=_origins(list(group.members)),
+        own_origins=_computing(group, None),
+        hook_origins={name: _computing(group, hook) for name, hook in own_hooks},
+        is_exact=_is_exact(group, None, value, exactness),
+        exact_hooks=frozenset(name for name, hook in own_hooks if _is_exact(group, hook, hooks[name].body, exactness)),
     )
 
 
@@ -157,5 +159,8 @@ def _computing(group: Group, hook: TileFunction | None) -> tuple[Origin, ...]:
 
 
 def _origins(tensors: Sequence[Tensor]) -> tuple[Origin, ...]:
-    origins = {origin for tensor in tensors for origin in tensor.origins}
-    return tuple(sorted(origins, key=lambda origin: origin.position))
+    return in_graph_order(origin for tensor in tensors for origin in tensor.origins)
+
+
+def in_graph_order(origins: Iterable[Origin]) -> tuple[Origin, ...]:
+    return tuple(sorted(dict.fromkeys(origins), key=lambda origin: origin.position))

@@ -47,7 +47,7 @@ def measure_chains(tensors: Iterable[Tensor]) -> dict[Tensor, Chain]:
         large = [source for source in sources if not _is_broadcast(source, tensor)]
         # The counts are of a tree, which can double at each step, so they stop once they are too large to matter.
         chains[tensor] = Chain(
-            min(_work(definition.body) + sum(chains[source].work for source in sources), SPARE_WORK + 1),
+            min(work_of(definition.body) + sum(chains[source].work for source in sources), SPARE_WORK + 1),
             min(sum(chains[source].streams for source in large), 2),
             any(chains[source].follows_kernel for source in sources),
             all(chains[source].on_weights_alone for source in sources),
@@ -61,8 +61,10 @@ def _is_broadcast(source: Tensor, reader: Tensor) -> bool:
     return source.numel != reader.numel and at_most(source.numel, reader.numel)
 
 
-def _work(body: Expr) -> int:
-    return sum(PRIMITIVES[term.op].cost if isinstance(term, Apply) else isinstance(term, Cast) for term in walk(body))
+def work_of(*bodies: Expr) -> int:
+    """The arithmetic for each element, counted in additions."""
+    terms = walk(*bodies)
+    return sum(PRIMITIVES[term.op].cost if isinstance(term, Apply) else isinstance(term, Cast) for term in terms)
 
 
 def steps_of(definition: Pointwise) -> int:
@@ -77,7 +79,7 @@ def only_moves(tensor: Tensor) -> bool:
     computes = any(isinstance(part, Load) for term in terms if not _is_choice(term) for part in subterms(term))
     return (
         not (computes or any(isinstance(term, Lookup) for term in terms))
-        and _work(tensor.definition.body) <= SPARE_WORK
+        and work_of(tensor.definition.body) <= SPARE_WORK
     )
 
 

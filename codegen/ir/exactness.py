@@ -113,14 +113,20 @@ def computes(*values: Expr) -> bool:
 
 
 def may_contract(root: Term) -> bool:
-    """Whether a compiler could merge one of its products with a sum into a fused multiply-add.
+    """Whether a compiler could merge one of its products with a sum into a fused multiply-add."""
+    return may_end_in_product(*addends_in(root))
 
-    A quotient or a function such as exp may end in a product too.
-    """
-    sums = [term for term in walk(root) if _adds_floats(term)]
-    addends = postorder((part for term in sums for part in float_operands(term)), _selected)
+
+def addends_in(*roots: Term) -> set[Term]:
+    """The floats that these terms add up, seen through casts and selections."""
+    sums = [term for term in walk(*roots) if _adds_floats(term)]
+    return set(postorder((part for term in sums for part in float_operands(term)), _selected))
+
+
+def may_end_in_product(*values: Term) -> bool:
+    """A quotient or a function such as exp may do so too."""
     never_products = _SELECTIONS | ROUNDINGS | {"add", "sub"}
-    return any(isinstance(term, Apply) and term.op not in never_products for term in addends)
+    return any(isinstance(term, Apply) and term.op not in never_products for term in postorder(values, _selected))
 
 
 def _adds_floats(term: Term) -> bool:

@@ -3,11 +3,12 @@
 from collections.abc import Set
 from dataclasses import dataclass
 
-from ..fuse.kernels import Fusion
+from ..fuse.kernels import Fusion, Kernel
 from ..ir.program import Program
 from ..ir.tensors import Origin, Tensor
 from .launches import Launch, plan_launch
 from .memory import MemoryPlan, plan_memory
+from .multi_output import merge_launches
 
 
 @dataclass(frozen=True)
@@ -18,8 +19,12 @@ class Plan:
     declined: dict[Tensor, str]
     """Why each stored tensor did not join its readers."""
 
+    def stored_because(self, kernel: Kernel) -> str:
+        return "; ".join(dict.fromkeys(self.declined[store.tensor] for store in kernel.stores))
+
 
 def plan(fusion: Fusion, precision: str, kept: Set[Origin] = frozenset()) -> Plan:
     """The `kept` nodes are left as they are in fp32."""
     memory = plan_memory(fusion, precision, kept)
-    return Plan(fusion.program, memory, [plan_launch(kernel, memory) for kernel in fusion.kernels], fusion.declined)
+    launches = merge_launches([plan_launch(kernel, memory) for kernel in fusion.kernels], memory)
+    return Plan(fusion.program, memory, launches, fusion.declined)

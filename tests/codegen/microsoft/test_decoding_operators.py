@@ -63,7 +63,7 @@ def test_grouped_attention_is_one_launch_beside_its_cache(build, attributes):
     model = build(grouped(attributes))
     for each in STEPS:
         model.check(*step(*each))
-    assert sorted(model.launchers) == ["attention", "elementwise", "elementwise"]
+    assert sorted(model.launchers) == ["attention", "elementwise"]
 
 
 def test_packed_inputs_with_rotary_positions(build_tiled):

@@ -1,0 +1,142 @@
+"""Two generated launches as one, where that keeps their values and is no slower."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+from ..fuse.kernels import Kernel, Store, in_graph_order
+from ..fuse.profit import MAX_STEPS, SPARE_WORK, work_of
+from ..ir.bounds import at_most
+from ..ir.exactness import addends_in, computes, may_end_in_product
+from ..ir.indexing import flatten, index_complexity, positions
+from ..ir.inline import MAX_INDEX_COMPLEXITY
+from ..ir.poly import Shape, Size, product
+from ..ir.scalars import TRUE, Apply, Const, Expr, SizeValue
+from ..ir.tensors import Load, Tensor, Weight
+from ..ir.terms import Term, substitute, walk
+from .launches import GeneratedLaunch, Schedule, plan_launch
+from .memory import MemoryPlan
+
+MAX_RESULTS = 4
+MAX_UNRELATED_RESULTS = 2
+"""Kernels that share no data save only a launch. They go in pairs, as K and V do, so that layers stay apart."""
+MAX_TILES = {Schedule.FLAT: 16, Schedule.BLOCK: 7, Schedule.LOOP: 7}
+"""How many whole tiles a merged kernel may load and store. A thread holds up to 8 elements of each, or 32 of a row."""
+
+
+def can_merge(launch: GeneratedLaunch) -> bool:
+    """Whether the launch is small enough to be, or to be part of, a kernel with several results."""
+    kernel, innermost = launch.kernel, launch.kernel.variables[-1:]
+    terms = list(walk(*kernel.values))
+    loads = [term for term in terms if isinstance(term, Load)]
+    tiles = [load for load in loads if load.free and (not kernel.reduces or load.free.issuperset(innermost))]
+    return (
+        len(kernel.stores) <= MAX_RESULTS
+        and len(tiles) + len(kernel.stores) <= MAX_TILES.get(launch.schedule, 0)
+        and sum(isinstance(term, Apply | Load) for term in terms) <= MAX_STEPS
+    )
+
+
+def merged(
+    first: GeneratedLaunch, second: GeneratedLaunch, memory: MemoryPlan, is_needed: Callable[[Tensor], bool]
+) -> GeneratedLaunch | None:
+    """One launch for both, in the place of `second`. It stores only the tensors that a later reader needs."""
+    host, guest = (first, second) if first.kernel.reduces and not second.kernel.reduces else (second, first)
+    if not _round_alike(first.kernel, second.kernel) or (moved := _in_loops_of(host, guest, memory)) is None:
+        return None
+    earlier, later = (first.kernel.stores, moved) if host is first else (moved, second.kernel.stores)
+    is_exact = first.kernel.is_exact or second.kernel.is_exact
+    if (forwarded := _forwarded(earlier, later, host, memory, is_exact)) is None:
+        return None
+    stores = tuple(store for store in (*earlier, *forwarded) if is_needed(store.tensor) or store in forwarded)
+    if len(stores) > MAX_UNRELATED_RESULTS and not _share_data(first.kernel, second.kernel):
+        return None
+    kernel = replace(
+        host.kernel,
+        stores=stores,
+        origins=in_graph_order([*first.kernel.origins, *second.kernel.origins]),
+        own_origins=in_graph_order([*first.kernel.own_origins, *second.kernel.own_origins]),
+        is_exact=is_exact,
+    )
+    launch = plan_launch(kernel, memory)
+    return launch if isinstance(launch, GeneratedLaunch) and _run_alike(launch, host) and can_merge(launch) else None
+
+
+def _round_alike(first: Kernel, second: Kernel) -> bool:
+    """An exact kernel has no fused multiply-add and divides slowly, which would change the other's arithmetic."""
+    return first.is_exact == second.is_exact or not computes(*(second if first.is_exact else first).values)
+
+
+def _run_alike(first: GeneratedLaunch, second: GeneratedLaunch) -> bool:
+    return (first.schedule, first.variables, first.strided) == (second.schedule, second.variables, second.strided)
+
+
+def _steps(kernel: Kernel) -> Size:
+    return product(variable.extent for variable in kernel.variables)
+
+
+def _share_data(first: Kernel, second: Kernel) -> bool:
+    """Whether merging saves memory traffic: one reads the other's result, or both read a tensor of their own size."""
+    return any(
+        tensor in first.writes or (tensor in first.reads and at_most(_steps(first), tensor.numel))
+        for tensor in second.reads
+        if not isinstance(tensor.definition, Weight)
+    )
+
+
+def _in_loops_of(host: GeneratedLaunch, guest: GeneratedLaunch, memory: MemoryPlan) -> tuple[Store, ...] | None:
+    """The guest's stores at the steps of the host's loops."""
+    kernel = guest.kernel
+    if kernel.reduces:
+        return kernel.stores if _run_alike(host, guest) else None
+    if host.kernel.reduces:
+        # Rows may be few, so they take in only light work, and only where one pass covers them.
+        is_light = work_of(*kernel.values) <= SPARE_WORK
+        if not (is_light and host.schedule is Schedule.BLOCK and not host.strided):
+            return None
+        if not (_share_data(host.kernel, kernel) or _share_data(kernel, host.kernel)):
+            return None
+    index = next(_walks_through(kernel.result, host.kernel, memory), None)
+    if index is None:
+        return None
+    renaming = dict(zip(kernel.variables, index, strict=True))
+    return tuple(
+        Store(tensor, tuple(substitute(place, renaming) for place in indices), substitute(value, renaming))
+        for tensor, indices, value in kernel.stores
+    )
+
+
+def _walks_through(like: Tensor, kernel: Kernel, memory: MemoryPlan) -> Iterator[Shape]:
+    """The indices by which `kernel` visits each element of a tensor laid out as `like` once, in the order of memory."""
+    if like.numel != _steps(kernel):
+        return
+    step = positions(kernel.variables)
+    extents = [variable.extent for variable in kernel.variables]
+    flat = flatten(step, extents) if kernel.reduces else memory.offset(kernel.result, step)
+    accesses: list[Store | Load] = [*kernel.stores]
+    accesses += [term for term in walk(*kernel.values) if isinstance(term, Load) and term.guard is TRUE]
+    for access in accesses:
+        is_simple = all(index_complexity(place) <= MAX_INDEX_COMPLEXITY for place in access.indices)
+        if access.tensor.shape == like.shape and is_simple and memory.offset(like, access.indices) == flat:
+            yield access.indices
+
+
+def _forwarded(
+    earlier: tuple[Store, ...], later: tuple[Store, ...], host: GeneratedLaunch, memory: MemoryPlan, is_exact: bool
+) -> tuple[Store, ...] | None:
+    """`later`, with the values of `earlier` taken from registers. None if it needs one that another step computes."""
+    stores = {store.tensor: store for store in earlier}
+    bodies = [store.value for store in later]
+    addends, values = addends_in(*bodies), dict[Term, Expr]()
+    for load in walk(*bodies):
+        if not (isinstance(load, Load) and (store := stores.get(load.tensor))):
+            continue
+        if memory.offset(load.tensor, load.indices) != memory.offset(store.tensor, store.indices):
+            return None
+        if host.schedule is Schedule.LOOP and host.variables[1] in store.value.free:
+            return None  # Each pass along the row would compute it again.
+        if isinstance(store.value, Const | SizeValue):
+            return None  # The compiler would fold what follows, with NumPy's rounding.
+        if not is_exact and load in addends and may_end_in_product(store.value):
+            return None  # A fused multiply-add would skip the rounding that the store did.
+        values[load] = store.value.to(memory.dtype(load.tensor))
+    return tuple(store._replace(value=substitute(store.value, values)) for store in later) if values else later
