@@ -25,8 +25,9 @@ def pytest_addoption(parser):
     parser.addoption("--mutants", type=int, default=300, help="how many damaged models to try")
     parser.addoption("--repeats", type=int, default=50, help="how many times to look for a race")
     parser.addoption("--compile-for", choices=CHIPS, help="use this chip's tiles, and also compile every launch for it")
+    parser.addoption("--release", type=Path, help="a checkout of the first release, if git's history is not at hand")
     parser.addoption("--separate-buffers", action="store_true", help="give each buffer an allocation of its own")
-    parser.addoption("--spare-capacity", type=int, default=1, help="multiply capacities, as a warmed plan may")
+    parser.addoption("--spare-capacity", type=int, default=1, help="multiply capacities, as a warm-up may")
 
 
 def pytest_collection_modifyitems(config, items):

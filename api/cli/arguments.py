@@ -57,7 +57,7 @@ Inputs = Annotated[
 
 def _whole_number(text: str) -> int:
     if not text.isdecimal():
-        raise ValueError("it is not a whole number from 0 up")
+        raise ValueError("it is not a non-negative integer")
     return int(text)
 
 

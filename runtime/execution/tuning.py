@@ -3,6 +3,7 @@
 import json
 import re
 import tempfile
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 
 FILE, FORMAT_VERSION = "tuning.json", 1
@@ -15,8 +16,48 @@ Tiles = dict[str, str]
 """The tile for each problem."""
 
 
-def stored(folder: Path) -> dict[str, Tiles]:
+class Tuned(Mapping[str, str]):
+    """A card's tiles. A new compile may rename the generated functions in a problem, which then keeps its tile."""
+
+    def __init__(self, tiles: Tiles, generated: Collection[str]) -> None:
+        self._tiles, self._generated = tiles, generated
+        self._by_sizes: dict[tuple[str, ...], list[str]] = {}
+        for problem in tiles:
+            self._by_sizes.setdefault(_sizes(problem), []).append(problem)
+
+    def __getitem__(self, problem: str) -> str:
+        if problem in self._tiles:
+            return self._tiles[problem]
+        earlier = (each for each in self._by_sizes.get(_sizes(problem), ()) if self._became(each, problem))
+        return self._tiles[next(earlier, problem)]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._tiles)
+
+    def __len__(self) -> int:
+        return len(self._tiles)
+
+    def _became(self, earlier: str, problem: str) -> bool:
+        """Whether they differ only where one names a function that is gone, and the other one of `fused.py`."""
+        return all(
+            old == new or (old.isidentifier() and old not in self._generated and new in self._generated)
+            for old, new in zip(earlier.split(), problem.split(), strict=True)
+        )
+
+
+def _sizes(problem: str) -> tuple[str, ...]:
+    return tuple(word if word.isdecimal() else "" for word in problem.split())
+
+
+def stored(folder: Path) -> dict[str, Tuned]:
     """By the name of the device."""
+    devices = _read(folder)
+    source = (folder / "fused.py").read_text("utf-8") if devices else ""
+    generated = set(re.findall(r"^def (\w+)", source, re.MULTILINE))
+    return {name: Tuned(tiles, generated) for name, tiles in devices.items()}
+
+
+def _read(folder: Path) -> dict[str, Tiles]:
     path = folder / FILE
     try:
         content = json.loads(path.read_bytes())
@@ -42,7 +83,7 @@ def _renamed(text: str) -> str:
 
 def store(folder: Path, device_name: str, tiles: Tiles) -> None:
     """Add to what is there for other shapes and devices."""
-    devices = stored(folder)
+    devices = _read(folder)
     devices[device_name] = devices.get(device_name, {}) | tiles
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
         content = {"format_version": FORMAT_VERSION, "devices": devices}

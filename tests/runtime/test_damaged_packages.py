@@ -41,7 +41,7 @@ def delete(path):
         ("manifest.json", holding(b"[" * 100_000), "damaged"),
         ("manifest.json", holding(b"[]"), "no JSON object"),
         ("manifest.json", holding(b"{}"), "lacks 'format_version'"),
-        ("manifest.json", replacing(b'"format_version": 1', b'"format_version": 2'), "format 2"),
+        ("manifest.json", replacing(b'"format_version": ', b'"format_version": 9'), "format 9"),
         ("manifest.json", replacing(b'"storage"', b'"storag"'), "checksum"),
         ("manifest.json", replacing(b"float32", b"float16"), "checksum"),
         ("manifest.json", replace_with_folder, "directory"),

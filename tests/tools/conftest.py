@@ -2,14 +2,15 @@ import itertools
 import json
 import subprocess
 import sys
-from pathlib import Path
 from typing import NamedTuple
 
 import onnx
 import pytest
+import torch
 
 import onnx2triton
 from onnx2triton import cli
+from support.commands import Pair, simulate_gpu
 
 
 class Done(NamedTuple):
@@ -47,14 +48,14 @@ def spawn(tmp_path):
     return spawn
 
 
-class Pair(NamedTuple):
-    folder: Path
-    source: Path
-
-    def edit(self, file, old, new):
-        text = (self.folder / file).read_text()
-        assert old in text, text
-        (self.folder / file).write_text(text.replace(old, new, 1))
+@pytest.fixture
+def run_timed(run, spawn, monkeypatch):
+    """Runs `bench` or `tune` on the GPU, or on a stand-in if there is none. `device` opens that for a `Folder`."""
+    if torch.cuda.is_available():
+        spawn.device = lambda folder: folder.device("cuda")
+        return spawn
+    run.device = simulate_gpu(monkeypatch)
+    return run
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ import torch
 import onnx2triton
 from onnx2triton.cli.commands import bench
 from onnx2triton.cli.commands.folder import Folder
-from onnx2triton.cli.commands.roofline import Ceilings, measure_ceilings
+from onnx2triton.cli.commands.roofline import Roofline, measure_roofline
 from onnx2triton.cli.commands.tracing import Trace
 from onnx2triton.cli.views import results, terminal
 from support import normal, parse
@@ -25,7 +25,7 @@ LOOP = parse(
     trips=np.int64(3),
     axis=np.int64(0),
 )
-CEILINGS = Ceilings(1e9, {"fp32": 1e9, "tf32x3": 1e9})
+ROOFLINE = Roofline(1e9, {"fp32": 1e9, "tf32x3": 1e9})
 
 
 def timed(folder, feed):
@@ -33,11 +33,11 @@ def timed(folder, feed):
     device = folder.device("cpu")
     model, trace = folder.load(device), Trace(folder, device)
     trace.call(model, feed)
-    return bench.launch_times(folder, trace.steps, [1e3] * sum(step.kernels for step in trace.steps), CEILINGS)
+    return bench.launch_times(folder, trace.steps, [1e3] * sum(step.kernels for step in trace.steps), ROOFLINE)
 
 
 def benchmark(launches):
-    return bench.Benchmark("a card", {"ids": [3, 5]}, 10, {"p50": 3.25}, 300, 900, 4096, CEILINGS, launches)
+    return bench.Benchmark("a card", {"ids": [3, 5]}, 10, {"p50": 3.25}, 300, 900, 4096, ROOFLINE, launches)
 
 
 def test_bytes_and_operations_follow_the_true_sizes(package):
@@ -113,7 +113,7 @@ def test_checked_indices_and_loops_are_timed(package, spawn):
 
 @pytest.mark.gpu
 def test_each_kind_of_product_has_a_ceiling():
-    ceilings = measure_ceilings(["tf32x3", "tf32", "fp16", "bf16", "int8"])
+    ceilings = measure_roofline(["tf32x3", "tf32", "fp16", "bf16", "int8"])
     rates = ceilings.operations_per_second
     assert set(rates) == {"fp32", "tf32x3", "tf32", "fp16", "bf16", "int8"}
     assert min(ceilings.bytes_per_second, *rates.values()) > 0

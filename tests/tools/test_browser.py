@@ -7,7 +7,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from onnx2triton.cli.commands import bench
 from onnx2triton.cli.commands.folder import Folder
-from onnx2triton.cli.commands.roofline import Ceilings
+from onnx2triton.cli.commands.roofline import Roofline
 from support import normal, parse
 
 MARKUP = '</script><img src=x onerror="document.title=1"><!-- $data &amp;'
@@ -69,7 +69,7 @@ def test_a_click_on_a_launch_shows_its_nodes_beside_its_source(package, visit):
 def test_measured_times_are_shown_and_sorted(package, visit):
     folder = Folder(package(block()).folder)
     times = [bench.LaunchTime(place, "", "", taken, 64, 8, "memory", 0.25) for place, taken in enumerate([2, 9.5, 4])]
-    bench.store(folder, bench.Benchmark("a card", {"x": [3, 8]}, 9, {"p50": 0.5}, 1, 3, 256, Ceilings(1, {}), times))
+    bench.store(folder, bench.Benchmark("a card", {"x": [3, 8]}, 9, {"p50": 0.5}, 1, 3, 256, Roofline(1, {}), times))
     page = visit(folder.path)
     expect(page.locator("main")).to_contain_text("0.500 ms a call")
     page.get_by_role("checkbox").check()

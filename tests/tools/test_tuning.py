@@ -9,9 +9,9 @@ SOURCE = parse("(float[batch,64] x) => (y) { a = MatMul(x, w)  b = LogSoftmax(a)
 
 
 def choices(model):
-    with RunsOn.device_of(model).watched() as plans:
+    with RunsOn.device_of(model).watched() as played:
         model(normal(40, 64))
-    return [launch.choice for launch in plans[0].launches]
+    return [launch.choice for launch in played[0].launches]
 
 
 @pytest.mark.gpu
@@ -37,6 +37,19 @@ def test_a_tuning_file_overrides_the_rule_and_outlives_a_recompile(build_for_gpu
     assert [choice.taken for choice in choices(model.model)[:2]] == [first.candidates[-1], second.taken]
     assert first.taken != first.candidates[-1]
     model.check(normal(40, 64))
+
+
+def test_a_tile_follows_a_generated_function_that_is_renamed(build_for_gpu):
+    """It does not pass from one function to another that is still there."""
+    model = build_for_gpu(SOURCE)
+    first, second, _ = choices(model.model)
+    name, *sizes = second.problem.split()
+    tiles = {" ".join(["called_otherwise", *sizes]): second.candidates[-1]}
+    tiles[first.problem.replace(" unchanged ", f" {name} ")] = first.candidates[-1]
+    content = {"format_version": 1, "devices": {RunsOn.device_of(model.model).name: tiles}}
+    (model.folder / "tuning.json").write_text(json.dumps(content))
+    taken = [choice.taken for choice in choices(RunsOn.LIKE_A_GPU.load(model.package))]
+    assert taken[:2] == [first.taken, second.candidates[-1]] and second.taken != second.candidates[-1]
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ from ...codegen.errors import CompileError
 from ...codegen.package.manifest import digest
 from ...codegen.package.write import TIMES
 from .folder import Feed, Folder
-from .roofline import PLAIN, Ceilings, measure_ceilings
+from .roofline import PLAIN, Roofline, measure_roofline
 from .samples import Given, Shapes, advising, sample_feed, shapes_of
 from .timing import calls_per_second, latencies, on_device, open_gpu
 from .tracing import Step, Trace
@@ -48,7 +48,7 @@ class Benchmark:
     calls_per_second: float
     samples_per_second: float | None
     arena_bytes: int
-    ceilings: Ceilings
+    ceilings: Roofline
     launches: list[LaunchTime]
 
 
@@ -65,14 +65,14 @@ def bench(folder: Folder, given: Given, seconds: float, on_step: Callable[[str],
         times = latencies(call, seconds / 2)
         rate = calls_per_second(call, len(times))
         on_step("measuring the hardware's limits")
-        ceilings = measure_ceilings(launch["dot"] for launch in folder.report["launches"] if launch["dot"])
+        roofline = measure_roofline(launch["dot"] for launch in folder.report["launches"] if launch["dot"])
         on_step("timing kernels")
         profiled = folder.runtime.launch_times(device, call)
-    launches = launch_times(folder, trace.steps, [microseconds for _, microseconds in profiled], ceilings)
+    launches = launch_times(folder, trace.steps, [microseconds for _, microseconds in profiled], roofline)
     latency = {name: 1e3 * float(np.percentile(times, rank)) for name, rank in PERCENTILES.items()}
     samples = batch * rate if (batch := _batch(feed)) else None
     return Benchmark(
-        device.name, shapes_of(feed), len(times), latency, rate, samples, trace.arena_bytes, ceilings, launches
+        device.name, shapes_of(feed), len(times), latency, rate, samples, trace.arena_bytes, roofline, launches
     )
 
 
@@ -82,7 +82,7 @@ def _batch(feed: Feed) -> int | None:
 
 
 def launch_times(
-    folder: Folder, steps: Sequence[Step], microseconds: Sequence[float], ceilings: Ceilings
+    folder: Folder, steps: Sequence[Step], microseconds: Sequence[float], roofline: Roofline
 ) -> list[LaunchTime]:
     """`microseconds` has the time of each kernel that the steps started."""
     if sum(step.kernels for step in steps) != len(microseconds):
@@ -91,11 +91,11 @@ def launch_times(
     runs: dict[int | None, list[tuple[Step, float]]] = defaultdict(list)
     for step in steps:
         runs[step.launch].append((step, sum(islice(remaining, step.kernels))))
-    return [_launch_time(folder, launch, timed, ceilings) for launch, timed in runs.items()]
+    return [_launch_time(folder, launch, timed, roofline) for launch, timed in runs.items()]
 
 
 def _launch_time(
-    folder: Folder, launch: int | None, runs: Sequence[tuple[Step, float]], ceilings: Ceilings
+    folder: Folder, launch: int | None, runs: Sequence[tuple[Step, float]], roofline: Roofline
 ) -> LaunchTime:
     microseconds = sum(taken for _, taken in runs)
     if launch is None:
@@ -104,8 +104,8 @@ def _launch_time(
     moved = sum(step.size(entry["bytes"]) for step, _ in runs)
     operations = sum(step.size(entry["operations"]) for step, _ in runs)
     seconds = {
-        "memory": moved / ceilings.bytes_per_second,
-        "compute": operations / ceilings.operations_per_second[entry["dot"] or PLAIN],
+        "memory": moved / roofline.bytes_per_second,
+        "compute": operations / roofline.operations_per_second[entry["dot"] or PLAIN],
     }
     bound = max(seconds, key=seconds.__getitem__)
     share = 1e6 * seconds[bound] / microseconds if microseconds > 0 else 0
@@ -129,7 +129,7 @@ def stored(folder: Folder) -> Benchmark | None:
         if (content.pop("format_version"), content.pop("code_id")) != (FORMAT_VERSION, _code_id(folder)):
             return None
         parts: Mapping[str, Any] = {
-            "ceilings": Ceilings(**content["ceilings"]),
+            "ceilings": Roofline(**content["ceilings"]),
             "launches": [LaunchTime(**each) for each in content["launches"]],
         }
         return Benchmark(**{**content, **parts})

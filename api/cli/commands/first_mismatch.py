@@ -41,7 +41,7 @@ class Overflow:
 
 
 @dataclass(frozen=True)
-class Culprit:
+class Mismatch:
     node: NodeEntry
     value: str
     error: float
@@ -82,7 +82,7 @@ class Search:
         except RejectedError:  # Wrong values may not fit together.
             return None
 
-    def culprit(self) -> Culprit | None:
+    def first_mismatch(self) -> Mismatch | None:
         for launch, buffer, value, expected in self._comparable():
             found = difference(self._viewed(launch, buffer, value), expected.value)
             if found.error > (limit := self._tolerance.limit(expected.value, expected.noise)):
@@ -90,7 +90,7 @@ class Search:
                 blamed, overflow = self._overflow([*unchecked, launch], value) or (launch, None)
                 node = _maker(self._entries[blamed], value)
                 others = [] if overflow else [*map(self._described, unchecked)]
-                return Culprit(node, value["name"], *found, limit, self._described(blamed), others, overflow)
+                return Mismatch(node, value["name"], *found, limit, self._described(blamed), others, overflow)
         return None
 
     def _values(self) -> Iterator[tuple[int, BufferEntry, ValueEntry]]:

@@ -27,30 +27,19 @@ class Matcher:
             # A launch reads only what earlier ones wrote, so it is the last of the writers of its tensors.
             place = max((self._writers[name] for name in launch.touches if name in self._writers), default=None)
             places.append(None if place in taken else place)
-            if place is not None:
-                taken.add(place)
-        for is_gap, run in groupby(range(len(places)), [place is None for place in places].__getitem__):
-            first, *rest = run
-            gap = slice(first, first + 1 + len(rest))
-            if is_gap and (skipped := self._skipped(segment.launches[gap], places[: gap.start], places[gap.stop :])):
-                places[gap] = skipped if taken.isdisjoint(skipped) else places[gap]
+            taken.update([] if place is None else [place])
+        for gap in _gaps(places):
+            skipped = _between(places, gap)
+            if taken.isdisjoint(skipped) and self._are(segment.launches[gap], skipped):
+                places[gap] = skipped
         self._segments |= {place: segment.name for place in places if place is not None}
         return places
 
-    def _skipped(
-        self, launches: Sequence["Launch"], before: Sequence[int | None], after: Sequence[int | None]
-    ) -> range | None:
-        """The entries between two matches, if these launches are those with other names, as a user's loop gives."""
-        previous, following = before[-1] if before else None, after[0] if after else None
-        start = previous + 1 if previous is not None else following - len(launches) if following is not None else -1
-        entries = self._entries[start : start + len(launches)]
-        if start < 0 or len(entries) < len(launches) or following not in (None, start + len(launches)):
-            return None
-        pairs = zip(launches, entries, strict=True)
-        alike = all(
-            each.launcher == entry["launcher"] and len(each.creates) == len(entry["writes"]) for each, entry in pairs
-        )
-        return range(start, start + len(launches)) if alike else None
+    def _are(self, launches: Sequence["Launch"], places: range) -> bool:
+        """Whether the launches are these entries with other names for their buffers, as a user's loop gives them."""
+        entries = [self._entries[place] for place in places if 0 <= place < len(self._entries)]
+        expected = [(entry["launcher"], len(entry["writes"])) for entry in entries]
+        return [(launch.launcher, len(launch.creates)) for launch in launches] == expected
 
     def written(self, launch: "Launch", place: int) -> dict[str, str]:
         """For each buffer that the entry writes, the name that the running package has for it."""
@@ -61,3 +50,18 @@ class Matcher:
             strict=False,
         )
         return {name: name for name in names if name in launch.touches} | dict(renamed)
+
+
+def _gaps(places: Sequence[int | None]) -> list[slice]:
+    runs = ([*run] for is_gap, run in groupby(range(len(places)), lambda at: places[at] is None) if is_gap)
+    return [slice(run[0], run[-1] + 1) for run in runs]
+
+
+def _between(places: Sequence[int | None], gap: slice) -> range:
+    """The places that a gap's neighbours leave out. At an end of the segment, as many as the gap has launches."""
+    before = places[gap.start - 1] if gap.start else None
+    after = places[gap.stop] if gap.stop < len(places) else None
+    count = gap.stop - gap.start
+    if before is None:
+        return range(0) if after is None else range(after - count, after)
+    return range(before + 1, before + 1 + count if after is None else after)

@@ -1,4 +1,4 @@
-"""Packages of release 0.1, whose runtime has other module names, no observer and no names for its buffers.
+"""Packages of the first release, whose runtime has other module names, no observer and no names for its buffers.
 
 This gives the commands what `runtime/introspect.py` does in a later package. The names come from the variables of
 `model.py`, and so do the dims, for which it is traced.

@@ -13,13 +13,13 @@ _DTYPES = {PLAIN: "float32", "tf32": "float32", "fp16": "float16", "bf16": "bflo
 
 
 @dataclass(frozen=True)
-class Ceilings:
+class Roofline:
     bytes_per_second: float
     operations_per_second: dict[str, float]
     """For `PLAIN`, and for each way that the model multiplies."""
 
 
-def measure_ceilings(dots: Iterable[str]) -> Ceilings:
+def measure_roofline(dots: Iterable[str]) -> Roofline:
     import torch
 
     source = torch.empty(COPIED_BYTES, dtype=torch.uint8, device="cuda")
@@ -27,7 +27,7 @@ def measure_ceilings(dots: Iterable[str]) -> Ceilings:
     rates = {
         dot: _product_rate("tf32") / 3 if dot == "tf32x3" else _product_rate(dot) for dot in sorted({PLAIN, *dots})
     }
-    return Ceilings(bandwidth, rates)
+    return Roofline(bandwidth, rates)
 
 
 def _product_rate(dot: str) -> float:

@@ -10,13 +10,13 @@ import numpy as np
 
 from ...codegen.errors import CompileError
 from .difference import Tolerance, difference, is_float
-from .first_mismatch import Culprit, Search
+from .first_mismatch import Mismatch, Search
 from .folder import Feed, Folder, cause_of
 from .reference import Expected, Reference, RejectedError
 from .samples import ADVICE, Given, Guess, Shapes, guessed_feeds, shapes_of, spelled_shapes
 
 TOLERANCES = {"fp32": 1e-4, "tf32": 1e-2, "fp16": 1e-2, "bf16": 8e-2}
-WIDEST_LIMIT = 0.5
+MAX_LIMIT = 0.5
 GUESSED_CASES = 3
 # Odd sizes try the masks. The later ones are for models that want a multiple of 32, or a long window.
 GUESSES = [
@@ -59,7 +59,7 @@ class Verification:
     """Whether each launch was judged from the package's own earlier values, as suits a model that quantizes."""
     edited: list[str]
     cases: list[Case]
-    culprit: Culprit | None
+    culprit: Mismatch | None
     """For the first case that does not match."""
 
 
@@ -81,7 +81,7 @@ def verify(
     culprit = None
     if failed := [standard for standard, case in results if not case.matches]:
         on_step("looking for the first value that goes wrong")
-        culprit = failed[0].culprit()
+        culprit = failed[0].first_mismatch()
     precision, stepwise = folder.manifest["options"]["precision"], all(standard.stepwise for standard, _ in results)
     facts = device.name, precision, reference.is_source, stepwise, folder.edited
     return Verification(not failed, *facts, [case for _, case in results], culprit)
@@ -101,7 +101,7 @@ class _Standard:
     expected: Mapping[str, Expected]
     wrong_inside: list[Output]
     stepwise: bool
-    culprit: Callable[[], Culprit | None]
+    first_mismatch: Callable[[], Mismatch | None]
 
 
 @dataclass(frozen=True)
@@ -152,9 +152,9 @@ class _Comparison:
     def _standard(self, feed: Feed, outputs: Mapping[str, Expected]) -> _Standard:
         """Where the model quantizes, the outputs follow from the package's inner values, which are judged too."""
         if not self.reference.quantizes:
-            return _Standard(outputs, [], False, lambda: self._search(feed).culprit())
+            return _Standard(outputs, [], False, lambda: self._search(feed).first_mismatch())
         search, inside = self._search(feed), []
-        if (wrong := search.culprit()) and wrong.value not in outputs:
+        if (wrong := search.first_mismatch()) and wrong.value not in outputs:
             noise = search.expected[wrong.value].noise
             inside = [Output(wrong.value, wrong.error, wrong.problem, noise, wrong.limit, False, None)]
         expected = {name: search.expected.get(name, whole) for name, whole in outputs.items()}
@@ -163,9 +163,9 @@ class _Comparison:
     def _doubt(self, expected: Expected) -> str | None:
         """Why nearly anything would match this result, if it would."""
         value, random = expected.value, self.reference.random_nodes
-        if Tolerance(0, 0).limit(value, 0) >= WIDEST_LIMIT:
+        if Tolerance(0, 0).limit(value, 0) >= MAX_LIMIT:
             return "onnxruntime makes all of it nearly 0"
-        if Tolerance(0, 0).limit(value, expected.noise) >= WIDEST_LIMIT:
+        if Tolerance(0, 0).limit(value, expected.noise) >= MAX_LIMIT:
             cause = f", as node {random[0]!r} is random; give inputs that turn the noise off" if random else ""
             return f"onnxruntime does not agree with itself on it{cause}"
         is_nan = isinstance(value, np.ndarray) and is_float(value) and value.size and np.isnan(value).all()

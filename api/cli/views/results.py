@@ -14,7 +14,7 @@ from ...codegen.ir.tensors import Origin
 from ...codegen.package.report import NodeEntry
 from ...codegen.pipeline import Summary
 from ..commands.bench import Benchmark, LaunchTime
-from ..commands.first_mismatch import FLOAT16_LARGEST, Culprit, Launch
+from ..commands.first_mismatch import FLOAT16_LARGEST, Launch, Mismatch
 from ..commands.inspection import Inspection, Outline
 from ..commands.samples import spelled_shapes
 from ..commands.tune import Tuning
@@ -117,7 +117,7 @@ def verified(found: Verification, package: Path, model: Path) -> Parts:
     failed = sum(not case.matches for case in found.cases)
     yield text((f"{package} differs from onnxruntime", "bold red"), f" in {failed} of {setting}")
     if found.culprit:
-        yield from ("", *_culprit(found.culprit, package))
+        yield from ("", *_mismatch(found.culprit, package))
     elif not any(case.failure for case in found.cases):
         yield text("No launch could be blamed: each value that onnxruntime can show is within its limit.")
     errors = [output.error for case in found.cases for output in case.outputs]
@@ -135,20 +135,20 @@ def _launch(launch: Launch, package: Path) -> str:
     return f"{launch.launch}, {launch.kernel}{line}"
 
 
-def _culprit(culprit: Culprit, package: Path) -> Parts:
-    verb = "overflows float16" if culprit.overflow else "is the first to go wrong"
-    yield text("Node ", (node_name(culprit.node), "bold"), f" {verb}.")
-    wrong = culprit.problem or f"is off by {_figure(culprit.error)}, and the limit is {_figure(culprit.limit)}"
-    rows = [("value", f"{culprit.value} {wrong}"), ("launch", _launch(culprit.made_by, package))]
-    rows.append(("its nodes", _nodes(culprit.made_by.nodes)))
-    if culprit.overflow and culprit.overflow.peak:
-        rows.append(("reaches", f"{culprit.overflow.peak:.3g}, and float16 ends at {FLOAT16_LARGEST:,}"))
+def _mismatch(mismatch: Mismatch, package: Path) -> Parts:
+    verb = "overflows float16" if mismatch.overflow else "is the first to go wrong"
+    yield text("Node ", (node_name(mismatch.node), "bold"), f" {verb}.")
+    wrong = mismatch.problem or f"is off by {_figure(mismatch.error)}, and the limit is {_figure(mismatch.limit)}"
+    rows = [("value", f"{mismatch.value} {wrong}"), ("launch", _launch(mismatch.made_by, package))]
+    rows.append(("its nodes", _nodes(mismatch.made_by.nodes)))
+    if mismatch.overflow and mismatch.overflow.peak:
+        rows.append(("reaches", f"{mismatch.overflow.peak:.3g}, and float16 ends at {FLOAT16_LARGEST:,}"))
     yield table(rows)
-    if culprit.unchecked:
+    if mismatch.unchecked:
         yield text("The fault may also lie in these earlier launches, whose results onnxruntime cannot show:")
-        yield table((_launch(each, package), _nodes(each.nodes)) for each in culprit.unchecked[-MAX_SUSPECTS:])
-    if culprit.overflow:
-        flags = " ".join(f"--keep-fp32 {shlex.quote(pattern)}" for pattern in culprit.overflow.keep_fp32)
+        yield table((_launch(each, package), _nodes(each.nodes)) for each in mismatch.unchecked[-MAX_SUSPECTS:])
+    if mismatch.overflow:
+        flags = " ".join(f"--keep-fp32 {shlex.quote(pattern)}" for pattern in mismatch.overflow.keep_fp32)
         yield from ("", text("Compile it again with --precision bf16, or add:"), text((f"  {flags}", "bold")))
 
 
