@@ -31,7 +31,7 @@ _LOOKALIKES = {
     rb"GGUF": "a GGUF file",
 }
 _PARSE_ERRORS = text_format.ParseError, json_format.ParseError, onnx.parser.ParseError, ValueError, RuntimeError
-_LONGEST_CAUSE = 300
+_MAX_CAUSE_LENGTH = 300
 
 
 def content_of(path: Path) -> bytes:
@@ -80,8 +80,8 @@ def _cause(error: Exception) -> str:
     """A parser may quote a whole line, which may be the whole model. The place comes before that, the fault after."""
     given = next(iter(error.args), None)
     text = " ".join((given.decode(errors="replace") if isinstance(given, bytes) else str(error)).split())
-    half = _LONGEST_CAUSE // 2
-    return text if len(text) <= _LONGEST_CAUSE else f"{text[:half]} ... {text[-half:]}"
+    half = _MAX_CAUSE_LENGTH // 2
+    return text if len(text) <= _MAX_CAUSE_LENGTH else f"{text[:half]} ... {text[-half:]}"
 
 
 def _mend_text(model: onnx.ModelProto) -> None:
@@ -159,7 +159,7 @@ class SideFiles:
             self.found[location] = self._path(location)
         path, dtype = self.found[location], DType.from_onnx(tensor.data_type)
         if min(tensor.dims, default=0) < 0 or not (offset := fields.get("offset", "0")).isdecimal():
-            raise CompileError("its shape or its offset is not made of whole numbers from 0 up")
+            raise CompileError("its dims are negative, or the offset in its external_data is not a whole number")
         length = -(-math.prod(tensor.dims) * dtype.bits // 8)
         if fields.get("length", str(length)) != str(length):
             raise CompileError(f"its shape needs {length} bytes, but its length is {fields['length']!r}")

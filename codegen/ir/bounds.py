@@ -7,7 +7,7 @@ from .poly import Atom, Interval, Size, atoms_of, linear_in, terms_of
 from .terms import walk
 
 # A proof that needs more steps than this is given up, which keeps compile time linear.
-PROOF_STEPS = 64
+MAX_PROOF_STEPS = 64
 
 
 @memoized_deduction
@@ -36,7 +36,7 @@ def within(index: Size, extent: Size) -> bool:
 
 @memoized_deduction
 def nonnegative(size: Size) -> bool:
-    return _prove(size, iter(range(PROOF_STEPS)))
+    return _prove(size, iter(range(MAX_PROOF_STEPS)))
 
 
 def _prove(size: Size, steps: Iterator[int]) -> bool:

@@ -1,4 +1,4 @@
-"""What sizes and scalar expressions have in common: they are immutable graphs in which equal terms are one object.
+"""The base of sizes and scalar expressions. Terms are immutable and hash-consed, so equal ones are one object.
 
 Identity is therefore equality, and common subexpressions merge as they are built. No traversal
 here recurses, so a chain can be as deep as the model.
@@ -15,7 +15,7 @@ Item = TypeVar("Item", bound=Hashable)
 
 
 class Interned(type):
-    """Calling the class twice with the same fields returns the same object."""
+    """Hash-consing: calling the class twice with the same fields returns the same object."""
 
     _living: ClassVar[weakref.WeakValueDictionary[tuple[Any, ...], Any]] = weakref.WeakValueDictionary()
     _lock = threading.RLock()

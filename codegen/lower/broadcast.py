@@ -14,7 +14,7 @@ from ..ir.tensors import Tensor
 from ..ir.terms import substitute
 from .scope import require, require_equal, scope
 
-_PURPOSE = "extents that broadcast"
+_PURPOSE = "shapes that broadcast"
 
 
 def broadcast_shape(*shapes: Shape) -> Shape:

@@ -13,9 +13,10 @@ from ..ir.poly import Shape, Size, exact_quotient, lone_atom, product
 from ..ir.scalars import Expr, all_of, equal, less, where
 from ..ir.sizes import Dim, floordiv, maximum, refreshed
 from ..ir.tensors import Result, Tensor
+from .refusals import require_at_least
 from .scope import are_named_alike, require, require_at_most, require_equal, scope
 
-_NOTHING_TO_INFER_FROM = "no empty axis beside the -1 in its shape"
+_NOTHING_TO_INFER_FROM = "no 0 beside the -1 in its shape"
 
 
 def target_shape(x: Tensor, entries: Sequence[Size], *, copies_zeros: bool) -> Shape:
@@ -30,7 +31,7 @@ def target_shape(x: Tensor, entries: Sequence[Size], *, copies_zeros: bool) -> S
     else:
         _require_no_copies(x, entries, doubtful)
         target = _resolved(x, entries)
-    require_equal(x.numel, product(target), "as many elements after as before")
+    require_equal(x.numel, product(target), "a shape with as many elements as its data")
     return tuple(map(refreshed, target))
 
 
@@ -48,7 +49,7 @@ def _resolved(x: Tensor, entries: Sequence[Size]) -> list[Size]:
     """With the -1 inferred. An entry that may turn out to be -1 becomes a dim that the host works out."""
     signed = [entry for entry in entries if not nonnegative(entry)]
     for entry in signed:
-        require_at_most(-1, entry, "extents from -1 up")
+        require_at_least("each element of shape", entry, -1)
     for one, other in combinations(signed, 2):
         require(less(-2, one + other), "at most one -1 in its shape")
 
@@ -58,7 +59,7 @@ def _resolved(x: Tensor, entries: Sequence[Size]) -> list[Size]:
         others = -product(entries)
         require(less(0, others) | less(-1, entry), _NOTHING_TO_INFER_FROM)
         extent = scope().derive(where(equal(entry, -1), floordiv(x.numel, maximum(others, 1)), entry), "extent")
-        require_at_most(0, extent, "extents from -1 up")
+        require_at_most(0, extent, "each element of shape to be at least -1")
         return extent
 
     target = [*map(literal, entries)]

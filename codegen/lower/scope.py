@@ -145,7 +145,7 @@ class Scope:
         return self._derived_dim(value, name)
 
     def with_simple_extents(self, tensor: Tensor) -> Tensor:
-        """The tensor, with a dim of its own for any extent that a long chain of nodes has made too involved."""
+        """The tensor, with a dim of its own for any extent that a long chain of nodes has made too complex."""
         shape = tuple(map(self._stand_in, tensor.shape))
         return tensor if shape == tensor.shape else view(tensor, shape, lambda index: index)
 
@@ -253,7 +253,7 @@ def scope() -> Scope:
 def require(condition: Expr | bool, purpose: str) -> None:
     """Refuse the model if `condition` is false, or check it at each call if it rests on dims.
 
-    `purpose` completes the sentence "it needs ...".
+    `purpose` completes the sentence "it needs ...", with the names that the operator's specification uses.
     """
     scope().require((TRUE if condition else FALSE) if isinstance(condition, bool) else condition, purpose)
 
@@ -264,9 +264,12 @@ def require_at_most(left: Size, right: Size, purpose: str) -> None:
 
 
 def require_shape(tensor: Tensor, shape: Shape, purpose: str) -> None:
-    require(tensor.rank == len(shape), purpose)
-    for own, extent in zip(tensor.shape, shape, strict=True):
-        require_equal(own, extent, purpose)
+    try:
+        require(tensor.rank == len(shape), purpose)
+        for own, extent in zip(tensor.shape, shape, strict=True):
+            require_equal(own, extent, purpose)
+    except UnmetNeedError:
+        raise UnmetNeedError(f"it needs {purpose}: the shape {list(shape)}, not {list(tensor.shape)}") from None
 
 
 def require_equal(left: Size, right: Size, purpose: str) -> Size:

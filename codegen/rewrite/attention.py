@@ -1,6 +1,6 @@
-"""`matmul, any map, softmax, any map, matmul`, seen through views, becomes one call of flash attention.
+"""`matmul, pointwise, softmax, pointwise, matmul`, seen through views, becomes one call of flash attention.
 
-The two maps travel into the kernel as hooks. So every spelling of scale, mask and guard matches
+The two pointwise steps travel into the kernel as hooks. So every spelling of scale, mask and guard matches
 this one rule, and keeps its own meaning.
 """
 
@@ -33,7 +33,7 @@ from ..ir.tensors import (
 from ..ir.terms import free_indices, substitute, walk
 
 MAX_STEPS = 64
-WIDEST_HEAD = 256
+MAX_HEAD_SIZE = 256
 MASKED = -6e4
 """As in `kernels/attention/flash.py`."""
 
@@ -41,7 +41,7 @@ MASKED = -6e4
 class Softmax(NamedTuple):
     probability: Expr
     logit: Expr
-    peak: Expr
+    row_max: Expr
 
 
 def find_attention(program: Program) -> None:
@@ -78,7 +78,7 @@ def _attention(scores: Tensor, between: Sequence[Tensor], mixed: Tensor) -> Kern
     axes = second.hooks["a"].axes
     batch, queries, keys = second.hooks["a"].extents
     depth, value_depth = first.hooks["a"].extents[2], second.hooks["b"].extents[1]
-    if not all(isinstance(width, int) and width <= WIDEST_HEAD for width in (depth, value_depth)):
+    if not all(isinstance(width, int) and width <= MAX_HEAD_SIZE for width in (depth, value_depth)):
         return None
     weight = inline(second.hooks["a"].body, between.__contains__)
     if not (softmax := _find_softmax(weight, axes[2], between)):
@@ -92,7 +92,7 @@ def _attention(scores: Tensor, between: Sequence[Tensor], mixed: Tensor) -> Kern
 
     given = Parameter("weights", DType.FLOAT32, axes)
     weighed = _without_rounding(substitute(weight, {softmax.probability: given}), given)
-    guards = {where(given.is_nan(), 0, given): "nan", where(softmax.peak.equal(-math.inf), 0, given): "masked"}
+    guards = {where(given.is_nan(), 0, given): "nan", where(softmax.row_max.equal(-math.inf), 0, given): "masked"}
     if weighed not in guards and any(tensor in between for tensor in tensors_in(weighed)):
         return None
     q, q_scale = _unscaled(_operand(first.hooks["a"], (group, query), axes[:2], tile(batch, queries, depth)))
@@ -157,9 +157,9 @@ def _find_softmax(weight: Expr, key: Index, between: Sequence[Tensor]) -> Softma
 
     for term in walk(weight):
         match term:
-            case Apply("div", (Apply("exp", (Apply("sub", (logit, peak)),)) as exponential, total), DType.FLOAT32):
-                if reduces(peak, ("max_ignoring_nan", "max"), logit) and reduces(total, ("sum",), exponential):
-                    return Softmax(term, logit, peak)
+            case Apply("div", (Apply("exp", (Apply("sub", (logit, row_max)),)) as exponential, total), DType.FLOAT32):
+                if reduces(row_max, ("max_ignoring_nan", "max"), logit) and reduces(total, ("sum",), exponential):
+                    return Softmax(term, logit, row_max)
     return None
 
 

@@ -22,7 +22,7 @@ from ..ir.terms import postorder, walk
 
 CODES = (DType.INT8, DType.UINT8)
 MAX_INT8_DEPTH = 2**31 // 255**2
-"""A longer one could overflow int32."""
+"""A sum of more products than this could overflow int32."""
 
 
 @dataclass(frozen=True)

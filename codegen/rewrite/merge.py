@@ -68,7 +68,7 @@ def _weight_in_order(value: Expr, axes: Sequence[Index]) -> Tensor | None:
 
 
 def _needs_epilogue(projection: Projection, readers: Mapping[Tensor, list[Tensor]]) -> bool:
-    """Whether maps follow that fuse for free into a matmul of its own, and would not into a merged one."""
+    """Whether pointwise steps follow that fuse for free into a matmul of its own, and would not into a merged one."""
     if projection.call.settings["m"] == 1:
         return False  # The next product can work out a single row for itself.
     result = projection.result

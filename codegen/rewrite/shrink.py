@@ -1,4 +1,4 @@
-"""A map whose value is the same all along an axis is computed without that axis, and broadcast.
+"""A pointwise tensor whose value is the same all along an axis is computed without that axis, and broadcast.
 
 Exporters expand a padding mask over every query before they work on it, which would make it quadratic in the length.
 """

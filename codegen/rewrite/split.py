@@ -12,7 +12,7 @@ from ..ir.tensors import Pointwise, Reduce, Tensor, readers_of
 from ..ir.terms import postorder
 
 CHUNK = 8192
-LONG = 4 * CHUNK
+MIN_SPLIT_LENGTH = 4 * CHUNK
 FEW_RESULTS = 1024
 # A dynamic axis may well be short, so a second launch is risked only where one would leave the GPU all but idle.
 VERY_FEW_RESULTS = 8
@@ -27,9 +27,9 @@ def split_long_reductions(program: Program) -> None:
 
 
 def _starves(tensor: Tensor, whole: Reduce) -> bool:
-    if at_most(LONG, whole.length):
+    if at_most(MIN_SPLIT_LENGTH, whole.length):
         return at_most(tensor.numel, FEW_RESULTS)
-    return at_most(tensor.numel, VERY_FEW_RESULTS) and not at_most(whole.length, LONG)
+    return at_most(tensor.numel, VERY_FEW_RESULTS) and not at_most(whole.length, MIN_SPLIT_LENGTH)
 
 
 def _is_final(tensor: Tensor, readers: Mapping[Tensor, list[Tensor]]) -> bool:

@@ -71,7 +71,7 @@ def _verdict_for(error):
     # The interpreter adds a note to whatever a kernel raises.
     if type(error) not in (ValueError, IndexError) or hasattr(error, "__notes__"):
         return Verdict.CRASHED
-    return Verdict.DOCUMENTED if "extents that broadcast" in str(error) else Verdict.REJECTED
+    return Verdict.DOCUMENTED if "shapes that broadcast" in str(error) else Verdict.REJECTED
 
 
 def describe(error):

@@ -43,7 +43,7 @@ GROUPED = "GroupQueryAttention<num_heads=2, kv_num_heads=2{}>(x, x, x, , , lengt
         (GROUPED.format(", do_rotary=1", ", square, square"), "rotary_embedding_dim to be at most the head size"),
         ("RotaryEmbedding<scale=2.0>(x, places, square, square)", "scale to be 1"),
         ("RotaryEmbedding(x, places, row, row)", "cos_cache to have rank 2, not 1"),
-        ("MatMulNBits<K=8, N=8, block_size=16, bits=3>(x, bytes, row)", "2, 4 or 8 bits"),
+        ("MatMulNBits<K=8, N=8, block_size=16, bits=3>(x, bytes, row)", "bits to be 2, 4 or 8, not 3"),
         ("MatMulNBits<K=8, N=8, block_size=12>(x, bytes, row)", "block_size"),
         ("MatMulNBits<K=8, N=4, block_size=16>(x, bytes, row)", "packed weights"),
         ("MatMulNBits<K=8, N=8, block_size=16, weight_prepacked=1>(x, bytes, row)", "weight_prepacked"),

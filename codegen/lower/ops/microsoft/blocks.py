@@ -8,6 +8,7 @@ from ....ir.scalars import Expr, number, where
 from ....ir.sizes import ceildiv, floordiv
 from ....ir.tensors import Tensor, lookup
 from ...broadcast import broadcast_to
+from ...refusals import require_at_least, require_one_of, require_rank
 from ...registry import op
 from ...scope import require, require_at_most, require_equal, require_shape
 from ...type_constraints import MICROSOFT, Indices, Int32, Real, UInt8
@@ -27,7 +28,10 @@ def _as_rows(x: Tensor, rows: Size, length: Size, what: str) -> Tensor:
 
 def _require_blocks(bits: int, block_size: int) -> None:
     require(bits in UNSIGNED, f"2, 4 or 8 bits, not {bits}")
-    require(block_size >= 16 and block_size.bit_count() == 1, "a block_size that is a power of two from 16 up")
+    require(
+        block_size >= 16 and block_size.bit_count() == 1,
+        f"block_size to be a power of two, at least 16, not {block_size}",
+    )
 
 
 @op("MatMulNBits", domain=MICROSOFT)
@@ -49,10 +53,11 @@ def matmul_n_bits(
     """`accuracy_level` is the least precision allowed for `a`, which keeps its own."""
     refuse_if_given(weight_prepacked=weight_prepacked)
     _require_blocks(bits, block_size)
-    require(0 <= accuracy_level <= 4, "an accuracy_level from 0 to 4")
-    require(a.rank > 0 and k > 0 and n > 0, "an input that is not a scalar, and a K and an N from 1 up")
+    require_one_of("accuracy_level", accuracy_level, range(5))
+    require_rank("A", a, least=1)
+    require(k > 0 and n > 0, f"K and N to be at least 1, not {k} and {n}")
     blocks = ceildiv(k, block_size)
-    levels = unpacked(_as_rows(b, n, blocks * (block_size * bits // 8), "packed weights"), bits, k)
+    levels = unpacked(_as_rows(b, n, blocks * (block_size * bits // 8), "the packed weights B"), bits, k)
     scales, zeros = _as_rows(scales, n, blocks, "scales"), None
     if zero_points and zero_points.dtype is DType.UINT8:
         zeros = unpacked(_as_rows(zero_points, n, ceildiv(blocks * bits, 8), "packed zero_points"), bits, blocks)
@@ -60,8 +65,8 @@ def matmul_n_bits(
         require(zero_points.dtype is a.dtype, f"zero_points of uint8 or {a.dtype}, not {zero_points.dtype}")
         zeros = _as_rows(zero_points, n, blocks, "zero_points")
     if g_idx:
-        require(g_idx.rank == 1, "a g_idx of rank 1")
-        require_at_most(k, g_idx.shape[0], "a g_idx for each of K")
+        require_rank("g_idx", g_idx, 1)
+        require_at_most(k, g_idx.shape[0], "g_idx with at least K elements")
 
     def real(index: Shape) -> Expr:
         block = index[0], checked_from_front(g_idx.at(index[1:]), blocks) if g_idx else floordiv(index[1], block_size)
@@ -88,10 +93,13 @@ def gather_block_quantized(
     gathered, blocked = axis_in(gather_axis, data.rank), axis_in(quantize_axis, data.rank)
     is_packed, is_float = data.dtype is DType.UINT8, data.dtype.is_float and data.dtype.is_coded
     require(is_packed or is_float or data.dtype.bits == 4, f"data of uint8 or of a narrower type, not {data.dtype}")
-    require(not zero_points or (zero_points.dtype is data.dtype and not is_float), "zero_points like its whole data")
+    require(
+        not zero_points or (zero_points.dtype is data.dtype and not is_float),
+        "zero_points of data's type, and none for floats",
+    )
     if not is_float:
         _require_blocks(bits, block_size)
-    require(block_size >= 0, "a block_size from 0 up")
+    require_at_least("block_size", block_size, 0)
     if is_packed:
         data = unpacked(data, bits, data.shape[-1] * (8 // bits))
     block = block_size or data.shape[blocked]
