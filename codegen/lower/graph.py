@@ -15,6 +15,7 @@ from ..ir.sizes import Index, refreshed
 from ..ir.tensors import Function, Input, Result, Tensor, Weight
 from ..options import Options
 from . import ops  # noqa: F401  (registers the operators)
+from .caches import share_cache_lengths
 from .inputs import bind_inputs
 from .nodes import Values
 from .scope import Scope
@@ -44,6 +45,7 @@ def _lower(model: OnnxModel, options: Options) -> Program:
         given_away: set[Tensor] = set()
         for declared, result in zip(graph.outputs, results, strict=True):
             scope.program.outputs.append((_port(declared, form_of(result), scope), _owned(result, given_away, scope)))
+        share_cache_lengths(scope)
     _refresh(scope.program)
     return scope.program
 

@@ -11,10 +11,11 @@ from itertools import combinations
 from ..ir.bounds import at_most, nonnegative
 from ..ir.poly import Shape, Size, exact_quotient, lone_atom, product
 from ..ir.scalars import Expr, all_of, equal, less, where
-from ..ir.sizes import Dim, floordiv, maximum, refreshed
+from ..ir.sizes import Dim, dims_in, floordiv, maximum, refreshed
 from ..ir.tensors import Result, Tensor
+from ..ir.terms import substitute
 from .refusals import require_at_least
-from .scope import are_named_alike, require, require_at_most, require_equal, scope
+from .scope import require, require_at_most, require_equal, scope
 
 _NOTHING_TO_INFER_FROM = "no 0 beside the -1 in its shape"
 
@@ -25,8 +26,8 @@ def target_shape(x: Tensor, entries: Sequence[Size], *, copies_zeros: bool) -> S
         entries = [_with_zero_copied(entry, x, axis) for axis, entry in enumerate(entries)]
     doubtful = [axis for axis, entry in enumerate(entries) if copies_zeros and _may_copy(entry, x, axis)]
     # Entries that evidently hold all the elements, or that the file names like their axes, were meant literally.
-    unlike = any(not are_named_alike(entries[axis], x.shape[axis]) for axis in doubtful)
-    if unlike and (x.numel == 0 or not are_named_alike(product(entries), x.numel)) and not _follows_a_product(x):
+    unlike = any(not _are_named_alike(entries[axis], x.shape[axis]) for axis in doubtful)
+    if unlike and (x.numel == 0 or not _are_named_alike(product(entries), x.numel)) and not _follows_a_product(x):
         target = _copied_at_the_call(x, entries, doubtful)
     else:
         _require_no_copies(x, entries, doubtful)
@@ -77,6 +78,13 @@ def _may_copy(entry: Size, x: Tensor, axis: int) -> bool:
     if isinstance(entry, int) or axis >= x.rank or not nonnegative(entry) or at_most(1, entry):
         return False
     return exact_quotient(x.shape[axis], entry) is None
+
+
+def _are_named_alike(left: Size, right: Size) -> bool:
+    """Whether two sizes are equal once the dims that the file gives one name are taken to be one."""
+    labels, first = scope().labels, dict[str, Size]()
+    merged = {dim: first.setdefault(labels[dim], dim.size) for dim in dims_in(left, right) if dim in labels}
+    return bool(substitute(left, merged) == substitute(right, merged))
 
 
 def _follows_a_product(x: Tensor) -> bool:

@@ -36,10 +36,6 @@ class Scope:
         """Numbers for independent sources of randomness."""
         self.labels: dict[Atom | None, str] = {}
         """The file's name for each input dim that has one."""
-        self.cache_lengths: set[Atom | None] = set()
-        """The dims that a Concat has appended to, as it does to a KV cache."""
-        self.first_cut: dict[Size, Size] = {}
-        """For each dynamic extent that was sliced to fit another, the first such other."""
         self.broadcast_of: dict[Dim, frozenset[Dim]] = {}
         """The dims that may be 1 and stretch, with the input dims that each is the broadcast of."""
         self.from_data: set[Tensor] = set()
@@ -277,29 +273,8 @@ def require_equal(left: Size, right: Size, purpose: str) -> Size:
     left, right = refreshed(left), refreshed(right)
     for clamped, plain in ((left, right), (right, left)):
         if isinstance(atom := lone_atom(clamped), Min) and plain in atom.parts:
-            whole = atom.left + atom.right - plain
-            _share_cache_length(plain, whole)
-            require_at_most(plain, whole, purpose)
-            return refreshed(plain)
+            require_at_most(plain, atom.left + atom.right - plain, purpose)
+            return plain
     condition = equal(left, right)
     require(condition, f"{purpose}, not {left} and {right}" if condition is FALSE else purpose)
     return min(refreshed(left), refreshed(right), key=lambda size: (not isinstance(size, int), len(str(size))))
-
-
-def _share_cache_length(cut: Size, whole: Size) -> None:
-    """Take caches to be equally long if the file names them alike and one mask is sliced to fit each.
-
-    The name alone is not enough, as files reuse names for dims that differ.
-    """
-    if isinstance(whole, int):
-        return
-    for other in (whole, refreshed(scope().first_cut.setdefault(whole, cut))):
-        if set(dims_in(cut - other)) <= scope().cache_lengths and are_named_alike(cut, other):
-            require(equal(other, cut), "one length for the caches that share its mask")
-
-
-def are_named_alike(left: Size, right: Size) -> bool:
-    """Whether two sizes are equal once the dims that the file gives one name are taken to be one."""
-    labels, first = scope().labels, dict[str, Size]()
-    merged = {dim: first.setdefault(labels[dim], dim.size) for dim in dims_in(left, right) if dim in labels}
-    return bool(substitute(left, merged) == substitute(right, merged))

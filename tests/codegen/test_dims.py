@@ -77,26 +77,6 @@ def test_an_empty_axis_may_be_a_divisor(build):
         model(normal(4, 3), normal(0, 2))
 
 
-def masked_caches(mask):
-    """Three layers, each of which appends to its cache and slices one mask to fit."""
-    layers = "".join(
-        f"""all{i} = Concat<axis=0>(past{i}, new)  length{i} = Shape(all{i})
-            mask{i} = Slice(mask, zero, length{i})  y{i} = Add(all{i}, mask{i})
-        """
-        for i in range(3)
-    )
-    inputs = "float[p] past0, float[p] past1, float[p] past2, float[s] new, float[total] given"
-    return parse(f"({inputs}) => (y0, y1, y2) {{ {mask} {layers} }}", zero=[0])
-
-
-@pytest.mark.parametrize("mask", ["mask = Neg(given)", "mask = Concat<axis=0>(past0, new)"])
-def test_caches_of_one_name_under_one_mask_share_their_length(build, mask):
-    model = build(masked_caches(mask))
-    model.check(normal(4), normal(4, seed=1), normal(4, seed=2), normal(2), normal(9))
-    with pytest.raises(ValueError, match=r"one length for the caches.*past2.shape\[0\] is 3"):
-        model(normal(4), normal(4), normal(3), normal(2), normal(9))
-
-
 def test_one_name_may_stand_for_a_length_and_a_longer_one_that_is_cut_to_it(build):
     graph = "(float[n] x, float[n] y) => (z) { length = Shape(x)  cut = Slice(y, zero, length)  z = Add(x, cut) }"
     build(parse(graph, zero=[0])).check(normal(2), normal(7))

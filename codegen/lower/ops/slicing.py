@@ -6,7 +6,7 @@ from itertools import accumulate
 
 from ...ir.bounds import at_most, nonnegative
 from ...ir.build import replaced, tabulate, view
-from ...ir.poly import Shape, Size, lone_atom, total
+from ...ir.poly import Shape, Size, total
 from ...ir.scalars import TRUE, Expr, equal, less, number, where
 from ...ir.sizes import MAX_SIZE, ceildiv, clamp, floordiv, maximum, minimum, refreshed
 from ...ir.tensors import Tensor
@@ -112,7 +112,6 @@ def _joined(axis: int, *pieces: Tensor) -> Tensor:
             else:
                 shape[other] = require_equal(shape[other], extent, f"inputs of equal size on axis {other}")
     starts = _starts([piece.shape[axis] for piece in pieces])
-    scope().cache_lengths.add(lone_atom(pieces[0].shape[axis]))
 
     def pick(index: Shape, low: int, high: int, guard: Expr) -> Expr:
         """The element among `pieces[low:high]`, by halving, so that one lookup of many pieces stays cheap."""

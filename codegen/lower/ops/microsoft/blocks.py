@@ -27,7 +27,7 @@ def _as_rows(x: Tensor, rows: Size, length: Size, what: str) -> Tensor:
 
 
 def _require_blocks(bits: int, block_size: int) -> None:
-    require(bits in UNSIGNED, f"2, 4 or 8 bits, not {bits}")
+    require_one_of("bits", bits, UNSIGNED)
     require(
         block_size >= 16 and block_size.bit_count() == 1,
         f"block_size to be a power of two, at least 16, not {block_size}",
