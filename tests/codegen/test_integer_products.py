@@ -18,10 +18,6 @@ def layer(x, nodes, w, *, axis=1, x_zero=7, asymmetric=False, **weights):
     return parse(graph, w=w, w_scale=scales(w.shape[axis]), w_zero=w_zero, x_scale=scales(), x_zero=x_zero, **weights)
 
 
-def dots(model):
-    return model.dots
-
-
 @pytest.mark.parametrize(
     ("left", "x_zero", "right", "asymmetric"),
     [
@@ -36,7 +32,7 @@ def test_every_kind_of_zero_point(build_tiled, left, x_zero, right, asymmetric):
     model = build_tiled(layer(f"{left}[b, n, 130]", "y = MatMul(a, b)", w, x_zero=x_zero, asymmetric=asymmetric))
     for shape in [(2, 37), (1, 1), (0, 3)]:
         model.check(integers(left, *shape, 130), tolerance=1e-6)
-    assert dots(model) == ["int8"]
+    assert model.dots == ["int8"]
 
 
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])
@@ -61,7 +57,7 @@ def test_every_spelling_of_a_product(build, shape, nodes, axis):
     w = integers("int8", 24, 40)
     model = build(layer(f"uint8{list(shape)}", nodes, w, axis=axis, asymmetric=True, bias=normal(24)))
     model.check(integers("uint8", *shape), tolerance=1e-6)
-    assert dots(model) == ["int8"]
+    assert model.dots == ["int8"]
 
 
 @pytest.mark.parametrize("asymmetric", [False, True])
@@ -71,7 +67,7 @@ def test_a_convolution_is_padded_with_its_zero_point(build_tiled, dtype, group, 
     w = integers("int8", 12, 16 // group, 3, 3)
     model = build_tiled(layer(f"{dtype}[n, 16, h, w]", nodes, w, axis=0, asymmetric=asymmetric, bias=normal(12)))
     model.check(integers(dtype, 2, 16, 9, 11), tolerance=1e-6)
-    assert dots(model) == ["int8"]
+    assert model.dots == ["int8"]
 
 
 @pytest.mark.parametrize(
@@ -96,7 +92,7 @@ def test_a_scale_and_a_zero_point_that_come_from_the_data(build):
     }"""
     model = build(parse(graph, w=integers("uint8", 40, 24), s=scales(), z=np.uint8(100)))
     model.check(normal(9, 40), tolerance=1e-6)
-    assert dots(model) == ["int8"]
+    assert model.dots == ["int8"]
 
 
 def test_a_layer_in_a_branch(build):
@@ -107,7 +103,7 @@ def test_a_layer_in_a_branch(build):
     model = build(layer("uint8[n, 40]", nodes, integers("int8", 40, 24), x_zero=128, zero=np.float32(0)))
     for x in (integers("uint8", 9, 40) // 2, integers("uint8", 9, 40) | 128):
         model.check(x, tolerance=1e-6)
-    assert sorted(dots(model)) == ["int8", "tf32x3"]
+    assert sorted(model.dots) == ["int8", "tf32x3"]
 
 
 @pytest.mark.parametrize(
@@ -123,10 +119,10 @@ def test_a_layer_in_a_branch(build):
 def test_what_is_no_product_of_codes_stays_real(build, nodes, axis):
     model = build(layer("uint8[n, 40]", nodes, integers("int8", 40, 24), axis=axis, half=np.float32(0.5)))
     model.check(integers("uint8", 9, 40))
-    assert dots(model) == ["tf32x3"]
+    assert model.dots == ["tf32x3"]
 
 
 def test_a_sum_that_would_overflow_stays_real(build):
     model = build(layer("uint8[n, 40000]", "y = MatMul(a, b)", np.full((40000, 2), 255, np.uint8), x_zero=0))
     model.check(np.full((2, 40000), 255, np.uint8), tolerance=1e-4)
-    assert "int8" not in dots(model)
+    assert "int8" not in model.dots
