@@ -80,7 +80,7 @@ class Forward:
             if isinstance(item, Layers):
                 read_later = {tensor for each in calls_in([item]) for tensor in each.writes if last_read[tensor] > at}
                 self.loops.append(loop := LayerLoop(item, self.operands, index, read_later))
-                self._body += [BLANK, *loop.loop()]
+                self._body += [BLANK, *loop.statements]
                 for number, layer in enumerate(item.calls):
                     self.calls += [Placed(each, loop.name.text, number, len(item)) for each in layer]
             else:
@@ -100,7 +100,10 @@ class Forward:
         """`forward`, and then the function of each loop in it."""
         tensors, lists = self._parameters()
         header = filled_in("def {}", call(self._function, "recorder", "weights", "dims", *tensors, *lists))
-        return [Statement(header, body=tuple(self._body[1:])), *(loop.function() for loop in self.loops)]
+        return [
+            Statement(header, body=tuple(self._body[1:])),
+            *(each for loop in self.loops for each in loop.functions),
+        ]
 
     def play(self) -> list[Statement]:
         statements = []

@@ -58,15 +58,20 @@ class Scope(NamedTuple):
 
     def inside(self, name: str, layer: int) -> str | None:
         """The rest of a name that is in this layer's scope."""
-        found = re.match(rf"[./]?{re.escape(self.prefix)}{self.first + layer}\.", name.replace("/", "."))
+        found = re.match(rf"\.?{re.escape(self.prefix)}{self.first + layer}\.", name.replace("/", "."))
         return name[found.end() :] if found else None
+
+    def within(self, name: str, layer: int) -> str | None:
+        """The same, for a loop that is cut so that a layer ends with the next one's first nodes."""
+        following = self.inside(name, layer + 1)
+        return f"next.{following}" if following else self.inside(name, layer)
 
     def name(self, rest: str, layer: int) -> str:
         return f"{self.prefix}{self.first + layer}.{rest}"
 
     def relative(self, origin: Origin, layer: int) -> Origin:
         """A node as it is called within its layer."""
-        return replace(origin, name=self.inside(origin.name, layer) or origin.name)
+        return replace(origin, name=self.within(origin.name, layer) or origin.name)
 
     @property
     def noun(self) -> str:

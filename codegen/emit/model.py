@@ -13,9 +13,9 @@ from ..plan import Plan
 from .calls import Call
 from .forward import Forward
 from .fused import FusedModule
-from .layers import reroll
 from .layout import module
 from .operands import Operands, SizeNames
+from .reroll import reroll
 from .sizes import Sizes
 from .statements import Statements
 from .syntax import Statement, call, filled_in, name, packed, uses_of

@@ -1,6 +1,5 @@
 """Layers between DequantizeLinear nodes, which are multiplied in int8 wherever that means the same."""
 
-
 import numpy as np
 import pytest
 

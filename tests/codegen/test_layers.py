@@ -149,6 +149,21 @@ def test_a_layer_that_reaches_two_back_is_still_right(build):
     build(stack(7, lambda i: MLP + f"h{{j}} = Add(s{{i}}, h{max(i - 1, 0)})")).check(X)
 
 
+NORMED = (
+    RESIDUAL.replace("h{j} =", "t{i} =") + "  g{i} = MatMul(t{i}, v{i})  e{i} = Add(g{i}, h{i})  h{j} = Softmax(e{i})"
+)
+
+
+@pytest.mark.parametrize(
+    ("after", "outputs"),
+    [("y = Exp(h5)", ""), ("z = Exp(h5)  y = Add(z, h2)", ""), ("z = Exp(h5)  y = Add(z, h4)", ", r0, r1, r2, r3, r4")],
+)
+def test_a_last_layer_that_ends_differently_is_in_the_loop_too(build, after, outputs):
+    model = build(stack(5, NORMED, outputs=outputs, after=after))
+    model.check(X)
+    assert loops(model) == [5] and "if layer < 4:" in model.text("model.py")
+
+
 def test_an_odd_layer_splits_the_loop(build):
     model = build(stack(9, lambda i: RESIDUAL.replace("Relu", "Tanh" if i == 4 else "Relu")))
     model.check(X)
