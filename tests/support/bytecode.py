@@ -13,7 +13,7 @@ def share_between_packages():
 
     def get_code(loader, name):
         path = Path(loader.path)
-        if path.parent.name in ("runtime", "kernels") and path.is_relative_to(scratch):
+        if {"runtime", "kernels"} & set(path.parts[-3:-1]) and path.is_relative_to(scratch):
             return _located(_compiled(path.read_bytes()), loader.path)
         return usual(loader, name)
 
