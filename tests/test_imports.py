@@ -55,7 +55,8 @@ def test_no_pass_imports_a_later_one(imports):
     ],
 )
 def test_a_package_needs_no_compiler_and_the_compiler_no_torch(imports, layer, barred):
-    assert not [(source, target) for source, target in imports if source[0] == layer and target[0] in barred]
+    targets = {target for source, target in imports if source[0] == layer and target[:2] != ("kernels", "specs")}
+    assert not [target for target in targets if target[0] in barred]
 
 
 def test_the_wheel_takes_every_folder_of_modules():

@@ -1,13 +1,13 @@
 """The least memory traffic and arithmetic that each kernel needs, as sizes."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator
 
+from ...kernels.specs import LAUNCHERS
 from ..fuse.kernels import Kernel
 from ..ir.poly import Size, product, total
 from ..ir.scalars import Apply, Expr
-from ..ir.sizes import floordiv, minimum
+from ..ir.sizes import minimum
 from ..ir.tensors import Load, Reduction, Tensor
 from ..ir.terms import walk
 from ..plan.memory import MemoryPlan
@@ -26,22 +26,10 @@ def bytes_moved(kernel: Kernel, memory: MemoryPlan) -> Size:
 
 def operations(kernel: Kernel) -> Size:
     """Two for each term of a product. A kernel with no product counts one for each float function that it applies."""
-    if kernel.call and (terms := _product_terms(kernel.call.settings)) is not None:
-        return 2 * terms
+    if kernel.call and (count_of := LAUNCHERS[kernel.call.kernel].operations):
+        in_products: Size = count_of(kernel.call.settings, minimum)
+        return in_products
     return total(count for term, count in _evaluations(kernel) if not isinstance(term, Load) and term.dtype.is_float)
-
-
-def _product_terms(settings: Mapping[str, Any]) -> Size | None:
-    match settings:
-        case {"batch": batch, "m": m, "n": n, "k": k}:
-            return product([batch, m, n, k])
-        case {"batch": batch, "queries": queries, "keys": keys, "depth": depth, "value_depth": value_depth}:
-            square = minimum(queries, keys)
-            hidden = floordiv(square * (square - 1), 2) if "diagonal" in settings else 0
-            return product([batch, queries * keys - hidden, depth + value_depth])
-        case {"steps": steps, "directions": directions, "gates": gates, "batch": batch, "hidden": hidden}:
-            return product([steps, directions, gates, batch, hidden, hidden])
-    return None
 
 
 def _evaluations(kernel: Kernel) -> Iterator[tuple[Expr, Size]]:

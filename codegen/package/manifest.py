@@ -68,8 +68,7 @@ def package_files(
     stamp = _checksum(code)[:16]
     files = {name: text + _STAMP.format(stamp) for name, text in code.items()}
     files |= {"__init__.py": _init(program, emitted), "py.typed": "", REPORT: json.dumps(report, indent=1) + "\n"}
-    for folder in ("kernels", "runtime"):
-        files |= {f"{folder}/{name}": text for name, text in library.sources(folder).items()}
+    files |= library.files_for(code)
     inputs = [
         described(argument.port) | {"parameter": parameter, "default": emitted.defaults.get(argument.port.name)}
         for argument, parameter in zip(program.arguments, emitted.parameters, strict=True)

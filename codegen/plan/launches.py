@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import Enum
 
+from ...kernels.specs import LAUNCHERS
 from ..fuse.kernels import Kernel
 from ..ir.build import reshaped_index
 from ..ir.dtypes import DType
@@ -23,7 +24,7 @@ MAX_STRIDED_BLOCK_COLS = 128
 
 
 class Schedule(Enum):
-    """The values name launchers in `kernels/core/generated.py`."""
+    """The values name the launchers of `SCHEDULES` in `kernels/specs.py`."""
 
     FLAT = "elementwise"
     TILED = "transposing"
@@ -68,6 +69,11 @@ class LibraryLaunch:
     kernel: Kernel
     launcher: str
     arguments: Mapping[str, Setting]
+
+    def __post_init__(self) -> None:
+        keywords = LAUNCHERS[self.launcher].keywords
+        required = {keyword for keyword, is_required in keywords.items() if is_required}
+        assert required <= self.arguments.keys() <= keywords.keys(), f"{self.launcher} breaks its spec"
 
 
 Launch = GeneratedLaunch | LibraryLaunch

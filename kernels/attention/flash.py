@@ -9,9 +9,9 @@ from ..core.dense import UNCHANGED, Operand, loader, storer
 from ..core.dots import DOTS, Dot
 from ..core.launch import Extent, Hook, Recorder, Target, block_for, blocks, capacity
 from ..core.table import fetch, fetch_all, wait_for_inputs
+from ..specs import MASKED
 
-MASKED = tl.constexpr(-6e4)
-"""A mask that adds this or less leaves a key no weight. It is about the least float16."""
+_MASKED = tl.constexpr(MASKED)
 
 
 @triton.jit
@@ -72,7 +72,7 @@ def attention_kernel(
         if diagonal is not None:
             # Keys past the diagonal count only for a query that finds all before it masked too.
             visible = tl.minimum(end, tl.cdiv(tl.maximum(first_row + QUERIES + fetch(diagonal), 0), KEYS))
-            sees_nothing = tl.max(((peak < MASKED / 2) & (row < queries)).to(tl.int32))
+            sees_nothing = tl.max(((peak < _MASKED / 2) & (row < queries)).to(tl.int32))
             begin, end = lap * visible, tl.where(lap * sees_nothing != 0, end, visible)
         for step in range(begin, end):
             key = step * KEYS + tl.arange(0, KEYS).to(INDEX)

@@ -11,16 +11,15 @@ from ..core.generated import INTERPRETED_TILE
 from ..core.launch import Extent, Hook, Recorder, Target, block_for, blocks, capacity
 from ..core.prefetch import prefetch, worth_prefetching
 from ..core.table import fetch_all, wait_for_inputs
-
-MAX_ROW_LENGTH = 2**14
-"""The compiler relies on this being no less than its own, in `codegen/rewrite/rows.py`."""
+from ..specs import MAX_MATVEC_DEPTH
 
 
 @triton.jit
 def matvec_kernel(
     extents, a_args, b_args, epilogue_args, store_args, weights,
     LOAD_A: tl.constexpr, LOAD_B: tl.constexpr, EPILOGUE: tl.constexpr, STORE: tl.constexpr,
-    DOT: tl.constexpr, ACC: tl.constexpr, COLS: tl.constexpr, DEPTH: tl.constexpr, INDEX: tl.constexpr,
+    DOT: tl.constexpr, ACC: tl.constexpr, COLS: tl.constexpr, DEPTH: tl.constexpr, B_IS_WEIGHT: tl.constexpr,
+    INDEX: tl.constexpr,
 ):  # fmt: skip
     prefetch(weights)
     batches, _, n, _ = fetch_all(extents)
@@ -32,8 +31,11 @@ def matvec_kernel(
     if batch >= batches:
         wait_for_inputs()
         return
+    if not B_IS_WEIGHT:
+        wait_for_inputs()
     b = LOAD_B(batch, col[:, None], inner, b_args).to(DOT)
-    wait_for_inputs()
+    if B_IS_WEIGHT:
+        wait_for_inputs()
     # Loaded once for each column, the row lands in the same registers as the weight, and neither has to move.
     a = LOAD_A(batch, tl.zeros((COLS, 1), INDEX), inner, a_args).to(DOT)
     acc = tl.sum(a.to(ACC) * b.to(ACC), 1)[None, :]
@@ -46,14 +48,14 @@ class Tile(NamedTuple):
 
 
 def fits_matvec(target: Target, m: Extent, k: Extent, load_b: Hook) -> bool:
-    return not target.interpreted and capacity(m) == 1 and capacity(k) <= MAX_ROW_LENGTH and not load_b.streams
+    return not target.interpreted and capacity(m) == 1 and capacity(k) <= MAX_MATVEC_DEPTH and not load_b.streams
 
 
 def candidates(target: Target, batch: int, n: int, depth: int, is_computed: bool) -> list[Tile]:
     """The best first. A row that `is_computed` is worth sharing among more columns and more threads."""
     if target.interpreted:
         return [Tile(block_for(n, INTERPRETED_TILE // depth), 1)]
-    most_cols = block_for(n, 2 * MAX_ROW_LENGTH // depth)
+    most_cols = block_for(n, 2 * MAX_MATVEC_DEPTH // depth)
     usual = 4 if is_computed else block_for(batch * n // (4 * target.num_sms), max(1, 8192 // depth), least=2)
     shares = (1024, 2048, 512, 4096) if is_computed else (2048, 1024, 512, 4096)
     widths = dict.fromkeys(max(1, min(most_cols, cols)) for cols in (usual, usual // 2, 2 * usual, 4 * usual))
@@ -73,15 +75,15 @@ def matvec(
     dot: str,
     epilogue: Hook = UNCHANGED,
 ) -> None:
-    """`matmul` where `m` is at most 1, and `b` is made of weights alone. `a` is asked for its whole row at once."""
-    hooks = load_a, _, _, _ = loader(a, m, k), loader(b, n, k), epilogue, storer(out, m, n)
-    how, depth, sizes = DOTS[dot], block_for(k, MAX_ROW_LENGTH), [*map(capacity, (batch, n, k))]
+    """`matmul` where `m` is at most 1. `a` is asked for its whole row at once, and `b` should be made of weights."""
+    hooks = load_a, load_b, _, _ = loader(a, m, k), loader(b, n, k), epilogue, storer(out, m, n)
+    how, depth, sizes = DOTS[dot], block_for(k, MAX_MATVEC_DEPTH), [*map(capacity, (batch, n, k))]
     tiles = candidates(recorder.target, sizes[0], sizes[1], depth, isinstance(a, Hook))
     tile = recorder.choose(("matvec", *sizes, *hooks), tiles)
     recorder.launch(
         matvec_kernel,
         capacity(batch) * blocks(n, tile.cols),
         *((batch, m, n, k), *(hook.args for hook in hooks), worth_prefetching(recorder.target, load_a, epilogue)),
-        *(*(hook.function for hook in hooks), how.dtype, how.accumulator, tile.cols, depth),
+        *(*(hook.function for hook in hooks), how.dtype, how.accumulator, tile.cols, depth, not load_b.streams),
         num_warps=tile.warps,
     )

@@ -1,3 +1,6 @@
+import re
+
+import numpy as np
 import pytest
 import torch
 
@@ -7,7 +10,7 @@ from onnx2triton.kernels.matmul.matvec import fits_matvec
 from onnx2triton.runtime.execution.faults import Faults
 from onnx2triton.runtime.io.weights import Weights
 from support import RunsOn, assert_close, normal, parse
-from support.devices import H100
+from support.devices import H100, compile_for
 from support.models import import_package
 
 TENSORS = {"layer.1.query.bias": torch.ones(64), "layer.1.gain": torch.zeros(64), "layer.10.gain": torch.ones(3)}
@@ -40,3 +43,37 @@ def test_an_edit_may_pass_a_tensor_of_its_own(build, rows):
     model = build(parse("(float[n,40] x) => (y) { y = MatMul(x, w) }", w=w))
     (model.folder / "model.py").write_text(model.text("model.py").replace('weights["w"]', '2 * weights["w"]'))
     assert_close(RunsOn.LIKE_A_GPU.load(import_package(model.folder))(x), 2 * x @ w)
+
+
+@pytest.mark.parametrize(("operand", "is_early"), [('weights["w"]', True), ('2 * weights["w"]', False)])
+def test_a_matvec_loads_ahead_of_its_wait_only_from_a_weight(build, operand, is_early):
+    model = build(parse("(float16[1,64] x) => (y) { y = MatMul(x, w) }", w=normal(64, 24, dtype=np.float16)))
+    assert model.launchers == ["matvec"]
+    (model.folder / "model.py").write_text(model.text("model.py").replace('weights["w"]', operand))
+    (kernel,) = compile_for(H100, import_package(model.folder), normal(1, 64, dtype=np.float16))
+    before_the_wait = kernel.asm["ttir"].rpartition("griddepcontrol.wait")[0]
+    assert bool(re.search(r"tt\.load.*ptr<f16>", before_the_wait)) == is_early
+
+
+def test_the_default_of_an_input_is_no_weight(build):
+    """A caller may hand over its replacement straight from a kernel that is still running."""
+    x, w = normal(1, 40), normal(40, 24)
+    model = build(parse("(float[1,40] x, float[40,24] w) => (y) { y = MatMul(x, w) }", w=w))
+    assert_close(model(x), x @ w)
+    assert_close(model(x, w=2 * w), 2 * x @ w)
+    (kernel,) = compile_for(H100, model.package, x)
+    assert kernel.name == "matmul_kernel" and "prefetch" not in kernel.asm["ttir"]
+
+
+def test_triton_takes_a_weight_in_a_tensor_descriptor(build):
+    graph = "(float16[2048,512] x) => (y) { r = Relu(x)  p = MatMul(r, w)  y = Softmax(p) }"
+    model = build(parse(graph, w=normal(512, 1024, dtype=np.float16)))
+    _, product, _ = compile_for(H100, model.package, normal(2048, 512, dtype=np.float16))
+    assert product.asm["ttir"].count("tt.descriptor_load") >= 2
+
+
+def test_weights_that_were_loaded_in_inference_mode_serve_outside_it(build):
+    x, w = normal(3, 40), normal(40, 24)
+    with torch.inference_mode():
+        model = build(parse("(float[n,40] x) => (y) { y = MatMul(x, w) }", w=w))
+    assert_close(model(x), x @ w)

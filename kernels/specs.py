@@ -1,0 +1,146 @@
+"""The contract between the compiler and this library: all that generated code may call, and what both rely on.
+
+This is the only module here that the compiler imports, so it needs neither torch nor Triton.
+`tests/kernels/test_specs.py` holds it against the real signatures.
+"""
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+MASKED = -6e4
+"""An attention mask that adds this or less leaves a key no weight. It is about the least float16."""
+MAX_MATVEC_DEPTH = 2**14
+"""The longest row that `matvec` takes, as it holds the whole row in registers."""
+
+OperationCount = Callable[[Mapping[str, Any], Callable[[Any, Any], Any]], Any]
+"""From a launch's settings, and a function for the least of two sizes, which may be symbolic."""
+
+
+class Launcher(NamedTuple):
+    """A host function `name(recorder, **arguments)`. The fields list its keywords, and `?` marks an optional one."""
+
+    module: str
+    operands: str
+    """What it loads: a dense tensor, or a hook as its prologue."""
+    results: str
+    """The tensors that it writes. With an `epilogue`, `out` may also be a hook that stores."""
+    settings: str
+    """Sizes, types and choices."""
+    transforms: str = ""
+    """Hooks that it applies to its own tiles, such as its epilogue."""
+    operations: OperationCount | None = None
+    """The arithmetic of its products, at two operations for each term."""
+
+    @property
+    def keywords(self) -> dict[str, bool]:
+        """Each, with whether it is required."""
+        words = " ".join([self.operands, self.results, self.settings, self.transforms]).split()
+        return {word.removesuffix("?"): not word.endswith("?") for word in words}
+
+
+def _matmul_operations(sizes: Mapping[str, Any], minimum: Callable[[Any, Any], Any]) -> Any:
+    return 2 * sizes["batch"] * sizes["m"] * sizes["n"] * sizes["k"]
+
+
+def _attention_operations(sizes: Mapping[str, Any], minimum: Callable[[Any, Any], Any]) -> Any:
+    """A causal mask hides the triangle above the diagonal."""
+    side = minimum(sizes["queries"], sizes["keys"]) if "diagonal" in sizes else 0
+    twice_the_scores = 2 * sizes["queries"] * sizes["keys"] - side * (side - 1)
+    return sizes["batch"] * twice_the_scores * (sizes["depth"] + sizes["value_depth"])
+
+
+def _linear_attention_operations(sizes: Mapping[str, Any], minimum: Callable[[Any, Any], Any]) -> Any:
+    """Each token writes the state with one product and reads it with another."""
+    return 4 * sizes["batch"] * sizes["heads"] * sizes["steps"] * sizes["depth"] * sizes["value_depth"]
+
+
+def _recurrent_operations(sizes: Mapping[str, Any], minimum: Callable[[Any, Any], Any]) -> Any:
+    products = sizes["steps"] * sizes["directions"] * sizes["gates"] * sizes["batch"]
+    return 2 * products * sizes["hidden"] * sizes["hidden"]
+
+
+_MATMUL = Launcher("matmul.tiled", "a b", "out", "batch m n k dot", "epilogue?", _matmul_operations)
+
+LAUNCHERS = {
+    "matmul": _MATMUL,
+    "matvec": _MATMUL._replace(module="matmul.matvec"),
+    "attention": Launcher(
+        "attention.flash",
+        operands="q k v",
+        results="out",
+        settings="batch queries keys depth value_depth dot zeroed? diagonal?",
+        transforms="score? weigh? epilogue?",
+        operations=_attention_operations,
+    ),
+    "linear_attention": Launcher(
+        "attention.linear",
+        operands="q k v past decay? rate?",
+        results="out present",
+        settings="batch heads group steps depth value_depth",
+        operations=_linear_attention_operations,
+    ),
+    "recurrent": Launcher(
+        "rnn.loop",
+        operands="initial x r unit?",
+        results="states",
+        settings="cell gates planes steps directions batch hidden dot",
+        transforms="f? g? h?",
+        operations=_recurrent_operations,
+    ),
+    "roi_align": Launcher(
+        "ops.roi_align",
+        operands="x images geometry",
+        results="out",
+        settings="regions planes pixels channels height width pooled_height pooled_width mode dtype",
+        transforms="epilogue?",
+    ),
+    "determinant": Launcher("ops.determinant", "x", "out", "count n area dtype"),
+    "fft": Launcher("ops.fft", "x", "out", "rows length bins parts dtype", "epilogue?"),
+    # It takes no prologue, so its tensors are settings, as is the slot in which it reports a bad index.
+    "gather": Launcher("ops.gather", "", "out", "table indices outer length count inner node"),
+    "nms": Launcher("ops.nms", "boxes scores threshold", "kept counts", "rows classes length limit"),
+    "nonzero": Launcher("ops.nonzero", "flags starts", "out", "length found chunks chunk"),
+    "scan": Launcher("ops.scan", "x", "out", "rows length kind dtype strided", "epilogue?"),
+    "scatter": Launcher("ops.scatter", "places updates", "out", "count rows cols kind"),
+    "sort_rows": Launcher("ops.sort", "x", "order", "rows cols dtype"),
+    "topk": Launcher("ops.topk", "x", "values indices", "rows length k largest dtype"),
+}
+
+SCHEDULES = dict.fromkeys(["elementwise", "transposing", "reduce_rows", "loop_rows"], "core.generated")
+"""The launchers of generated kernels, `name(recorder, kernel, extents, *arguments)`, with their module."""
+
+
+class Function(NamedTuple):
+    module: str
+    parameters: str
+    """In order, with `?` after an optional one."""
+
+
+INTRINSICS = {
+    "fetch": Function("core.table", "argument"),
+    "fetch_all": Function("core.table", "arguments"),
+    "wait_for_inputs": Function("core.table", ""),
+    "checked_index": Function("core.indices", "index extent live fault_ptr"),
+    "floor_div": Function("core.indices", "x divisor"),
+    "floor_mod": Function("core.indices", "x divisor"),
+    "maximum": Function("core.numerics", "x y"),
+    "minimum": Function("core.numerics", "x y"),
+    "max_of": Function("core.numerics", "tile"),
+    "min_of": Function("core.numerics", "tile"),
+    "prod_of": Function("core.numerics", "tile"),
+    "quick_erf": Function("core.numerics", "x"),
+    "quick_tanh": Function("core.numerics", "x"),
+    "encode_float": Function("core.narrow_types", "x EXPONENT MANTISSA KIND"),
+    "decode_float": Function("core.narrow_types", "code EXPONENT MANTISSA KIND"),
+    "decode_power": Function("core.narrow_types", "code"),
+    "encode_integer": Function("core.narrow_types", "x BITS"),
+    "decode_integer": Function("core.narrow_types", "code BITS SIGNED?"),
+    "random_bits": Function("core.philox", "counter key"),
+}
+"""The `@triton.jit` functions that generated kernels call. One that is named after a primitive replaces Triton's."""
+
+HOST_FUNCTIONS = {
+    "Hook": Function("core.launch", "function args"),
+    "without_fma": Function("core.numerics", "function"),
+    "fresh_entropy": Function("core.philox", ""),
+}
