@@ -87,13 +87,15 @@ def inspect_command(
 ) -> None:
     """Show a model's signature, launches and memory, or why it does not compile.
 
-    It needs no GPU. The inputs decide the arena's size, and the options for compiling apply to an ONNX file.
+    It needs no GPU. Memory is counted at the inputs' shapes. The options for compiling apply only to an ONNX file.
 
     Example: onnx2triton inspect pkg/ --html pkg.html
     """
     given, options = call_of(shapes, values, inputs), options_of(precision, dims, consts, keep_fp32)
     if target.is_dir() and options != Options():
-        raise typer.BadParameter("a package is already compiled, so it takes no options for compiling")
+        raise typer.BadParameter(
+            "a package is already compiled, so it takes no options for compiling; give its ONNX file"
+        )
     with _refusing(as_json), ExitStack() as held:
         if target.is_dir():
             folder = Folder(target)
@@ -122,7 +124,10 @@ def verify_command(
     tolerance: Annotated[
         float | None,
         typer.Option(
-            metavar="X", min=0, help="The error to allow, as a share of an output's peak.", show_default="by precision"
+            metavar="X",
+            min=0,
+            help="The error to allow, as a share of an output's largest magnitude.",
+            show_default="by precision",
         ),
     ] = None,
     device: Annotated[

@@ -36,8 +36,12 @@ KeepFp32 = Annotated[
         "--keep-fp32", "PATTERN", "Leave these nodes in fp32: an operator, or a name with wildcards.", _COMPILING
     ),
 ]
-Dims = Annotated[list[str] | None, _repeatable("--dim", "NAME=N", "Fix a dynamic dim.", _COMPILING)]
-Consts = Annotated[list[str] | None, _repeatable("--const", "INPUT=JSON", "Fix an input to a value.", _COMPILING)]
+Dims = Annotated[
+    list[str] | None, _repeatable("--dim", "NAME=N", "Fix the input dims of this name (batch=1).", _COMPILING)
+]
+Consts = Annotated[
+    list[str] | None, _repeatable("--const", "INPUT=JSON", "Fix an input to a value (axes=[1]).", _COMPILING)
+]
 Shapes = Annotated[
     list[str] | None,
     _repeatable("--shape", "NAME=AxB", "The shape of an input (ids=8x128), or the size of a dim (batch=8).", _INPUTS),
@@ -48,7 +52,7 @@ Inputs = Annotated[
     typer.Option(
         "--inputs",
         metavar="FILE.npz",
-        help="Inputs by name. Any that it lacks are made up.",
+        help="Inputs by name, as numpy.savez writes them. Any that it lacks are made up.",
         rich_help_panel=_INPUTS,
         show_default=False,
     ),
@@ -70,7 +74,7 @@ def _bindings(pairs: Sequence[str] | None, flag: str, parse: Callable[[str], Any
     for pair in pairs or ():
         name, equals, text = pair.rpartition("=")
         if not equals:
-            raise typer.BadParameter(f"{pair!r} has no '='", param_hint=flag)
+            raise typer.BadParameter(f"{pair!r} has no '=' between a name and a value", param_hint=flag)
         if name in found:
             raise typer.BadParameter(f"{name!r} is given twice", param_hint=flag)
         try:

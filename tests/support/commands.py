@@ -1,4 +1,4 @@
-"""What the tests of the commands share: a package beside its ONNX file, and a stand-in for a GPU's clocks."""
+"""What the tests of the commands share: a model with layers, a package to edit, and a stand-in for a GPU."""
 
 import ast
 import re
@@ -12,6 +12,29 @@ from onnx2triton.cli.commands import bench, tune
 from onnx2triton.cli.commands.roofline import Roofline
 
 from .devices import H100
+from .models import normal, parse
+
+LAYERS = 5
+LAYER = """
+    ["/layers.{n}/up"] wide{n} = MatMul(h{n}, "layers.{n}.up")  ["/layers.{n}/act"] bent{n} = Sigmoid(wide{n})
+    ["/layers.{n}/down"] new{n} = MatMul(bent{n}, "layers.{n}.down")
+    ["/layers.{n}/append"] "present.{n}" = Concat<axis=1>("past.{n}", new{n})
+    ["/layers.{n}/mix"] mixed{n} = MatMul(shares, "present.{n}")
+    ["/layers.{n}/add"] sum{n} = Add(mixed{n}, new{n})  ["/layers.{n}/norm"] h{next} = Softmax(sum{n})
+"""
+
+
+def decoder(head="MatMul"):
+    """Equal layers, each with a cache. A pointwise `head` fuses with the last norm, so the last layer stops early."""
+    pasts = ", ".join(f'float[1,past,8] "past.{n}"' for n in range(LAYERS))
+    presents = ", ".join(f'"present.{n}"' for n in range(LAYERS))
+    nodes = "".join(LAYER.format(n=n, next=n + 1) for n in range(LAYERS))
+    weights = {f"layers.{n}.up": normal(8, 16, seed=n) for n in range(LAYERS)}
+    weights |= {f"layers.{n}.down": normal(16, 8, seed=n) / 4 for n in range(LAYERS)}
+    graph = f"""(float[1,n,8] x, float[1,n,total] shares, {pasts}) => (y, {presents}) {{
+        ["/embed"] h0 = Softmax(x)  {nodes}  ["/head"] y = {head}(h{LAYERS}, head)
+    }}"""
+    return parse(graph, head=normal(8), **weights)
 
 
 class Pair(NamedTuple):

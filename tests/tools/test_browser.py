@@ -9,6 +9,7 @@ from onnx2triton.cli.commands import bench
 from onnx2triton.cli.commands.folder import Folder
 from onnx2triton.cli.commands.roofline import Roofline
 from support import normal, parse
+from support.commands import LAYERS, decoder
 
 MARKUP = '</script><img src=x onerror="document.title=1"><!-- $data &amp;'
 FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
@@ -89,3 +90,25 @@ def test_a_models_text_stays_text(package, visit):
     expect(page.locator(".nodes")).to_contain_text(MARKUP)
     expect(page.locator("main")).to_contain_text('weights["<b>w</b>"]')
     assert (page.locator("img, b").count(), page.title()) == (0, "pkg0")
+
+
+def test_repeated_layers_are_listed_once_and_each_can_be_opened(package, visit):
+    page = visit(package(decoder()).folder)
+    expect(page.locator("dt").nth(2)).to_have_text("past.{0..4}")
+    expect(page.locator("nav h4")).to_contain_text(f"{LAYERS} layers of ")
+    page.get_by_role("link", name="sigmoid").click()
+    expect(page.locator(".nodes")).to_contain_text("/layers.0/act")
+    page.get_by_role("link", name="layer 3").click()
+    expect(page.locator(".nodes")).to_contain_text("/layers.3/act")
+    expect(page.locator("nav [aria-current]")).to_contain_text("sigmoid")
+    page.get_by_role("searchbox").fill("layers.2/act")
+    expect(page.locator("nav .last")).to_have_text(["/layers.2/act"])
+
+
+def test_a_long_list_of_unlike_inputs_starts_folded(package, visit):
+    names = [first + second for first in "abcd" for second in "wxyz"]
+    graph = f"({', '.join(f'float[2] {name}' for name in names)}) => (y) {{ y = Sum({', '.join(names)}) }}"
+    page = visit(package(parse(graph)).folder)
+    expect(page.get_by_text("dz", exact=True)).to_be_hidden()
+    page.get_by_text("10 more", exact=True).click()
+    expect(page.get_by_text("dz", exact=True)).to_be_visible()

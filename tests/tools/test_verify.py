@@ -184,7 +184,7 @@ def test_a_size_that_only_onnxruntime_takes_is_no_guess_but_fails_if_asked_for(p
     pair = package(parse("(float[1,1,n] x) => (y) { y = MaxPool<kernel_shape=[8], strides=[8]>(x) }"))
     assert [case["shapes"]["x"][2] for case in run("verify", *pair, "--json").json["cases"]] == [20, 33, 32]
     done = run("verify", *pair, "--shape", "n=7")
-    assert done.returncode == 1 and "the call failed" in done.stdout and "its window fits in" in done.stdout
+    assert done.returncode == 1 and "the call failed" in done.stdout and "no smaller than its kernel" in done.stdout
 
 
 def test_constants_side_files_and_sequences_reach_onnxruntime(run, tmp_path):

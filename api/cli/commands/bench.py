@@ -86,7 +86,10 @@ def launch_times(
 ) -> list[LaunchTime]:
     """`microseconds` has the time of each kernel that the steps started."""
     if sum(step.kernels for step in steps) != len(microseconds):
-        raise CompileError("the model launches different kernels at each call, so they cannot be timed")
+        raise CompileError(
+            "the kernels cannot be timed, as they differ from call to call: a Loop, an If or a size depends on random"
+            " numbers; turn those off with --value or --inputs, if the model has an input for that"
+        )
     remaining = iter(microseconds)
     runs: dict[int | None, list[tuple[Step, float]]] = defaultdict(list)
     for step in steps:

@@ -24,10 +24,10 @@ class Difference(NamedTuple):
 def difference(actual: Any, expected: Any) -> Difference:
     """Of two arrays, lists of arrays or empty optionals."""
     if actual is None or expected is None:
-        return Difference(0) if actual is expected else Difference(math.inf, "is empty on one side only")
+        return Difference(0) if actual is expected else Difference(math.inf, "is an empty optional on one side only")
     if isinstance(expected, list):
         if len(actual) != len(expected):
-            return Difference(math.inf, f"has {len(actual)} members, not {len(expected)}")
+            return Difference(math.inf, f"has {len(actual)} tensors in its sequence, not {len(expected)}")
         return max(map(difference, actual, expected), key=lambda each: each.error, default=Difference(0))
     if actual.shape != expected.shape:
         return Difference(math.inf, f"has shape {list(actual.shape)}, not {list(expected.shape)}")

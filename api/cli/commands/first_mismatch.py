@@ -9,10 +9,9 @@ from typing import Any
 import numpy as np
 
 from ...codegen.ir.dtypes import Array, DType
-from ...codegen.package.report import BufferEntry, LaunchEntry, NodeEntry, ValueEntry
+from ...codegen.package.report import BufferEntry, LaunchEntry, LayerEntry, NodeEntry, ValueEntry
 from .difference import Tolerance, difference, peak
 from .folder import Feed, Folder
-from .listing import layer_of
 from .reference import Expected, Reference, RejectedError
 from .tracing import Trace
 
@@ -28,7 +27,7 @@ class Launch:
     kernel: str
     line: int | None
     """In `model.py`."""
-    layer: Any
+    layer: LayerEntry | None
     nodes: list[NodeEntry]
 
 
@@ -131,7 +130,7 @@ class Search:
     def _described(self, launch: int) -> Launch:
         entry = self._entries[launch]
         return Launch(
-            launch, self._folder.kernel_name(launch), self._steps[launch].line, layer_of(entry), entry["nodes"]
+            launch, self._folder.kernel_name(launch), self._steps[launch].line, entry["layer"], entry["nodes"]
         )
 
     def _unchecked_before(self, launch: int) -> list[int]:

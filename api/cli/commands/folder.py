@@ -35,6 +35,8 @@ class Folder:
         except ValueError as error:
             raise CompileError(str(error)) from None
         self.report = self._report()
+        if self.report["format_version"] == 1:
+            self._upgrade_report()
         self.inputs: list[Entry] = self.manifest["inputs"]
         self.outputs: list[Entry] = self.manifest["outputs"]
 
@@ -47,6 +49,13 @@ class Folder:
             elif digest(text.encode()) == self.manifest["files"][REPORT]:
                 return report
         raise CompileError(f"cannot use {self.path / REPORT}: {cause}; compile the model again, with --force")
+
+    def _upgrade_report(self) -> None:
+        """Format 1 has no layers, and leaves it to `model.py` to tell which functions a launch uses."""
+        for entry in self.report["launches"]:
+            entry["layer"] = None
+        for entry, site in zip(self.report["launches"], self.listing.sites({}), strict=True):
+            entry["functions"] = site.functions if site else {}
 
     def text(self, name: str) -> str:
         try:
@@ -67,16 +76,9 @@ class Folder:
     def listing(self) -> Listing:
         return Listing(self.text("model.py"), self.report["launches"])
 
-    @cached_property
-    def functions(self) -> list[Mapping[str, str]]:
-        """Those of `fused.py` that each launch uses, by their roles. A report of format 1 leaves that to `model.py`."""
-        entries: list[Any] = self.report["launches"]
-        if self.report["format_version"] > 1:
-            return [entry["functions"] for entry in entries]
-        return [site.functions if site else {} for site in self.listing.sites({})]
-
     def kernel_name(self, launch: int) -> str:
-        launcher, functions = self.report["launches"][launch]["launcher"], self.functions[launch]
+        entry = self.report["launches"][launch]
+        launcher, functions = entry["launcher"], entry["functions"]
         epilogue = f" + {functions['epilogue'].replace('_epilogue', '')}" if "epilogue" in functions else ""
         return functions.get("kernel", launcher + epilogue)
 

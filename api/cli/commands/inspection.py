@@ -102,5 +102,4 @@ def inspect(folder: Folder, given: Given) -> Inspection:
 
 
 def _launch(folder: Folder, place: int, site: Site | None) -> dict[str, Any]:
-    found = {"kernel": folder.kernel_name(place), "line": site and site.lines.start}
-    return found | {"layer": None, "functions": folder.functions[place], **folder.report["launches"][place]}
+    return {"kernel": folder.kernel_name(place), "line": site and site.lines.start, **folder.report["launches"][place]}

@@ -5,7 +5,6 @@ import textwrap
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from ...codegen.errors import CompileError
 from ...codegen.package.report import LaunchEntry
@@ -101,17 +100,15 @@ class Listing:
         return {name: site for site in reversed(self._sites) for name in site.names}
 
     def _in_layers(self) -> dict[int, Site]:
-        """A layer's launches are those of its function, in turn, unless an edit has changed their number."""
+        """A layer's launches are the calls from the start of its function on, unless an edit has changed those."""
         layers: dict[tuple[str, int], list[int]] = defaultdict(list)
         for place, entry in enumerate(self._entries):
-            if layer := layer_of(entry):
+            if layer := entry["layer"]:
                 layers[layer["function"], layer["index"]].append(place)
         found: dict[int, Site] = {}
         for (function, _), places in layers.items():
-            sites = [site for site in self._sites if site.function == function]
-            found |= zip(places, sites, strict=True) if len(places) == len(sites) else ()
+            start = next((at for at, site in enumerate(self._sites) if site.function == function), len(self._sites))
+            sites = self._sites[start : start + len(places)]
+            if [site.launcher for site in sites] == [self._entries[place]["launcher"] for place in places]:
+                found |= zip(places, sites, strict=True)
         return found
-
-
-def layer_of(entry: Mapping[str, Any]) -> Any:
-    return entry.get("layer")

@@ -2,6 +2,7 @@
 
 import math
 import re
+import shlex
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
@@ -68,9 +69,10 @@ def spelled_shapes(shapes: Shapes) -> str:
     for name, shape in shapes.items():
         alike.setdefault("x".join(map(str, shape)) or "scalar", []).append(name)
     listed = {
-        shape: names if len(names) <= 3 else [names[0], f"{len(names) - 1} more"] for shape, names in alike.items()
+        shape: ", ".join(names) if len(names) <= 3 else f"{names[0]} and {len(names) - 1} more"
+        for shape, names in alike.items()
     }
-    return "; ".join(f"{', '.join(names)}: {shape}" for shape, names in listed.items()) or "no inputs"
+    return "; ".join(f"{names}: {shape}" for shape, names in listed.items()) or "no inputs"
 
 
 @contextmanager
@@ -102,7 +104,9 @@ class _Sampler:
         self._own |= {name: _typed(self._entries[name], value) for name, value in given.values.items()}
         self._shapes = {name: list(shape) for name, shape in given.shapes.items() if name in self._entries}
         if twice := [name for name in self._shapes if name in self._own]:
-            raise CompileError(f"input {twice[0]!r} is given both values and a shape")
+            raise CompileError(f"input {twice[0]!r} is given both values and a shape; leave out its --shape")
+        self._open: dict[str | None, None] = {}
+        """The dims that the user has not given, in their order."""
         self._sizes: dict[str | None, int] = {}
         for name, shape in (shapes_of(self._own) | self._shapes).items():
             declared = zip(self._entries[name]["shape"] or (), shape, strict=False)
@@ -110,7 +114,7 @@ class _Sampler:
         for name, sizes in given.shapes.items():
             if name not in self._entries:
                 if len(sizes) != 1:
-                    raise CompileError(f"{name!r} is a dim, so it takes one size")
+                    raise CompileError(f"{name!r} is a dim, so it takes one size, as in --shape {name}=8")
                 if self._sizes.setdefault(name, sizes[0]) != sizes[0]:
                     raise CompileError(f"{name!r} is given as {sizes[0]}, but an input makes it {self._sizes[name]}")
 
@@ -120,13 +124,20 @@ class _Sampler:
         sizes, shapes = dict(self._sizes), dict(self._shapes)
         for entry in wanted:
             if entry["sequence"]:
-                raise CompileError(f"input {entry['name']!r} is a sequence, which cannot be made up")
+                raise CompileError(
+                    f"input {entry['name']!r} is a sequence, which no option can give; call the model from Python"
+                )
             if entry["name"] not in shapes:
                 shapes[entry["name"]] = self._shape(entry, sizes, guess, unusual)
+        if guess is None and self._open:
+            flags = " ".join(f"--shape {shlex.quote(f'{dim}=N')}" for dim in self._open)
+            raise CompileError(
+                f"each dynamic dim needs a size; add {flags}, or give whole shapes with --shape INPUT=AxB"
+            )
         return shapes
 
     def _shape(self, entry: Entry, sizes: dict[str | None, int], guess: Guess | None, unusual: bool) -> list[int]:
-        name, dims = entry["name"], self._facts[entry["name"]]["dims"]
+        dims = self._facts[entry["name"]]["dims"]
         # The batch is usually a leading 1, as in [1, length], or else the first dynamic axis, as in [2, batch, 128].
         leads = (entry["shape"][:1] == [1]) != unusual
         batch_axis = 0 if leads else next((axis for axis, dim in enumerate(dims) if dim), 0)
@@ -137,8 +148,8 @@ class _Sampler:
             if label and (terms := self._terms(label)):
                 return sum(int(term) if term.isdecimal() else size(term, axis) for term in terms)
             if guess is None:
-                advice = f"--shape {name}=AxB... or --shape {label or dims[axis]}=N"
-                raise CompileError(f"input {name!r} has a dynamic dim; give {advice}")
+                self._open[label or dims[axis]] = None
+                return 0
             guessed = guess.batch if axis == batch_axis else guess.length
             return sizes.setdefault(label, guessed) if label else guessed
 

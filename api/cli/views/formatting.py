@@ -1,11 +1,13 @@
 """Numbers and facts as people read them, on a terminal and on the page alike."""
 
 from collections.abc import Iterator, Sequence
+from operator import attrgetter
 
 from ...codegen.package.report import BufferEntry, NodeEntry, ReadBackEntry
 from ..commands.inspection import Inspection
 from ..commands.samples import spelled_shapes
-from ..commands.signature import source_of
+from ..commands.signature import Typed, source_of
+from .folding import numbered
 
 
 def counted(count: int, noun: str) -> str:
@@ -25,6 +27,10 @@ def node_name(node: NodeEntry) -> str:
 
 def buffer_type(buffer: BufferEntry) -> str:
     return f"{buffer['stored_as']}[{', '.join(buffer['shape'])}]"
+
+
+def ports(typed: Sequence[Typed]) -> list[tuple[str, str]]:
+    return [(name, members[0].type) for name, members in numbered(typed, attrgetter("name"), attrgetter("type"))]
 
 
 def read_back(read: ReadBackEntry) -> tuple[str, str]:
@@ -47,8 +53,10 @@ def totals(found: Inspection) -> Iterator[tuple[str, str]]:
     if arena := found.arena:
         part = "" if arena.whole_call else " up to the first read-back,"
         yield "Arena", f"{scaled(arena.bytes, 'B')}{part} at {spelled_shapes(arena.shapes)}"
+    elif any(port.type.startswith("a list of") for port in found.inputs):
+        yield "Arena", "unknown, as an input is a sequence"
     else:
-        yield "Arena", "unknown; give shapes that the model takes with --shape or --inputs"
+        yield "Arena", "unknown, as the model takes none of the inputs that were tried; give --shape or --inputs"
     if bench := found.bench:
         figures = f"{bench.latency_ms['p50']:.3f} ms a call and {scaled(bench.arena_bytes, 'B')} of arena"
         yield "Measured", f"{figures} on {bench.device}, at {spelled_shapes(bench.shapes)}"

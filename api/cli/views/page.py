@@ -21,6 +21,7 @@ from ..commands.folder import Folder
 from ..commands.inspection import Inspection
 from ..commands.listing import Site, definitions
 from . import formatting
+from .folding import stretches
 from .formatting import scaled
 
 _MARK = f'<meta name="generator" content="{GENERATOR}">'.encode()
@@ -78,14 +79,16 @@ def _data(title: str, folder: Folder, found: Inspection) -> dict[str, Any]:
         for place, (launch, site) in enumerate(zip(found.launches, sites, strict=True))
     ]
     summary = {
-        "Inputs": [(port.name, port.type) for port in found.inputs],
-        "Outputs": [(port.name, port.type) for port in found.outputs]
+        "Inputs": formatting.ports(found.inputs),
+        "Outputs": formatting.ports(found.outputs)
         + [("where", f"{dim} = {meaning}") for dim, meaning in found.dims.items()],
         "Totals": [*formatting.totals(found)],
         "Read-backs": [formatting.read_back(read) for read in found.read_backs],
     }
     sections = [(name, [[*map(visible, row)] for row in rows]) for name, rows in summary.items() if rows]
-    return {"title": visible(title), "summary": sections, "launches": launches, "sources": sources.highlighted}
+    folded = [(each.function and each.title, each.launches) for each in stretches(found.launches)]
+    parts = {"summary": sections, "launches": launches, "stretches": folded, "sources": sources.highlighted}
+    return {"title": visible(title), **parts}
 
 
 def _facts(launch: dict[str, Any], time: LaunchTime | None) -> Iterator[tuple[str, str]]:

@@ -4,12 +4,13 @@ import math
 import shlex
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from operator import attrgetter
 from pathlib import Path
 
 from rich.console import RenderableType
 from rich.text import Text
 
-from ...codegen.emit.naming import node_list
+from ...codegen.emit.host_names import node_list
 from ...codegen.ir.tensors import Origin
 from ...codegen.package.report import NodeEntry
 from ...codegen.pipeline import Summary
@@ -20,6 +21,7 @@ from ..commands.samples import spelled_shapes
 from ..commands.tune import Tuning
 from ..commands.verify import Case, Output, Verification
 from . import formatting
+from .folding import numbered, stretches
 from .formatting import counted, node_name, scaled
 from .terminal import aside, heading, table, text
 
@@ -45,7 +47,7 @@ def compiled(summary: Summary, output: Path) -> Parts:
 def _signature(found: Inspection | Outline) -> Parts:
     for title, ports in (("Inputs", found.inputs), ("Outputs", found.outputs)):
         yield heading(title)
-        yield table((text((port.name, "cyan")), port.type) for port in ports)
+        yield table((text((name, "cyan")), kind) for name, kind in formatting.ports(ports))
 
 
 def outlined(outline: Outline) -> Parts:
@@ -71,13 +73,20 @@ def inspected(found: Inspection, page: Path | None) -> Parts:
 
 
 def _launch_rows(found: Inspection) -> Iterator[tuple[str, Text]]:
+    """Repeated layers are shown by the first of them, with the time of all."""
     times = {each.launch: each.microseconds for each in found.bench.launches} if found.bench else {}
-    for place, launch in enumerate(found.launches):
-        written = ", ".join(f"{buffer['name']}: {formatting.buffer_type(buffer)}" for buffer in launch["writes"])
-        taken = f"  {times[place]:.1f} us" if place in times else ""
-        yield str(place), text((launch["kernel"], "bold cyan"), f" -> {written}", (taken, "yellow"))
-        yield "", text(_nodes(launch["nodes"]))
-        yield "", text((f"not fused further: {launch['stored_because']}", "dim"))
+    for stretch in stretches(found.launches):
+        margin = "| " if stretch.function else ""
+        if stretch.function:
+            span = f"launches {stretch.launches[0][0]} to {max(map(max, stretch.launches))}"
+            yield "", text((stretch.title, "bold"), f", {span}. The first:")
+        for places in stretch.launches:
+            launch, timed = found.launches[places[0]], [times[place] for place in places if place in times]
+            written = ", ".join(f"{buffer['name']}: {formatting.buffer_type(buffer)}" for buffer in launch["writes"])
+            taken = f"  {sum(timed):.1f} us{' in all layers' if stretch.function else ''}" if timed else ""
+            yield str(places[0]), text(margin, (launch["kernel"], "bold cyan"), f" -> {written}", (taken, "yellow"))
+            yield "", text(margin, _nodes(launch["nodes"]))
+            yield "", text(margin, (f"not fused further: {launch['stored_because']}", "dim"))
 
 
 def _figure(error: float) -> str:
@@ -96,8 +105,10 @@ def _case(case: Case) -> Parts:
         yield table([text((line, "red"))] for line in f"the call failed: {case.failure}".split("\n"))
         return
     rows: list[Sequence[str | Text]] = []
-    for each in case.outputs:
-        rows.append((each.name, *map(_figure, (each.error, each.noise, each.limit)), _verdict(each)))
+    # Outputs that pass share a row if their names count up, and it has the figures of the one nearest its limit.
+    for name, outputs in numbered(case.outputs, attrgetter("name"), lambda each: each.doubt if each.matches else each):
+        each = max(outputs, key=lambda output: output.error / (output.limit or 1))
+        rows.append((name, *map(_figure, (each.error, each.noise, each.limit)), _verdict(each)))
     yield table(rows, ["output", "error", "onnxruntime's noise", "limit", ""], right=[1, 2, 3])
 
 
@@ -119,7 +130,7 @@ def verified(found: Verification, package: Path, model: Path) -> Parts:
     if found.culprit:
         yield from ("", *_mismatch(found.culprit, package))
     elif not any(case.failure for case in found.cases):
-        yield text("No launch could be blamed: each value that onnxruntime can show is within its limit.")
+        yield text("No node could be blamed: each inner value that onnxruntime can show is within its limit.")
     errors = [output.error for case in found.cases for output in case.outputs]
     if (
         found.precision != "fp32"
@@ -127,12 +138,14 @@ def verified(found: Verification, package: Path, model: Path) -> Parts:
         and not found.edited
         and max(errors, default=math.inf) < math.inf
     ):
-        yield text(f"This may be {found.precision}'s rounding. Try real --inputs, --keep-fp32, or a wider --tolerance.")
+        advice = "Try real --inputs or a wider --tolerance, or compile again with --keep-fp32 for those nodes."
+        yield text(f"This may be {found.precision}'s rounding. {advice}")
 
 
 def _launch(launch: Launch, package: Path) -> str:
     line = f", at {package / 'model.py'}:{launch.line}" if launch.line else ""
-    return f"{launch.launch}, {launch.kernel}{line}"
+    layer = f", in {launch.layer['function']} with layer = {launch.layer['index']}" if launch.layer else ""
+    return f"{launch.launch}, {launch.kernel}{layer}{line}"
 
 
 def _mismatch(mismatch: Mismatch, package: Path) -> Parts:
