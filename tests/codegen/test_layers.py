@@ -1,6 +1,7 @@
 """Repeated layers are one function and a loop, whatever they are called and however they are wired."""
 
 import json
+import random
 import re
 
 import numpy as np
@@ -202,3 +203,54 @@ def test_layers_inside_a_loop_of_the_graph_are_rolled(build):
     )
     model.check(X, np.array(2))
     assert loops(model) == [3]
+
+
+def random_stack(seed):
+    """Layers of random launches, which read their own, earlier and shared values, and whose values may be outputs."""
+    dice = random.Random(seed)
+    count, steps = dice.randint(2, 6), dice.randint(1, 5)
+    reach = [0, 0, 0, 0, 1, 1, 2] if dice.random() < 0.2 else [0, 0, 1]
+
+    def source(step):
+        back = dice.choice(reach) if step else 1
+        return dice.choice(["shared", "own", *[(back, dice.randrange(steps if back else step))] * 6])
+
+    def spelled(source, layer):
+        if isinstance(source, str):
+            return {"shared": "shared", "own": f"x{layer}"}[source]
+        return f"t{layer - source[0]}_{source[1]}" if layer >= source[0] else dice.choice(["x0", "x0", "shared"])
+
+    plan = [
+        ((0, step - 1) if step else (1, steps - 1), source(step), dice.choice(["Add", "Max"])) for step in range(steps)
+    ]
+    places = [(layer, step) for layer in range(count) for step in range(steps)][: count * steps - dice.randrange(steps)]
+    nodes, weights = ["shared = MatMul(x0, w)"], {"w": normal(WIDTH, WIDTH) / 4}
+    for layer, step in places:
+        first, second, op = plan[step]
+        at = f"{layer}_{step}"
+        weights |= {
+            f"w{at}": normal(WIDTH, WIDTH, seed=dice.randrange(12)) / 4,
+            f"c{at}": np.float32(dice.randint(2, 4) / 5),
+        }
+        nodes.append(f"p{at} = MatMul({spelled(first, layer)}, w{at})  q{at} = Mul(p{at}, c{at})")
+        nodes.append(f"t{at} = {op}(q{at}, {spelled(second, layer)})")
+    values = [f"t{layer}_{step}" for layer, step in places]
+
+    def some():
+        return dice.choice(
+            [[], [], values[-1:], values[dice.randrange(steps) :: steps], dice.sample(values, min(2, len(values)))]
+        )
+
+    nodes.append(f"all = Concat<axis=0>({', '.join([values[-1], *some()])})  y = MatMul(all, w)")
+    inputs = ", ".join(f"float[n,{WIDTH}] x{layer}" for layer in range(count))
+    return parse(f"({inputs}) => ({', '.join(['y', *some()])}) {{ {'  '.join(nodes)} }}", **weights), count
+
+
+def test_random_stacks_are_right_and_many_are_rolled(build, request):
+    rolled, seeds = 0, range(request.config.getoption("--graphs") // 4)
+    for seed in seeds:
+        source, count = random_stack(seed)
+        model = build(source)
+        model.check(*(normal(3, WIDTH, seed=layer) for layer in range(count)))
+        rolled += bool(loops(model))
+    assert rolled >= len(seeds) // 4
