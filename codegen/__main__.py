@@ -20,9 +20,7 @@ def show_fusion(fusion: Fusion) -> str:
         if kernel.call:
             hooks = ", ".join(f"{name}={show(hook.body, names)}" for name, hook in kernel.hooks.items())
             lines.append(f"    acc = {kernel.call.kernel}({hooks})")
-        first, *others = kernel.stores
-        lines.append(f"    {show(first.value, names)}")
-        lines += [f"    and {names[store.tensor]} = {show(store.value, names)}" for store in others]
+        lines += [f"    {show(value, names)}" for value in kernel.values]
     return "\n".join(lines)
 
 

@@ -33,7 +33,7 @@ def imports(used: Iterable[str]) -> list[str]:
 
 
 def files_for(code: Mapping[str, str]) -> dict[str, str]:
-    """What a package with this generated code holds of ours, by path: the runtime, and the kernels that are imported."""
+    """The files that a package with this generated code needs, by path: the runtime, and the kernels it imports."""
     kernels, runtime = (
         {f"{folder}/{name}": text for name, text in sources(folder).items()} for folder in ("kernels", "runtime")
     )

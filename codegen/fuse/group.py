@@ -15,8 +15,26 @@ from ..ir.program import Program
 from ..ir.scalars import Expr
 from ..ir.tensors import KernelCall, Load, Pointwise, Reduce, Result, Tensor, TileFunction
 from ..ir.terms import substitute, walk
-from .legality import Loops, fits_loops, loops_for_epilogue, loops_for_reduction, moves_freely, rows_of, tile_loops
-from .profit import MAX_OPERANDS, MAX_STEPS, REDUCTION_STEPS, measure_chains, steps_of, why_not_inline
+from .legality import (
+    Loops,
+    fits_loops,
+    loops_for_epilogue,
+    loops_for_reduction,
+    moves_freely,
+    reads_in_order,
+    rows_of,
+    tile_loops,
+)
+from .profit import (
+    MAX_BLOCK_COLS,
+    MAX_OPERANDS,
+    MAX_STEPS,
+    REDUCTION_STEPS,
+    gathered_from,
+    measure_chains,
+    steps_of,
+    why_not_inline,
+)
 
 
 @dataclass(eq=False)
@@ -27,6 +45,8 @@ class Group:
     loops: Loops
     order: tuple[int, ...]
     """The order in which the loops run through the result's axes."""
+    places_from_end: int
+    """How many groups run after it."""
     members: dict[Tensor, set[TileFunction | None]] = field(default_factory=dict)
     """Each with the hooks that it is part of, and None if it is part of the result's own expression."""
     call: KernelCall | None = None
@@ -35,7 +55,7 @@ class Group:
 
 @dataclass(eq=False)
 class Site:
-    """An expression in the making: a group's own, or one of its call's hooks."""
+    """An expression that tensors are inlined into: a group's own, or a prologue of its library kernel."""
 
     group: Group
     evaluations: Size
@@ -92,11 +112,11 @@ class _Grouper:
 
     def _place(self, tensor: Tensor, definition: Pointwise | Reduce | Result, uses: list[Use]) -> None:
         if tensor in self.roots:
-            reason: str | None = "the host needs it"
+            reason: str | None = "it is an output, or the host reads it"
         elif any(self._is_deeper(site, tensor) for site, _ in uses) and not moves_freely(tensor):
             reason = "its reader is inside a branch or a loop"
         elif isinstance(definition, Pointwise):
-            reason = self._inline_map(tensor, definition, uses)
+            reason = self._inline_pointwise(tensor, definition, uses)
         elif len(uses) != 1:
             reason = "it has several readers"
         elif isinstance(definition, Reduce):
@@ -111,7 +131,7 @@ class _Grouper:
         return self.blocks.get(site.group.result.segment) is not self.blocks.get(tensor.segment)
 
     def _start_group(self, tensor: Tensor, definition: Pointwise | Reduce | Result) -> None:
-        group = Group(tensor, Loops.over(tensor), tuple(range(tensor.rank)), {tensor: {None}})
+        group = Group(tensor, Loops.over(tensor), tuple(range(tensor.rank)), len(self.groups), {tensor: {None}})
         self.groups.append(group)
         if isinstance(definition, Result):
             if definition.call.tile:
@@ -135,7 +155,7 @@ class _Grouper:
                 site.loads.setdefault(term.tensor, {})[term] = None
                 self.sites[term.tensor][site] = None
 
-    def _inline_map(self, tensor: Tensor, definition: Pointwise, uses: list[Use]) -> str | None:
+    def _inline_pointwise(self, tensor: Tensor, definition: Pointwise, uses: list[Use]) -> str | None:
         reason = why_not_inline(
             tensor,
             self.chains[tensor],
@@ -144,9 +164,11 @@ class _Grouper:
             reread=any(site.hook and site.hook.rereads for site, _ in uses),
         )
         if reason or any(_is_full(site) for site, _ in uses if not is_view(tensor)):
-            return reason or "its reader's kernel is large enough"
+            return reason or "fusing it would make its reader's kernel too large"
+        if gathered_from(tensor) and _suits_side_output(tensor, uses):
+            return "it has several readers, and the first stores it for the others"
         if any(has_complex_index(load) for _, load in uses):
-            return "its reader's index is tangled enough"
+            return "fusing it would make its reader's indexing too complex"
         for site, load in uses:
             site.steps += steps_of(definition)
             site.join(tensor)
@@ -156,20 +178,20 @@ class _Grouper:
     def _inline_reduction(self, definition: Reduce, site: Site, use: Load) -> str | None:
         group = site.group
         if site.steps >= MAX_STEPS:
-            return "its reader's kernel is large enough"
+            return "fusing it would make its reader's kernel too large"
         if (hook := site.hook) and hook.is_one_row and (use.tensor.numel, definition.length) == hook.extents[1:]:
             site.steps += REDUCTION_STEPS
             site.join(use.tensor)
             self._read(site, definition((*use.indices, hook.axes[2].size), use.guard))
             return None
         if group.call:
-            return "its reader is part of a hand-written kernel"
+            return "a reduction cannot fuse into a library kernel, such as a matmul"
         loops = group.loops if group.reduces else loops_for_reduction(group.result, use, definition.length)
         if loops is None or (group.reduces and not fits_loops(use, definition.length, loops)):
-            return "its reader's kernel runs along other axes"
+            return "it reduces along other axes than its reader's kernel"
         row, col = loops.variables
         if not at_most(row.extent, use.tensor.numel):
-            return "it is broadcast, which would repeat its work"
+            return "it is broadcast, so its reader would repeat its work"
         if not group.reduces:
             renaming = loops.renaming(group.result)
             pending = [load for loads in site.loads.values() for load in loads]
@@ -185,9 +207,9 @@ class _Grouper:
     def _take_epilogue(self, call: KernelCall, site: Site, use: Load) -> str | None:
         group = site.group
         if group.call or group.reduces:
-            return "its reader's kernel already has a call or a reduction"
+            return "its reader's kernel already has a reduction or a library kernel"
         if (found := loops_for_epilogue(group.result, use, call)) is None:
-            return "its reader does not take each element once"
+            return "its reader does not read each element once, as an epilogue must"
         group.loops, group.order = found
         site.join(use.tensor)
         self._host(group, call)
@@ -200,6 +222,16 @@ def _evaluations(site: Site, load: Load) -> Size:
     if group.reduces and group.loops.variables[1] not in load.free:
         return group.loops.variables[0].extent
     return site.evaluations
+
+
+def _suits_side_output(tensor: Tensor, uses: list[Use]) -> bool:
+    """Whether the first of several readers is a norm that holds whole rows of the tensor, and so can store them."""
+    (site, load), *later = sorted(uses, key=lambda use: use[0].group.places_from_end, reverse=True)
+    group = site.group
+    if not (later and group.reduces and group.result.segment == tensor.segment) or later[0][0] is site:
+        return False
+    length = group.loops.variables[1].extent
+    return isinstance(length, int) and length <= MAX_BLOCK_COLS and reads_in_order(load, group.loops)
 
 
 def _is_full(site: Site) -> bool:

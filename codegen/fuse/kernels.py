@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from ..ir.exactness import Exactness, bodies_of, computes, decided_in, find_exactness
 from ..ir.inline import is_view
-from ..ir.poly import Shape
+from ..ir.poly import Shape, Size, product
 from ..ir.program import Program
 from ..ir.scalars import TRUE, Expr, Parameter, const
 from ..ir.sizes import Index
@@ -36,7 +36,7 @@ class Store(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Kernel:
-    """One launch: generated whole, or a call whose epilogue is the value of its one store."""
+    """One launch: a generated kernel, or a library kernel whose epilogue is the value of its one store."""
 
     result: Tensor
     """The tensor that the loops were chosen for."""
@@ -60,6 +60,11 @@ class Kernel:
     @property
     def segment(self) -> int:
         return self.result.segment or 0
+
+    @property
+    def steps(self) -> Size:
+        """How many its loops take."""
+        return product(variable.extent for variable in self.variables)
 
     @property
     def values(self) -> list[Expr]:

@@ -26,7 +26,7 @@ class Loops:
         return Loops(axes, positions(axes))
 
     def renaming(self, tensor: Tensor) -> dict[Index, Size]:
-        """From the loops of a plain map over `tensor` to these."""
+        """From the loops of a pointwise kernel over `tensor` to these."""
         return dict(zip(axes_of(tensor.shape), self.index, strict=True))
 
 
@@ -70,6 +70,13 @@ def _row_and_column_splits(result: Tensor, use: Load, length: Size) -> Iterator[
 def fits_loops(use: Load, length: Size, loops: Loops) -> bool:
     col = loops.variables[1]
     return col.extent == length and col not in use.free
+
+
+def reads_in_order(use: Load, loops: Loops) -> bool:
+    """Whether loops over rows and columns read each element of the tensor once, in row-major order."""
+    extents = [variable.extent for variable in loops.variables]
+    is_whole = use.guard is TRUE and use.tensor.numel == product(extents)
+    return is_whole and flatten(use.indices, use.tensor.shape) == flatten(positions(loops.variables), extents)
 
 
 def loops_for_epilogue(result: Tensor, use: Load, call: KernelCall) -> tuple[Loops, tuple[int, ...]] | None:

@@ -1,4 +1,4 @@
-"""What is worth fusing: how much work inlining a map would repeat."""
+"""What is worth fusing: how much work inlining a pointwise tensor would repeat."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -10,21 +10,23 @@ from ..ir.scalars import Apply, Cast, Expr
 from ..ir.tensors import Input, Load, Lookup, Pointwise, Reduce, Tensor, Weight
 from ..ir.terms import subterms, walk
 
-# In additions for each element. A kernel that waits on memory has this many to spare.
+# Work is counted in additions for each element. A memory-bound kernel can do this much at no cost.
 SPARE_WORK = 32
-# What several kernels may each do again, to save one launch and a trip through memory.
+# The work that several readers may each repeat, to save one launch and a trip through memory.
 SHARED_WORK = 8
-# As an embedding has, with a norm and a residual.
+# A call waits for the last kernel that checks indices, so a Gather is inlined into at most this many kernels.
 MAX_INDEX_CHECK_COPIES = 2
-# Past these, a kernel is slow to compile and short of registers.
+# With more inlined tensors (steps) or operands than these, a kernel is slow to compile and short of registers.
 MAX_STEPS = 256
 MAX_OPERANDS = 48
-# A loop over columns repeats the steps before it for each round of reductions.
+# The longest row that a program holds in registers.
+MAX_BLOCK_COLS = 8192
+# A reduction counts as this many steps, as each pass along a long row repeats the steps before it.
 REDUCTION_STEPS = 16
 
 
 class Chain(NamedTuple):
-    """A map with all the maps beneath it inlined."""
+    """A pointwise tensor, with all the pointwise tensors that it reads inlined."""
 
     work: int
     streams: int
@@ -68,12 +70,12 @@ def work_of(*bodies: Expr) -> int:
 
 
 def steps_of(definition: Pointwise) -> int:
-    """What a map adds to its kernel's size. Triton's time grows with the square of the loads, which so count most."""
+    """What inlining adds to a kernel's size. Loads count, as Triton's compile time grows with their square."""
     return max(1, sum(isinstance(term, Load | Lookup) for term in walk(definition.body)) - 1)
 
 
 def only_moves(tensor: Tensor) -> bool:
-    """Whether a map picks its elements by their place alone, as a view, a pad or a concatenation does."""
+    """Whether it picks its elements by their index alone, as a view, a pad or a concatenation does."""
     assert isinstance(tensor.definition, Pointwise)
     terms = list(walk(tensor.definition.body))
     computes = any(isinstance(part, Load) for term in terms if not _is_choice(term) for part in subterms(term))
@@ -87,6 +89,14 @@ def _is_choice(term: object) -> bool:
     return isinstance(term, Apply) and term.op == "where" and not isinstance(term.args[0], Load)
 
 
+def gathered_from(tensor: Tensor) -> Tensor | None:
+    """The table, if the tensor is a plain Gather: it copies elements of a weight or an input, as an embedding does."""
+    body = tensor.definition.body if isinstance(tensor.definition, Pointwise) else None
+    if not isinstance(body, Load) or is_view(tensor) or body.tensor.dtype is not tensor.dtype:
+        return None
+    return body.tensor if isinstance(body.tensor.definition, Weight | Input) else None
+
+
 def _narrows(tensor: Tensor) -> bool:
     """Whether it only gives a smaller type to what a generated kernel computes, as a pool's last step does."""
     source = tensor.sources[0] if is_view(tensor) else None
@@ -98,19 +108,19 @@ def _narrows(tensor: Tensor) -> bool:
 
 
 def why_not_inline(tensor: Tensor, chain: Chain, *, copies: int, repeated: bool, reread: bool) -> str | None:
-    """Why a map should be stored, given how its readers would compute it; or None to inline it."""
+    """Why a pointwise tensor should be stored, given how its readers would compute it; or None to inline it."""
     if reread and _narrows(tensor):
-        return "a kernel reads it many times, and it is narrower than its source"
+        return "a kernel reads it many times, and it has a smaller type than its source"
     if reread:
         if only_moves(tensor) or (chain.on_weights_alone and chain.work <= SPARE_WORK):
             return None
-        return "a kernel reads each element many times"
+        return "its reader loads each element many times, which would repeat its work"
     if is_view(tensor):
         return None
     if copies > 1 and (chain.follows_kernel or chain.work > SHARED_WORK or chain.streams > 1):
         return "it has several readers, and each would repeat its work"
     if copies > MAX_INDEX_CHECK_COPIES and chain.checks_indices:
-        return "it checks indices, and a call waits for the last kernel that does"
+        return "it checks indices, which too many readers would each repeat"
     if repeated and chain.work > SPARE_WORK:
-        return "it is broadcast, which would repeat its work"
+        return "it is broadcast, so its reader would repeat its work"
     return None

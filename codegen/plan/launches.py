@@ -6,6 +6,7 @@ from enum import Enum
 
 from ...kernels.specs import LAUNCHERS
 from ..fuse.kernels import Kernel
+from ..fuse.profit import MAX_BLOCK_COLS
 from ..ir.build import reshaped_index
 from ..ir.dtypes import DType
 from ..ir.indexing import flatten, inverse, permuted, positions, typical_stride, unflatten
@@ -18,8 +19,6 @@ from .access import Lanes, Write
 from .memory import MemoryPlan
 from .precision import NARROW
 
-MAX_BLOCK_COLS = 8192
-"""The longest row that a program holds in registers."""
 MAX_STRIDED_BLOCK_COLS = 128
 
 
@@ -49,7 +48,7 @@ class GeneratedLaunch:
 
 @dataclass(frozen=True, eq=False)
 class HookPlan:
-    """A hook, ready to emit."""
+    """A prologue or an epilogue, ready to emit."""
 
     variables: tuple[Index, ...]
     body: Expr | Write
@@ -58,7 +57,7 @@ class HookPlan:
     fast_math: bool = False
     """Whether that tile comes from a product of 16-bit operands, whose own error hides that of a quicker function."""
     is_exact: bool = False
-    """As a kernel's."""
+    """As `Kernel.is_exact`."""
 
 
 Setting = Size | str | DType | Tensor | Origin | HookPlan
@@ -84,14 +83,14 @@ def plan_launch(kernel: Kernel, memory: MemoryPlan) -> Launch:
         return _call(kernel, memory)
     if kernel.reduces:
         return _reduction(kernel, memory)
-    return _lone_gather(kernel, memory) or _map(kernel, memory)
+    return _lone_gather(kernel, memory) or _pointwise(kernel, memory)
 
 
 def _offsets(kernel: Kernel, memory: MemoryPlan) -> list[Size]:
     return [memory.offset(term.tensor, term.indices) for term in walk(*kernel.values) if isinstance(term, Load)]
 
 
-def _map(kernel: Kernel, memory: MemoryPlan) -> GeneratedLaunch:
+def _pointwise(kernel: Kernel, memory: MemoryPlan) -> GeneratedLaunch:
     """One flat index; or tiles, where a load runs along another axis than the store does."""
     axes, shape = kernel.variables, kernel.result.shape
     order = [axis for axis in memory.order(kernel.result) if shape[axis] != 1]
@@ -137,7 +136,7 @@ def _reduction(kernel: Kernel, memory: MemoryPlan) -> GeneratedLaunch:
 
 
 def _lone_gather(kernel: Kernel, memory: MemoryPlan) -> LibraryLaunch | None:
-    """A kernel that only copies whole slices of one tensor, chosen by another, is the hand-written gather."""
+    """A kernel that only copies whole slices of one tensor, chosen by another, is the library's gather."""
     (result, _, load), *others = kernel.stores
     if others or not (isinstance(load, Load) and load.guard is TRUE):
         return None

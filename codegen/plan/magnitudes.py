@@ -86,9 +86,9 @@ class Magnitudes:
     def _of_tensor(self, tensor: Tensor) -> Magnitude:
         match definition := tensor.definition:
             case Weight(array):
-                peak = _constant(_peak(array)) if tensor.dtype is DType.FLOAT32 else UNIT
+                largest = _constant(_largest_finite(array)) if tensor.dtype is DType.FLOAT32 else UNIT
                 # A large scale that is in range mostly makes up for small activations.
-                return peak if self._is_out_of_range(peak) else replace(peak, least=min(peak.least, 0))
+                return largest if self._is_out_of_range(largest) else replace(largest, least=min(largest.least, 0))
             case Reduce(kind="sum", length=length):
                 bits = math.log2(max(length, 1)) if isinstance(length, int) else DYNAMIC_LENGTH_BITS
                 return self._of_expression(definition.body) * Magnitude(0, bits)
@@ -154,6 +154,6 @@ def _constant(value: float) -> Magnitude:
     return Magnitude(math.log2(abs(value)), math.log2(abs(value))) if 0 < abs(value) < math.inf else ZERO
 
 
-def _peak(array: Array) -> float:
+def _largest_finite(array: Array) -> float:
     magnitudes = map(np.abs, pieces(array))
     return max((float(each.max(initial=0, where=each < math.inf)) for each in magnitudes), default=0)

@@ -1,4 +1,4 @@
-"""Each stored tensor's type, layout and home.
+"""Each stored tensor's type and layout, and whether it lies in the arena.
 
 Places in the arena are given out by the runtime, which knows the sizes.
 """
@@ -65,7 +65,7 @@ def _follow_source(kernel: Kernel, orders: dict[Tensor, tuple[int, ...]]) -> Non
 
 
 def _suit_operands(kernel: Kernel, orders: dict[Tensor, tuple[int, ...]], generated: set[Tensor]) -> None:
-    """Have a producer write in the order that a matmul reads. A call's own stores must stay as wide."""
+    """Have a producer write in the order that a matmul reads. A library kernel keeps its innermost axis."""
     for hook in kernel.hooks.values():
         for load in walk(hook.body):
             if not (isinstance(load, Load) and (source := load.tensor) in orders):

@@ -9,11 +9,11 @@ from ..ir.bounds import at_most
 from ..ir.exactness import addends_in, computes, may_end_in_product
 from ..ir.indexing import flatten, index_complexity, positions
 from ..ir.inline import MAX_INDEX_COMPLEXITY
-from ..ir.poly import Shape, Size, product
+from ..ir.poly import Shape
 from ..ir.scalars import TRUE, Apply, Const, Expr, SizeValue
 from ..ir.tensors import Load, Tensor, Weight
 from ..ir.terms import Term, substitute, walk
-from .launches import GeneratedLaunch, Schedule, plan_launch
+from .launches import GeneratedLaunch, Launch, Schedule, plan_launch
 from .memory import MemoryPlan
 
 MAX_RESULTS = 4
@@ -23,8 +23,10 @@ MAX_TILES = {Schedule.FLAT: 16, Schedule.BLOCK: 7, Schedule.LOOP: 7}
 """How many whole tiles a merged kernel may load and store. A thread holds up to 8 elements of each, or 32 of a row."""
 
 
-def can_merge(launch: GeneratedLaunch) -> bool:
+def can_merge(launch: Launch) -> bool:
     """Whether the launch is small enough to be, or to be part of, a kernel with several results."""
+    if not isinstance(launch, GeneratedLaunch):
+        return launch.kernel.call is None
     kernel, innermost = launch.kernel, launch.kernel.variables[-1:]
     terms = list(walk(*kernel.values))
     loads = [term for term in terms if isinstance(term, Load)]
@@ -36,11 +38,11 @@ def can_merge(launch: GeneratedLaunch) -> bool:
     )
 
 
-def merged(
-    first: GeneratedLaunch, second: GeneratedLaunch, memory: MemoryPlan, is_needed: Callable[[Tensor], bool]
-) -> GeneratedLaunch | None:
+def merged(first: Launch, second: Launch, memory: MemoryPlan, is_needed: Callable[[Tensor], bool]) -> Launch | None:
     """One launch for both, in the place of `second`. It stores only the tensors that a later reader needs."""
     host, guest = (first, second) if first.kernel.reduces and not second.kernel.reduces else (second, first)
+    if not (isinstance(host, GeneratedLaunch) and (isinstance(guest, GeneratedLaunch) or host.kernel.reduces)):
+        return None  # The library's gather is kept, unless a norm takes it in.
     if not _round_alike(first.kernel, second.kernel) or (moved := _in_loops_of(host, guest, memory)) is None:
         return None
     earlier, later = (first.kernel.stores, moved) if host is first else (moved, second.kernel.stores)
@@ -58,7 +60,7 @@ def merged(
         is_exact=is_exact,
     )
     launch = plan_launch(kernel, memory)
-    return launch if isinstance(launch, GeneratedLaunch) and _run_alike(launch, host) and can_merge(launch) else None
+    return launch if _run_alike(launch, host) and can_merge(launch) else None
 
 
 def _round_alike(first: Kernel, second: Kernel) -> bool:
@@ -66,28 +68,25 @@ def _round_alike(first: Kernel, second: Kernel) -> bool:
     return first.is_exact == second.is_exact or not computes(*(second if first.is_exact else first).values)
 
 
-def _run_alike(first: GeneratedLaunch, second: GeneratedLaunch) -> bool:
-    return (first.schedule, first.variables, first.strided) == (second.schedule, second.variables, second.strided)
-
-
-def _steps(kernel: Kernel) -> Size:
-    return product(variable.extent for variable in kernel.variables)
+def _run_alike(launch: Launch, host: GeneratedLaunch) -> bool:
+    loops = host.schedule, host.variables, host.strided
+    return isinstance(launch, GeneratedLaunch) and (launch.schedule, launch.variables, launch.strided) == loops
 
 
 def _share_data(first: Kernel, second: Kernel) -> bool:
     """Whether merging saves memory traffic: one reads the other's result, or both read a tensor of their own size."""
     return any(
-        tensor in first.writes or (tensor in first.reads and at_most(_steps(first), tensor.numel))
+        tensor in first.writes or (tensor in first.reads and at_most(first.steps, tensor.numel))
         for tensor in second.reads
         if not isinstance(tensor.definition, Weight)
     )
 
 
-def _in_loops_of(host: GeneratedLaunch, guest: GeneratedLaunch, memory: MemoryPlan) -> tuple[Store, ...] | None:
+def _in_loops_of(host: GeneratedLaunch, guest: Launch, memory: MemoryPlan) -> tuple[Store, ...] | None:
     """The guest's stores at the steps of the host's loops."""
     kernel = guest.kernel
     if kernel.reduces:
-        return kernel.stores if _run_alike(host, guest) else None
+        return kernel.stores if _run_alike(guest, host) else None
     if host.kernel.reduces:
         # Rows may be few, so they take in only light work, and only where one pass covers them.
         is_light = work_of(*kernel.values) <= SPARE_WORK
@@ -107,7 +106,7 @@ def _in_loops_of(host: GeneratedLaunch, guest: GeneratedLaunch, memory: MemoryPl
 
 def _walks_through(like: Tensor, kernel: Kernel, memory: MemoryPlan) -> Iterator[Shape]:
     """The indices by which `kernel` visits each element of a tensor laid out as `like` once, in the order of memory."""
-    if like.numel != _steps(kernel):
+    if like.numel != kernel.steps:
         return
     step = positions(kernel.variables)
     extents = [variable.extent for variable in kernel.variables]

@@ -13,9 +13,8 @@ from collections.abc import Hashable, Iterator, Sequence
 from itertools import groupby
 
 from ..fuse.kernels import Kernel
-from ..ir.poly import product
 from ..ir.tensors import Tensor, Weight
-from .launches import GeneratedLaunch, Launch, LibraryLaunch
+from .launches import Launch
 from .memory import MemoryPlan
 from .merging import MAX_RESULTS, can_merge, merged
 
@@ -38,41 +37,38 @@ class _Segment:
             for tensor in launch.kernel.reads:
                 self.readers[tensor].append(place)
         self.end = len(launches)
-        self.calls = [place for place, launch in self.launches.items() if isinstance(launch, LibraryLaunch)]
+        self.calls = [place for place, launch in self.launches.items() if launch.kernel.call]
         self.deadlines: dict[int, int] = {}
         self.relatives: dict[Hashable, deque[int]] = defaultdict(lambda: deque(maxlen=MAX_RESULTS))
         """The last few launches with each of `_ties`. To look at no more keeps the pass linear."""
 
     def merged_launches(self) -> list[Launch]:
         for place, launch in list(self.launches.items()):
-            if isinstance(launch, GeneratedLaunch) and can_merge(launch):
+            if can_merge(launch):
                 self.launches[place] = launch = self._with_relatives(launch, place)
                 self.deadlines[place] = self._deadline(launch.kernel, place)
-                for tie in self._ties(launch, place):
+                for tie in self._ties(launch.kernel, place):
                     self.relatives[tie].append(place)
         return list(self.launches.values())
 
-    def _with_relatives(self, launch: GeneratedLaunch, place: int) -> GeneratedLaunch:
+    def _with_relatives(self, launch: Launch, place: int) -> Launch:
         def is_needed(tensor: Tensor) -> bool:
             return tensor in self.memory.outside_arena or self._next_reader(tensor, place) is not None
 
-        for earlier in sorted({each for tie in self._ties(launch, place) for each in self.relatives[tie]})[::-1]:
+        for earlier in sorted({each for tie in self._ties(launch.kernel, place) for each in self.relatives[tie]})[::-1]:
             other = self.launches.get(earlier)
-            if not isinstance(other, GeneratedLaunch) or self.deadlines[earlier] < place:
-                continue
-            if both := merged(other, launch, self.memory, is_needed):
+            if other and self.deadlines[earlier] >= place and (both := merged(other, launch, self.memory, is_needed)):
                 del self.launches[earlier]
                 launch = both
         return launch
 
-    def _ties(self, launch: GeneratedLaunch, place: int) -> Iterator[Hashable]:
-        """What a launch may have in common with another of the same size: a tensor, or its first reader."""
-        kernel, size = launch.kernel, product(variable.extent for variable in launch.variables)
+    def _ties(self, kernel: Kernel, place: int) -> Iterator[Hashable]:
+        """What a kernel may have in common with another of the same size: a tensor, or its first reader."""
         tensors = [tensor for tensor in (*kernel.reads, *kernel.writes) if not isinstance(tensor.definition, Weight)]
-        return ((size, tie) for tie in (*tensors, self._deadline(kernel, place)))
+        return ((kernel.steps, tie) for tie in (*tensors, self._deadline(kernel, place)))
 
     def _deadline(self, kernel: Kernel, place: int) -> int:
-        """The last place at which the kernel may run. What nothing here reads waits for no hand-written kernel."""
+        """The last place at which the kernel may run. What nothing here reads waits for no library kernel."""
         readers = [reader for tensor in kernel.writes if (reader := self._next_reader(tensor, place)) is not None]
         return min(readers, default=_next(self.calls, place) or self.end)
 

@@ -7,7 +7,7 @@ needs float32. Both are read off the graph as it was before fusion, so neither d
 from collections.abc import Mapping, Sequence, Set
 
 from ..fuse.kernels import Fusion, Kernel
-from ..fuse.profit import only_moves
+from ..fuse.profit import gathered_from, only_moves
 from ..ir.dtypes import DType
 from ..ir.exactness import angles_in, bodies_of, float_operands, rounded_in, upstream
 from ..ir.inline import is_view
@@ -55,14 +55,17 @@ def choose_precision(
     narrow_dots = {call: precision for call in free if not magnitudes.operands_out_of_range(call)}
     operands, only_multiplied = _multiplied(tensors, narrow_dots)
     wanted = _activations(tensors) | set(filter(_is_large_weight, tensors)) | operands
-    wanted -= spared | singular | exact_cones | fusion.exactness.exact | set(fusion.program.roots)
-    narrowed = (
+    unchanged = spared | set(fusion.program.roots)
+    wanted -= unchanged | singular | exact_cones | fusion.exactness.exact
+    narrowed = {
         tensor
         for tensor in wanted
         if tensor.dtype is DType.FLOAT32
         and not (isinstance(tensor.definition, Input) or _is_workspace(tensor) or magnitudes.is_out_of_range(tensor))
         and (tensor in only_multiplied or not magnitudes.is_amplified(tensor))
-    )
+    }
+    # What is gathered from a narrowed table has no bits to lose.
+    narrowed |= {tensor for tensor in tensors if gathered_from(tensor) in narrowed} - unchanged
     return dict.fromkeys(narrowed, NARROW[precision]), dots | narrow_dots
 
 

@@ -1,4 +1,7 @@
-"""Flash attention: `weigh(softmax(score(q @ k.T))) @ v`, with no matrix of scores in memory."""
+"""Flash attention: `weigh(softmax(score(q @ k.T))) @ v`, with no matrix of scores in memory.
+
+It is an online softmax: each tile of keys updates a running maximum and sum, and rescales the accumulator.
+"""
 
 from typing import NamedTuple
 
@@ -36,9 +39,9 @@ def _exp(x):
 
 
 @triton.jit
-def _shift(peak):
-    """A row that is masked out so far has a peak of -inf, and subtracting that would make NaNs."""
-    return tl.where(peak == float("-inf"), 0.0, peak)
+def _shift(row_max):
+    """A row that is masked out so far has a maximum of -inf, and subtracting that would make NaNs."""
+    return tl.where(row_max == float("-inf"), 0.0, row_max)
 
 
 @triton.jit
@@ -63,7 +66,7 @@ def attention_kernel(
     if batch >= batches:
         return
     q = LOAD_Q(batch, row, depth[None, :], q_args).to(DOT)
-    peak = tl.full((QUERIES, 1), float("-inf"), tl.float32)
+    row_max = tl.full((QUERIES, 1), float("-inf"), tl.float32)
     total = tl.zeros((QUERIES, 1), tl.float32)
     acc = tl.zeros((QUERIES, VALUE_DEPTH), tl.float32)
     # Triton 3.6 drops a variable that a loop carries only for an inner loop's bounds, so each lap works out its own.
@@ -72,7 +75,7 @@ def attention_kernel(
         if diagonal is not None:
             # Keys past the diagonal count only for a query that finds all before it masked too.
             visible = tl.minimum(end, tl.cdiv(tl.maximum(first_row + QUERIES + fetch(diagonal), 0), KEYS))
-            sees_nothing = tl.max(((peak < _MASKED / 2) & (row < queries)).to(tl.int32))
+            sees_nothing = tl.max(((row_max < _MASKED / 2) & (row < queries)).to(tl.int32))
             begin, end = lap * visible, tl.where(lap * sees_nothing != 0, end, visible)
         for step in range(begin, end):
             key = step * KEYS + tl.arange(0, KEYS).to(INDEX)
@@ -80,12 +83,12 @@ def attention_kernel(
             if WEIGH is None:
                 v = LOAD_V(batch, key[:, None], col, v_args)
             logits = _logits(q, k, batch, row, key[None, :], keys, score_args, SCORE, PRECISION)
-            new_peak = tl.maximum(peak, tl.max(logits, 1, keep_dims=True))
-            weights, decay = _exp(logits - _shift(new_peak)), _exp(peak - _shift(new_peak))
+            new_max = tl.maximum(row_max, tl.max(logits, 1, keep_dims=True))
+            weights, decay = _exp(logits - _shift(new_max)), _exp(row_max - _shift(new_max))
             if WEIGH is None:
                 # Summed as the product will round them, the weights add up to 1 and their errors mostly cancel.
                 weights = weights.to(DOT).to(tl.float32)
-            peak, total = new_peak, total * decay + tl.sum(weights, 1, keep_dims=True)
+            row_max, total = new_max, total * decay + tl.sum(weights, 1, keep_dims=True)
             if WEIGH is None:
                 acc = _times(weights.to(DOT), v, acc * decay, PRECISION)
     if WEIGH is None:
@@ -98,12 +101,12 @@ def attention_kernel(
             is_zero = tl.zeros_like(row) + keys == 0
         acc = tl.where(is_zero, 0.0, acc * (1 / total))
     else:
-        # A map over the weights needs them normalized, which takes a second pass. It may round them.
+        # A hook on the weights needs them normalized, which takes a second pass. It may round them.
         for start in range(0, keys, KEYS):
             key = start + tl.arange(0, KEYS).to(INDEX)
             k = LOAD_K(batch, key[None, :], depth[:, None], k_args)
             logits = _logits(q, k, batch, row, key[None, :], keys, score_args, SCORE, PRECISION)
-            weights = WEIGH(tl.div_rn(tl.exp(logits - peak), total), batch, row, key[None, :], weigh_args)
+            weights = WEIGH(tl.div_rn(tl.exp(logits - row_max), total), batch, row, key[None, :], weigh_args)
             weights = tl.where(key[None, :] < keys, weights, 0.0)
             v = LOAD_V(batch, key[:, None], col, v_args)
             acc = _times(weights.to(DOT), v, acc, PRECISION)

@@ -18,7 +18,7 @@ def elementwise(recorder: Recorder, kernel: Any, extents: tuple[Extent], *args: 
     if recorder.target.interpreted:
         block = block_for(count, INTERPRETED_TILE)
     else:
-        # A small tensor is spread thin, to finish in the time of one load.
+        # A small tensor is spread over every SM, to finish in the time of one load.
         block = block_for(capacity(count) // recorder.target.num_sms, 1024, least=128)
     recorder.launch(kernel, blocks(count, block), *args, BLOCK=block, num_warps=4)
 

@@ -1,4 +1,4 @@
-"""Index arithmetic that generated and hand-written kernels share."""
+"""Index arithmetic that generated and library kernels share."""
 
 import triton
 import triton.language as tl

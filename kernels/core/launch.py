@@ -66,10 +66,10 @@ class FaultSlot(torch.Tensor):
 
 
 class Hook:
-    """A `@triton.jit` function of `(batch, row, col, args)`, with the values that make up `args`.
+    """A prologue or an epilogue: a `@triton.jit` function of `(batch, row, col, args)`, with the values in `args`.
 
     `batch` is a scalar, and `row` and `col` broadcast to a tile. A hook that loads returns zeros past
-    its operand's edges. One that maps or stores takes the kernel's tile as a first argument.
+    its operand's edges. One that transforms or stores takes the kernel's tile as a first argument.
     """
 
     def __init__(self, function: Any, *args: TensorRef | Extent | float) -> None:

@@ -7,7 +7,7 @@ from triton.language.target_info import cuda_capability_geq
 from .launch import Hook, Target, Weight
 
 MIN_BYTES, MAX_BYTES = 128, 2**23
-"""In bytes. A larger weight would push out what the running kernel needs."""
+"""The sizes of weight that are worth it. A larger one would evict what the running kernel needs."""
 
 _PREFETCH_BY_ONE_THREAD = tl.constexpr("""{
     .reg .pred wanted;

@@ -41,9 +41,10 @@ def fetch_all(arguments):
 
 @triton.jit
 def wait_for_inputs():
-    """From sm_90 on, a kernel starts while the one before still runs. Until this, it reads only weights and the table.
+    """Programmatic dependent launch: from sm_90 on, a kernel starts while the one before is still running.
 
-    Every program must call it, even one with nothing to do, or a later kernel could overtake an earlier one.
+    Until this call it may read only weights and the table. Every program must make the call, even one with nothing to
+    do, or a later kernel could overtake an earlier one.
     """
     if cuda_capability_geq(9, 0):
         gdc_wait()

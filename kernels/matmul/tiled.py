@@ -1,4 +1,4 @@
-"""Batched matrix products, with hooks for the operands and the result.
+"""Batched matrix products, with a prologue for each operand and an epilogue for the result.
 
 An operand that is a plain matrix at a fixed address may come through TMA, as `*_blocks`, in place of its hook.
 
@@ -21,8 +21,8 @@ from .unaligned import suits_unaligned_kernel, unaligned_matmul
 
 
 @triton.jit
-def _joined(acc, partials_ptr, counter_ptr, split, SPLIT_K: tl.constexpr):
-    """Hand in one split's sum. The last to do so gets the total, which is added up in a fixed order."""
+def _reduce_split_k(acc, partials_ptr, counter_ptr, split, SPLIT_K: tl.constexpr):
+    """Store one split's partial sum. The last program to do so adds them all up, in a fixed order."""
     lanes = tl.arange(0, acc.shape[0])[:, None] * acc.shape[1] + tl.arange(0, acc.shape[1])[None, :]
     tl.store(partials_ptr + split * acc.numel + lanes, acc)
     tl.debug_barrier()
@@ -78,19 +78,19 @@ def matmul_kernel(
     wait_for_inputs()
     if batch >= batches:
         return
-    acc, extra = tl.zeros((BLOCK_M, BLOCK_N), ACC), tl.zeros((BLOCK_M, BLOCK_N_EXTRA if BLOCK_N_EXTRA else 1), ACC)
+    acc = tl.zeros((BLOCK_M, BLOCK_N), ACC)
+    extra = tl.zeros((BLOCK_M, BLOCK_N_EXTRA if BLOCK_N_EXTRA else 1), ACC)
     for step in tl.range(steps, loop_unroll_factor=UNROLL):
         start = (split * steps + step) * BLOCK_K
         a = _operand(batch, top, start, a_blocks, a_args, LOAD_A, BLOCK_M, BLOCK_K).to(DOT)
         b = _operand(batch, left, start, b_blocks, b_args, LOAD_B, BLOCK_N, BLOCK_K).to(DOT)
         if BLOCK_N_EXTRA:  # Loads that come ahead of the first product share one barrier.
-            beside = _operand(batch, left + BLOCK_N, start, b_extra_blocks, b_args, LOAD_B, BLOCK_N_EXTRA, BLOCK_K).to(
-                DOT
-            )
-            extra = tl.dot(a, beside.T, extra, input_precision=PRECISION, out_dtype=ACC)
+            b_extra = _operand(batch, left + BLOCK_N, start, b_extra_blocks, b_args, LOAD_B, BLOCK_N_EXTRA, BLOCK_K)
+            extra = tl.dot(a, b_extra.to(DOT).T, extra, input_precision=PRECISION, out_dtype=ACC)
         acc = tl.dot(a, b.T, acc, input_precision=PRECISION, out_dtype=ACC)
     if SPLIT_K > 1:
-        acc, is_last = _joined(acc, scratch[0] + tile * SPLIT_K * acc.numel, scratch[1] + tile, split, SPLIT_K)
+        partials_ptr, counter_ptr = scratch[0] + tile * SPLIT_K * acc.numel, scratch[1] + tile
+        acc, is_last = _reduce_split_k(acc, partials_ptr, counter_ptr, split, SPLIT_K)
         if not is_last:
             return
     _finish(acc, batch, top, left, out_blocks, epilogue_args, store_args, EPILOGUE, STORE)
@@ -105,7 +105,7 @@ def persistent_matmul_kernel(
     BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_N_EXTRA: tl.constexpr,
     INDEX: tl.constexpr,
 ):  # fmt: skip
-    """A program for each processor, which loads its next tile while it stores the last."""
+    """A program for each SM, which loads its next tile while it stores the last."""
     _, m, n, k = fetch_all(extents)
     epilogue_args, store_args = fetch_all(epilogue_args), fetch_all(store_args)
     tiles_m, tiles_n = tl.cdiv(m, BLOCK_M).to(tl.int32), tl.cdiv(n, BLOCK_N + BLOCK_N_EXTRA).to(tl.int32)
@@ -114,33 +114,21 @@ def persistent_matmul_kernel(
     for tile in tl.range(tl.program_id(0), tiles_m * tiles_n, tl.num_programs(0), flatten=True):
         tile_m, tile_n = place_tile(tl.cast(tile, tl.int32), tiles_m, tiles_n)
         top, left = tile_m * BLOCK_M, tile_n * (BLOCK_N + BLOCK_N_EXTRA)
-        acc, extra = (
-            tl.zeros((BLOCK_M, BLOCK_N), tl.float32),
-            tl.zeros((BLOCK_M, BLOCK_N_EXTRA if BLOCK_N_EXTRA else 1), tl.float32),
-        )
+        acc = tl.zeros((BLOCK_M, BLOCK_N), tl.float32)
+        extra = tl.zeros((BLOCK_M, BLOCK_N_EXTRA if BLOCK_N_EXTRA else 1), tl.float32)
         for start in range(0, k, BLOCK_K):
             a, b = a_blocks.load([top, start]), b_blocks.load([left, start])
             if BLOCK_N_EXTRA:
                 extra = tl.dot(a, b_extra_blocks.load([left + BLOCK_N, start]).T, extra)
             acc = tl.dot(a, b.T, acc)
-        corner = top.to(INDEX), left.to(INDEX)
-        _finish(acc, batch, corner[0], corner[1], out_blocks, epilogue_args, store_args, EPILOGUE, STORE)
+        row, col = top.to(INDEX), left.to(INDEX)
+        _finish(acc, batch, row, col, out_blocks, epilogue_args, store_args, EPILOGUE, STORE)
         if BLOCK_N_EXTRA:
-            _finish(
-                extra,
-                batch,
-                corner[0],
-                corner[1] + BLOCK_N,
-                out_extra_blocks,
-                epilogue_args,
-                store_args,
-                EPILOGUE,
-                STORE,
-            )
+            _finish(extra, batch, row, col + BLOCK_N, out_extra_blocks, epilogue_args, store_args, EPILOGUE, STORE)
 
 
 def _suits_tma(recorder: Recorder, matrix: Operand, cols: Extent, dtype: torch.dtype) -> bool:
-    """Its rows must be static: TMA knows only capacities, and would add in whatever lies past a true length."""
+    """The length of a row must be static, as TMA knows only capacities and would read past a shorter one."""
     if isinstance(matrix, Hook) or not isinstance(cols, int) or not recorder.has_fixed_address(matrix):
         return False
     return recorder.target.capability >= 90 and matrix.dtype is dtype and cols > 0 and cols % 8 == 0
@@ -199,7 +187,7 @@ def matmul(
     if tile.split_k > 1:
         partials = recorder.scratch(tiles * tile.split_k * tile.m * tile.n, how.accumulator_storage)
         scratch = partials, recorder.counters(MAX_SPLIT_TILES)
-    # Only a launch that is small enough starts early as a whole.
+    # Prefetching pays only if all the programs fit on the chip, and so start while the kernel before still runs.
     weights = worth_prefetching(recorder.target, *hooks) if tiles * tile.split_k <= 2 * recorder.target.num_sms else ()
     recorder.launch(
         matmul_kernel,

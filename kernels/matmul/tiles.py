@@ -13,7 +13,7 @@ from ..core.launch import Target, block_for, blocks
 
 MAX_CANDIDATES = 16
 MAX_SPLIT_TILES = 256
-"""Each has a counter."""
+"""The most tiles that a launch with split-K may have, as each needs a counter."""
 MAX_UNROLLED_K = 160
 
 
@@ -32,9 +32,9 @@ class Problem(NamedTuple):
     streams: int
     """How many tensors other than weights the epilogue loads, such as a residual."""
     is_hooked: bool = False
-    """Whether the left operand is anything but a plain matrix."""
+    """Whether the left operand has a prologue, and so is not a plain matrix."""
     is_gathered: bool = False
-    """Whether it is likely to load an element at a time, as the windows of a picture do."""
+    """Whether it is likely to load an element at a time, as an image's im2col matrix does."""
 
 
 class Tile(NamedTuple):
@@ -45,7 +45,7 @@ class Tile(NamedTuple):
     stages: int = 1
     """How many steps' operands it holds in shared memory."""
     split_k: int = 1
-    """How many programs share the sum of one tile."""
+    """Split-K: how many programs share the inner axis of one tile."""
     tma: bool = False
     persistent: bool = False
     unrolled: bool = False
@@ -57,7 +57,7 @@ class Tile(NamedTuple):
 
 
 class Costs(NamedTuple):
-    """In nanoseconds on one processor, fitted to timings of whole models on an H200."""
+    """In nanoseconds on one SM, fitted to timings of whole models on an H200."""
 
     multiply: float = 0.00022
     """For each product of two 16-bit elements."""
@@ -66,9 +66,9 @@ class Costs(NamedTuple):
     extra: float = 0.7
     """How much of that an extra block of columns adds again."""
     load: float = 0.0052
-    """For each byte, when it has L2 to itself."""
+    """For each byte, when one SM has L2 to itself."""
     crowded_load: float = 0.005
-    """What that grows by when all are loading."""
+    """What that grows by when every SM is loading."""
     tma_load: float = 0.59
     """The factor for bytes that TMA loads."""
     step: float = 160

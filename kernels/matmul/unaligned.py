@@ -16,7 +16,7 @@ from .tiles import place_tile
 
 BLOCK_K = 64
 MIN_COLUMNS = 2048
-"""A tile at either edge stores an element at a time."""
+"""A tile at either edge stores an element at a time, so a row must be long enough for those not to matter."""
 
 
 @triton.jit
@@ -24,7 +24,7 @@ def unaligned_matmul_kernel(
     extents, epilogue_args, out_ptr, a_blocks, b_blocks, EPILOGUE: tl.constexpr,
     BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_K: tl.constexpr, INDEX: tl.constexpr,
 ):  # fmt: skip
-    """Persistent. `a_blocks` has eight of the operand's rows side by side in each of its own."""
+    """A persistent kernel. `a_blocks` has eight of the operand's rows side by side in each of its own."""
     m, n, k = fetch_all(extents)
     epilogue_args, out_ptr = fetch_all(epilogue_args), fetch(out_ptr)
     tiles_m, inner = 8 * tl.cdiv(m, 8 * BLOCK_M).to(tl.int32), tl.cast(n // BLOCK_N - 1, tl.int32)

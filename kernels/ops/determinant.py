@@ -74,5 +74,5 @@ def determinant(
     matrices = block_for(count, max(1, (2**18 if huge else 1024) // block**2))
     load, scratch = loader(x, count, area), recorder.scratch(max(1, 2 * capacity(count) * capacity(n) ** 2), dtype)
     arguments = (count, n), load.args, scratch, out, load.function, matrices, block
-    # One recorder, as a pipelined loop would load the next step's matrix before this step has stored it.
+    # One pipeline stage, as a pipelined loop would load the next step's matrix before this step has stored it.
     recorder.launch(determinant_kernel, blocks(count, matrices), *arguments, num_stages=1)

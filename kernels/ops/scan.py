@@ -14,8 +14,8 @@ from ..core.launch import Extent, Hook, Recorder, block_for, blocks, capacity, t
 from ..core.numerics import prod_of
 from ..core.table import fetch_all, wait_for_inputs
 
-SHORTEST_STRETCH = 8
-"""In tiles."""
+MIN_STRETCH = 8
+"""A stretch of fewer tiles than this does not pay for the second launch."""
 
 
 @triton.jit
@@ -75,7 +75,7 @@ def scan(
     load, tile = loader(x, rows, length), walking_tile(recorder.target, rows, length, strided)
     programs, stretches, totals = blocks(rows, tile.rows), 1, None
     passes = [(load, epilogue, storer(out, rows, length))]
-    if programs < recorder.target.num_sms and (most := blocks(length, tile.cols) // SHORTEST_STRETCH) > 1:
+    if programs < recorder.target.num_sms and (most := blocks(length, tile.cols) // MIN_STRETCH) > 1:
         stretches = block_for(min(most, 16 * recorder.target.num_sms // max(programs, 1)), 8192 // tile.rows)
         totals = recorder.scratch(capacity(rows) * stretches, dtype)
         passes.insert(0, (load, Hook(None), Hook(None)))

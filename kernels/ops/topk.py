@@ -13,11 +13,13 @@ from ..core.launch import Extent, Recorder, TensorRef, block_for, blocks, capaci
 from ..core.table import fetch, fetch_all, wait_for_inputs
 
 SHORT_ROW = 256
+"""A row of no more candidates than this is ranked directly."""
 PART = 4096
+"""How many candidates one program selects from, unless k is large."""
 
 
 @triton.jit
-def sort_key(x, DTYPE: tl.constexpr, KEY: tl.constexpr, MAX_BYTES: tl.constexpr):
+def sort_key(x, DTYPE: tl.constexpr, KEY: tl.constexpr, LARGEST: tl.constexpr):
     """An unsigned integer that is larger for a better value."""
     sign = tl.full((), 1, KEY) << (KEY.primitive_bitwidth - 1)
     if DTYPE.is_floating():
@@ -27,11 +29,11 @@ def sort_key(x, DTYPE: tl.constexpr, KEY: tl.constexpr, MAX_BYTES: tl.constexpr)
         key = x.to(tl.int64).to(KEY) ^ sign
     else:
         key = x.to(KEY)
-    return key if MAX_BYTES else ~key
+    return key if LARGEST else ~key
 
 
 @triton.jit
-def _candidates(slot, source, LOAD: tl.constexpr, DTYPE: tl.constexpr, KEY: tl.constexpr, MAX_BYTES: tl.constexpr):
+def _candidates(slot, source, LOAD: tl.constexpr, DTYPE: tl.constexpr, KEY: tl.constexpr, LARGEST: tl.constexpr):
     """Their places in the row and their keys. One that is not there is past the end, and has the least key.
 
     They are the whole row, unless lists of `count` places and keys are `given`.
@@ -42,13 +44,13 @@ def _candidates(slot, source, LOAD: tl.constexpr, DTYPE: tl.constexpr, KEY: tl.c
         key = tl.load(given[1] + row * count + slot, slot < count, 0).to(KEY, bitcast=True)
         return tl.where(slot < count, place, length).to(slot.dtype), key
     else:
-        return slot, tl.where(slot < length, sort_key(LOAD(0, row, slot, x_args), DTYPE, KEY, MAX_BYTES), 0).to(KEY)
+        return slot, tl.where(slot < length, sort_key(LOAD(0, row, slot, x_args), DTYPE, KEY, LARGEST), 0).to(KEY)
 
 
 @triton.jit
 def select_kernel(
     extents, x_args, given, places_ptr, keys_ptr,
-    LOAD: tl.constexpr, DTYPE: tl.constexpr, KEY: tl.constexpr, MAX_BYTES: tl.constexpr,
+    LOAD: tl.constexpr, DTYPE: tl.constexpr, KEY: tl.constexpr, LARGEST: tl.constexpr,
     PARTS: tl.constexpr, ROOM: tl.constexpr, BLOCKS: tl.constexpr, BLOCK: tl.constexpr, INDEX: tl.constexpr,
 ):  # fmt: skip
     """Each program fills `ROOM` slots with the places and keys of the k best in one part of a row's candidates."""
@@ -59,21 +61,21 @@ def select_kernel(
     wait_for_inputs()
     if program // PARTS >= rows:
         return
-    place, key = _candidates(slot, source, LOAD, DTYPE, KEY, MAX_BYTES)
-    # Find the k-th best key a bit at a time, and how many are better. Once exactly k reach it, the rest are moot.
+    place, key = _candidates(slot, source, LOAD, DTYPE, KEY, LARGEST)
+    # Radix select: find the k-th best key a bit at a time, and how many are better. It ends if exactly k reach it.
     threshold, better = tl.zeros((), KEY), 0
     bit = tl.full((), 1, KEY) << (KEY.primitive_bitwidth - 1)
     while bit != 0:
         reached = tl.sum((key >= threshold | bit).to(tl.int32))
         for block in range(1, BLOCKS):
-            _, other = _candidates(slot + block * BLOCK, source, LOAD, DTYPE, KEY, MAX_BYTES)
+            _, other = _candidates(slot + block * BLOCK, source, LOAD, DTYPE, KEY, LARGEST)
             reached += tl.sum((other >= threshold | bit).to(tl.int32))
         threshold, better = tl.where(reached >= k, threshold | bit, threshold), tl.where(reached >= k, better, reached)
         bit = tl.where(reached == k, 0, bit >> 1).to(KEY)
     kept, ties_wanted = 0, (k - better).to(tl.int32)
     for block in range(BLOCKS):
         if BLOCKS > 1:
-            place, key = _candidates(slot + block * BLOCK, source, LOAD, DTYPE, KEY, MAX_BYTES)
+            place, key = _candidates(slot + block * BLOCK, source, LOAD, DTYPE, KEY, LARGEST)
         # One scan counts both: the better in the low half of a word, and the ties in the high half.
         WORD: tl.constexpr = tl.int32 if BLOCK < 2**15 else tl.int64
         HALF: tl.constexpr = WORD.primitive_bitwidth // 2
@@ -96,7 +98,7 @@ def select_kernel(
 @triton.jit
 def rank_kernel(
     extents, x_args, given, values_ptr, indices_ptr,
-    LOAD: tl.constexpr, DTYPE: tl.constexpr, KEY: tl.constexpr, MAX_BYTES: tl.constexpr,
+    LOAD: tl.constexpr, DTYPE: tl.constexpr, KEY: tl.constexpr, LARGEST: tl.constexpr,
     BLOCK: tl.constexpr, RIVALS: tl.constexpr, INDEX: tl.constexpr,
 ):  # fmt: skip
     rows, length, k, count = fetch_all(extents)
@@ -108,10 +110,10 @@ def rank_kernel(
     if row >= rows:
         return
     source = given, row, count, length, x_args
-    place, key = _candidates(slot, source, LOAD, DTYPE, KEY, MAX_BYTES)
+    place, key = _candidates(slot, source, LOAD, DTYPE, KEY, LARGEST)
     wins = tl.zeros((BLOCK, RIVALS), tl.int32)
     for start in range(0, count, RIVALS):
-        rival, rival_key = _candidates(start + tl.arange(0, RIVALS).to(INDEX), source, LOAD, DTYPE, KEY, MAX_BYTES)
+        rival, rival_key = _candidates(start + tl.arange(0, RIVALS).to(INDEX), source, LOAD, DTYPE, KEY, LARGEST)
         is_earlier = rival[None, :] < place[:, None]
         wins += ((rival_key[None, :] > key[:, None]) | ((rival_key[None, :] == key[:, None]) & is_earlier)).to(tl.int32)
     rank, value = tl.sum(wins, 1), LOAD(0, row, place, x_args)

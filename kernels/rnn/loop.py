@@ -71,7 +71,7 @@ def recurrent_kernel(
         for plane in tl.static_range(PLANES):
             slab = way * PLANES + plane
             store_dense(INITIAL(slab, row, start + lane, initial_args), slab, row, start + lane, states)
-    # One recorder, as a pipelined loop would load the next step's state before this step has stored it.
+    # One pipeline stage, as a pipelined loop would load the next step's state before this step has stored it.
     for step in tl.range(0, steps, num_stages=1):
         turn = way + step * directions
         old, new, x, r = turn * PLANES, (turn + directions) * PLANES, turn * len(gates), way * len(gates)

@@ -1,4 +1,4 @@
-"""The time loop of a recurrent layer whose weights stay on chip, spread over several programs.
+"""A persistent RNN: the time loop of a recurrent layer whose weights stay on chip, spread over several programs.
 
 Each program computes a few units, and needs every other's from the step before. They meet with no barrier: the states
 start out as a NaN that no program stores, and a program loads the last step's until none of that is left.
@@ -18,8 +18,8 @@ from ..core.table import fetch, fetch_all, wait_for_inputs
 from .cells import advance
 
 UNWRITTEN = tl.constexpr(-1)
-WIDEST_BYTES = 1024
-"""Of a row of the weights."""
+MAX_ROW_BYTES = 1024
+"""A program keeps whole rows of the weights on chip, so they may be no longer than this."""
 TENSOR_MEMORY_ROWS = 8
 """From this many samples on, Triton keeps a product in tensor memory, on a chip that has it.
 
@@ -47,10 +47,8 @@ def _publish(state, slab, row, col, states):
 @triton.jit
 def _await(slab, row, col, states):
     pointer, rows, cols = states
-    pointers, mask = (
-        pointer.to(tl.pointer_type(tl.int32)) + (slab * rows + row) * cols + col,
-        (row < rows) & (col < cols),
-    )
+    pointers = pointer.to(tl.pointer_type(tl.int32)) + (slab * rows + row) * cols + col
+    mask = (row < rows) & (col < cols)
     bits = tl.load(pointers, mask, 0, volatile=True)
     while tl.max((bits == UNWRITTEN).to(tl.int32)) != 0:
         bits = tl.load(pointers, mask, 0, volatile=True)
@@ -120,12 +118,12 @@ class Tile(NamedTuple):
 
 
 def persistent_tiles(target: Target, directions: int, batch: Extent, hidden: Extent, dot: Dot) -> list[Tile]:
-    """The best first, and none if the layer is too large. Each program must have a processor to itself."""
-    if not isinstance(hidden, int) or hidden * dot.bytes > WIDEST_BYTES:
+    """The best first, and none if the layer is too large. Each program must have an SM to itself."""
+    if not isinstance(hidden, int) or hidden * dot.bytes > MAX_ROW_BYTES:
         return []
-    depth = block_for(hidden, WIDEST_BYTES, 16)
+    depth = block_for(hidden, MAX_ROW_BYTES, 16)
     if not target.concurrent:
-        return [Tile(block_for(batch, 64), block_for(hidden, WIDEST_BYTES))]
+        return [Tile(block_for(batch, 64), block_for(hidden, MAX_ROW_BYTES))]
     row_bytes = depth * dot.bytes * (2 if dot.precision == "tf32x3" else 1)
     tiles = [
         Tile(block_for(batch, rows, min(rows, 2)), block_for(hidden, cols), max(1, cols // 4))
@@ -160,7 +158,7 @@ def persistent_rnn(
         persistent_rnn_kernel,
         tile.programs(directions, batch, hidden),
         *(extents, tuple(range(gates)), states, *(hook.args for hook in hooks), *(hook.function for hook in hooks)),
-        *(name, planes, dot.dtype, dot.precision, tile.rows, tile.cols, block_for(hidden, WIDEST_BYTES, 16)),
+        *(name, planes, dot.dtype, dot.precision, tile.rows, tile.cols, block_for(hidden, MAX_ROW_BYTES, 16)),
         num_warps=tile.warps,
         launch_cooperative_grid=True,
     )

@@ -1,7 +1,5 @@
 """Kernels with several results: side outputs, and siblings over the same loops."""
 
-import json
-
 import numpy as np
 import pytest
 
@@ -19,12 +17,8 @@ APPEND = """(float[b,2,past,8] past_k, float[b,2,past,8] past_v, float[b,2,s,24]
 }"""
 
 
-def launches(model):
-    return json.loads(model.text("report.json"))["launches"]
-
-
 def results(model):
-    return [[buffer["name"] for buffer in launch["writes"]] for launch in launches(model)]
+    return [[buffer["name"] for buffer in launch["writes"]] for launch in model.launches]
 
 
 def residual(dtype=np.float32):
@@ -40,7 +34,7 @@ def assert_unchanged(build, monkeypatch):
         with monkeypatch.context() as patch:
             patch.setattr(plan, "merge_launches", lambda launches, memory: launches)
             apart = build(model.source, **options)
-        assert len(launches(apart)) > len(launches(model))
+        assert len(apart.launches) > len(model.launches)
         feed = {port.name: value for port, value in zip(model.model.get_inputs(), inputs, strict=True)}
         for actual, expected in zip(model.model.run(None, feed), apart.model.run(None, feed), strict=True):
             np.testing.assert_array_equal(actual, expected, strict=True)
@@ -57,7 +51,7 @@ def test_a_residual_is_stored_by_its_norm(build_tiled):
 
 
 def test_the_report_counts_a_side_output_as_written_and_not_as_read(build):
-    (launch,) = launches(build(residual()))
+    (launch,) = build(residual()).launches
     assert launch["reads"] == ["x", "skip"]
     assert [node["op_type"] for node in launch["nodes"]] == ["Add", "LayerNormalization"]
     assert eval(launch["bytes"], {"b": 2, "s": 5}) == 4 * (4 * 2 * 5 * 48 + 2 * 48)
@@ -75,8 +69,23 @@ def test_a_narrowed_value_is_rounded_for_its_reader_too(build, assert_unchanged,
         a = MatMul(normed, w)  b = MatMul(total, v)  y = Add(a, b)
     }"""
     model = build(parse(graph, gain=normal(32), w=normal(32, 8), v=normal(32, 8, seed=1)), precision=precision)
-    assert [buffer["stored_as"][-2:] for buffer in launches(model)[0]["writes"]] == ["16", "16"]
+    assert [buffer["stored_as"][-2:] for buffer in model.launches[0]["writes"]] == ["16", "16"]
     assert_unchanged(model, normal(9, 32), normal(9, 32, seed=1), precision=precision)
+
+
+@pytest.mark.parametrize(("precision", "stored_as"), [("fp32", "float32"), ("fp16", "float16")])
+def test_an_embedding_is_gathered_once_and_stored_by_its_norm(build_tiled, precision, stored_as):
+    graph = """(int64[b,s] ids) => (y) {
+        embedded = Gather(table, ids)  normed = LayerNormalization(embedded, gain)
+        p = MatMul(normed, w)  y = Add(p, embedded)
+    }"""
+    model = build_tiled(parse(graph, table=normal(512, 32), gain=normal(32), w=normal(32, 32)), precision=precision)
+    model.check(np.array([[3, 511, -1], [0, 7, 7]]), tolerance=1e-5 if precision == "fp32" else 2e-3)
+    assert results(model) == [["embedded", "normed"], ["y"]]
+    assert model.launches[0]["writes"][0]["stored_as"] == stored_as
+    assert model.text("fused.py").count("checked_index(") == 1
+    with pytest.raises(IndexError, match="512"):
+        model(np.array([[512]]))
 
 
 def test_a_sine_is_computed_beside_its_cosine(build_tiled):
@@ -106,7 +115,8 @@ def test_the_caches_of_equal_layers_go_in_pairs(build):
     weights = {"wk": normal(8, 8) / 4, "wv": normal(8, 8, seed=1) / 4}
     model = build(parse(f"(float[s,8] x0, {inputs}) => (x3, {outputs}) {{ {body} }}", **weights))
     model.check(normal(4, 8), *(normal(6, 8, seed=seed) for seed in range(6)))
-    assert [each for each in results(model) if len(each) > 1] == [[f"ks{n}", f"vs{n}"] for n in layers]
+    assert model.launchers == ["matmul", "elementwise", "attention"] * 3
+    assert [*map(len, results(model))] == [1, 2, 1] * 3
 
 
 def test_reductions_of_one_tensor_share_its_passes(build_tiled):

@@ -13,4 +13,4 @@ def test_each_pass_can_be_printed(tmp_path):
     lowered, rewritten, fused = subprocess.check_output(command, text=True).split("\n\n")
     assert "float32[64, 48] = weight 'w'" in lowered
     assert "float32[48, 64] = weight 'w'" in rewritten
-    assert "stored because the host needs it, for row < n, col < 48" in fused
+    assert "stored because it is an output, or the host reads it, for row < n, col < 48" in fused

@@ -22,7 +22,10 @@ def test_a_file_and_its_package_give_one_account(package, run):
     assert found == of_file
     assert found["outputs"] == [{"name": "y", "type": "float32[batch, seq * 2, 64]"}]
     assert [node["name"] for node in found["launches"][0]["nodes"]] == ["up", "act"]
-    assert found["launches"][0]["stored_because"] == "a kernel reads each element many times"
+    assert (
+        found["launches"][0]["stored_because"]
+        == "its reader loads each element many times, which would repeat its work"
+    )
     assert (found["nodes"], found["weight_bytes"], found["read_backs"]) == (5, 2 * 64 * 128 * 4, [])
 
 
@@ -30,9 +33,12 @@ def test_the_text_shows_launches_reasons_and_the_arena_at_a_shape(package, run):
     done = run("inspect", package(BLOCK).folder, "--shape", "x=8x1000x64")
     lines = [" ".join(line.split()) for line in done.stdout.splitlines()]
     assert (done.returncode, done.stderr) == (0, "")
-    assert {"x float32[batch, seq, 64]", "up, act", "not fused further: the host needs it", "Weights 65.5 kB"} < {
-        *lines
-    }
+    assert {
+        "x float32[batch, seq, 64]",
+        "up, act",
+        "not fused further: it is an output, or the host reads it",
+        "Weights 65.5 kB",
+    } < {*lines}
     # Rows are rounded up to 8,192, and the first two results live together.
     assert f"Arena {8192 * (128 + 64) * 4 / 1e6:.2f} MB at x: 8x1000x64" in lines
 
