@@ -1,12 +1,9 @@
 """The arrays of a package's weight file, each stored once."""
 
-import hashlib
-from collections.abc import Hashable
-
 from ..ir.tensors import Tensor, Weight
 from ..names import printable
 from ..plan.memory import MemoryPlan
-from .weight_file import StoredWeight
+from .weight_file import StoredWeight, weights_id
 
 MAX_KEY_LENGTH = 200
 
@@ -17,25 +14,26 @@ class WeightFile:
         self.arrays: dict[str, StoredWeight] = {}
         self.aliases: dict[str, str] = {}
         """Further names of stored arrays. A layer finds its weights by name, even those that equal another's."""
-        self._contents: dict[Tensor, Hashable] = {}
-        self._by_content: dict[Hashable, str] = {}
+        self._contents: dict[Tensor, StoredWeight] = {}
+        self._distinct: dict[StoredWeight, StoredWeight] = {}
+        """One object for equal weights, so that their contents are compared only once."""
+        self._by_content: dict[StoredWeight, str] = {}
 
     def __contains__(self, name: str) -> bool:
         return name in self.arrays or name in self.aliases
 
-    def content(self, tensor: Tensor) -> Hashable:
+    def content(self, tensor: Tensor) -> StoredWeight:
         """Equal for tied weights."""
         if tensor not in self._contents:
-            stored, digest = self._stored(tensor), hashlib.sha256()
-            for chunk in stored.chunks():
-                digest.update(chunk)
-            self._contents[tensor] = stored.dtype.storage.numpy.name, stored.shape, digest.digest()
+            assert isinstance(tensor.definition, Weight)
+            stored = StoredWeight.of(tensor.definition, self.memory.dtype(tensor))
+            self._contents[tensor] = self._distinct.setdefault(stored, stored)
         return self._contents[tensor]
 
     def add(self, name: str, tensor: Tensor) -> None:
         """Let the weight be found by a name that is not yet taken."""
         if (first := self._by_content.setdefault(self.content(tensor), name)) == name:
-            self.arrays[name] = self._stored(tensor)
+            self.arrays[name] = self.content(tensor)
         else:
             self.aliases[name] = first
 
@@ -50,11 +48,7 @@ class WeightFile:
 
     def digest(self) -> str:
         """Of every array's name, type, shape and contents."""
-        return hashlib.sha256(repr(self._by_content).encode()).hexdigest()
-
-    def _stored(self, tensor: Tensor) -> StoredWeight:
-        assert isinstance(tensor.definition, Weight)
-        return StoredWeight(tensor.definition.array, self.memory.dtype(tensor))
+        return weights_id(self.arrays)
 
 
 def plain_key(name: str) -> str:

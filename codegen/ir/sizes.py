@@ -44,6 +44,12 @@ class Knowledge:
             forget_deductions()
         super().__setattr__(name, value)
 
+    def narrow(self, is_lower: bool, limit: int) -> None:
+        if is_lower:
+            self.least = max(self.least, limit)
+        else:
+            self.greatest = min(self.greatest, limit)
+
     def restore(self, earlier: Knowledge) -> None:
         self.least, self.greatest, self.same_as = earlier.least, earlier.greatest, earlier.same_as
 

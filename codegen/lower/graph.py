@@ -16,6 +16,7 @@ from ..ir.tensors import Function, Input, Result, Tensor, Weight
 from ..options import Options
 from . import ops  # noqa: F401  (registers the operators)
 from .caches import share_cache_lengths
+from .checks import simplify_checks
 from .inputs import bind_inputs
 from .nodes import Values
 from .scope import Scope
@@ -46,6 +47,7 @@ def _lower(model: OnnxModel, options: Options) -> Program:
         for declared, result in zip(graph.outputs, results, strict=True):
             scope.program.outputs.append((_port(declared, form_of(result), scope), _owned(result, given_away, scope)))
         share_cache_lengths(scope)
+    simplify_checks(scope)
     _refresh(scope.program)
     return scope.program
 

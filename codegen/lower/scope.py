@@ -12,11 +12,12 @@ from ..errors import UnmetNeedError
 from ..ir.bounds import interval, nonnegative
 from ..ir.build import view
 from ..ir.containers import Variable
+from ..ir.implication import dim_limits
 from ..ir.indexing import index_complexity
-from ..ir.poly import Atom, Shape, Size, atoms_of, linear_in, lone_atom
+from ..ir.poly import Atom, Shape, Size, linear_in, lone_atom
 from ..ir.program import Block, Check, Derive, Program, ReadBack
 from ..ir.scalars import FALSE, TRUE, Apply, Expr, equal, number, size_of
-from ..ir.sizes import MAX_SIZE, Dim, Knowledge, Max, Min, Quotient, dims_in, refreshed
+from ..ir.sizes import MAX_SIZE, Dim, Knowledge, Min, dims_in, refreshed
 from ..ir.tensors import Input, Origin, Result, Tensor
 from ..ir.terms import Term, postorder, substitute
 from ..names import Namer
@@ -36,6 +37,10 @@ class Scope:
         """Numbers for independent sources of randomness."""
         self.labels: dict[Atom | None, str] = {}
         """The file's name for each input dim that has one."""
+        self.declared: dict[Dim, Knowledge] = {}
+        """What was known of each dim before any check on it."""
+        self.guaranteed: dict[Dim, Expr] = {}
+        """What the kernel that finds a dim guarantees of it, and so needs no check."""
         self.broadcast_of: dict[Dim, frozenset[Dim]] = {}
         """The dims that may be 1 and stretch, with the input dims that each is the broadcast of."""
         self.from_data: set[Tensor] = set()
@@ -112,6 +117,7 @@ class Scope:
     ) -> Dim:
         dim = Dim(self._names.fresh(name, "dim"), Knowledge(int(span[0]), int(span[1])))
         self.program.segment_of[dim] = self.segment if segment is None else segment
+        self.declared[dim] = copy(dim.known)
         if stretches:
             self.broadcast_of[dim] = frozenset([dim])
         return dim
@@ -172,6 +178,10 @@ class Scope:
             self._read[tensor] = [dim.size for dim in dims]
         return [refreshed(size) for size in self._read[tensor]]
 
+    def guarantee(self, size: Size, fact: Expr) -> None:
+        if isinstance(dim := lone_atom(size), Dim):
+            self.guaranteed[dim] = fact
+
     def decided(self, condition: Expr) -> bool | None:
         """Whether the condition holds, if that follows from what has been checked."""
         for spelling in (condition, substitute(condition, {})):
@@ -214,23 +224,9 @@ class Scope:
             newest.known.same_as = -slope * rest
 
     def _learn_nonnegative(self, size: Size, segment: int) -> None:
-        if len(atoms_of(size)) != 1:
-            return
-        atom = atoms_of(size)[0]
-        slope, rest = linear_in(size, atom)
-        if not (isinstance(slope, int) and isinstance(rest, int)):
-            return
-        rising, limit = slope > 0, -(rest // slope) if slope > 0 else rest // -slope
-        if isinstance(atom, Dim) and self.earliest_segment(atom) == segment:
-            if rising:
-                atom.known.least = max(atom.known.least, limit)
-            else:
-                atom.known.greatest = min(atom.known.greatest, limit)
-        elif isinstance(atom, Quotient) and isinstance(step := atom.right, int):
-            self._learn_nonnegative(atom.left - limit * step if rising else (limit + 1) * step - 1 - atom.left, segment)
-        elif isinstance(atom, Min if rising else Max):
-            for case in atom.cases():
-                self._learn_nonnegative(slope * case + rest, segment)
+        for dim, is_lower, limit in dim_limits(size):
+            if self.earliest_segment(dim) == segment:
+                dim.known.narrow(is_lower, limit)
 
 
 def _span(value: Expr) -> tuple[float, float]:
