@@ -6,7 +6,7 @@ from dataclasses import replace
 from ..fuse.kernels import Kernel, Store, in_graph_order
 from ..fuse.profit import MAX_STEPS, SPARE_WORK, work_of
 from ..ir.bounds import at_most
-from ..ir.exactness import addends_in, computes, may_end_in_product
+from ..ir.exactness import addends_in, may_contract, may_end_in_product
 from ..ir.indexing import flatten, index_complexity, positions
 from ..ir.inline import MAX_INDEX_COMPLEXITY
 from ..ir.poly import Shape
@@ -43,10 +43,10 @@ def merged(first: Launch, second: Launch, memory: MemoryPlan, is_needed: Callabl
     host, guest = (first, second) if first.kernel.reduces and not second.kernel.reduces else (second, first)
     if not (isinstance(host, GeneratedLaunch) and (isinstance(guest, GeneratedLaunch) or host.kernel.reduces)):
         return None  # The library's gather is kept, unless a norm takes it in.
-    if not _round_alike(first.kernel, second.kernel) or (moved := _in_loops_of(host, guest, memory)) is None:
+    is_exact = _shared_exactness(first.kernel, second.kernel)
+    if is_exact is None or (moved := _in_loops_of(host, guest, memory)) is None:
         return None
     earlier, later = (first.kernel.stores, moved) if host is first else (moved, second.kernel.stores)
-    is_exact = first.kernel.is_exact or second.kernel.is_exact
     if (forwarded := _forwarded(earlier, later, host, memory, is_exact)) is None:
         return None
     stores = tuple(store for store in (*earlier, *forwarded) if is_needed(store.tensor) or store in forwarded)
@@ -63,9 +63,15 @@ def merged(first: Launch, second: Launch, memory: MemoryPlan, is_needed: Callabl
     return launch if _run_alike(launch, host) and can_merge(launch) else None
 
 
-def _round_alike(first: Kernel, second: Kernel) -> bool:
-    """An exact kernel has no fused multiply-add and divides slowly, which would change the other's arithmetic."""
-    return first.is_exact == second.is_exact or not computes(*(second if first.is_exact else first).values)
+def _shared_exactness(first: Kernel, second: Kernel) -> bool | None:
+    """An `is_exact` under which both compute as they did, if there is one. It bears on quotients and multiply-adds."""
+
+    def is_affected(kernel: Kernel) -> bool:
+        divides = any(isinstance(term, Apply) and term.op == "div" for term in walk(*kernel.values))
+        return divides or any(map(may_contract, kernel.values))
+
+    wanted = {kernel.is_exact for kernel in (first, second) if is_affected(kernel)}
+    return None if len(wanted) > 1 else any(wanted or (first.is_exact, second.is_exact))
 
 
 def _run_alike(launch: Launch, host: GeneratedLaunch) -> bool:
