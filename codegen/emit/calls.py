@@ -35,7 +35,7 @@ class Call:
         if isinstance(launch, GeneratedLaunch):
             return Call(launch, {"kernel": fused.kernel(launch)})
         given = launch.arguments.items()
-        return Call(launch, {role: fused.hook(launch, role, x) if isinstance(x, HookPlan) else x for role, x in given})
+        return Call(launch, {role: fused.hook(launch, role) if isinstance(x, HookPlan) else x for role, x in given})
 
     @cached_property
     def writes(self) -> list[Tensor]:

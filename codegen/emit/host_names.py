@@ -75,10 +75,10 @@ class Scope(NamedTuple):
 
     @property
     def noun(self) -> str:
-        """What one layer is called: `encoder_layer`."""
+        """What the function for one layer is called: `encoder_layer`."""
         words = [word for word in snake_case(self.prefix).split("_") if word and not word.isdigit()][-2:]
         kind = words.pop().removesuffix("s") if words and re.fullmatch("(layer|block)s?", words[-1]) else "block"
-        return "_".join([*words, kind])
+        return "_".join([*(words or ["run"] * (kind == "layer")), kind])
 
 
 def find_scope(columns: Iterable[Sequence[str]]) -> Scope | None:

@@ -8,7 +8,6 @@ from .. import library
 from ..ir.containers import Held
 from ..ir.poly import Size
 from ..ir.program import Block, Step
-from ..names import Namer
 from ..plan import Plan
 from .calls import Call
 from .forward import Forward
@@ -38,12 +37,10 @@ class ModelModule:
         calls = defaultdict(list)
         for launch in plan.launches:
             calls[launch.kernel.segment].append(Call.of(launch, fused))
-        dims = [dim.name for dim in program.segment_of]
         first, *later = sorted({0, *self.sizes.steps, *calls})
         self._suffixes = {first: ""} | {segment: f"_{number}" for number, segment in enumerate(later, 2)}
         functions = [function + suffix for suffix in self._suffixes.values() for function in _SEGMENT_FUNCTIONS]
-        # Callers may pass inputs by their variables' names, so what those avoid is part of the public surface.
-        self.variables = Variables(program, Namer(dims + functions))
+        self.variables = Variables(program, functions)
         self.forwards = {
             segment: Forward(
                 f"forward{self._suffixes[segment]}",

@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from typing import Any
 
-from ..ir.containers import Variable
 from ..ir.poly import Poly, Size, atoms_of, exact_quotient, lone_atom
 from ..ir.program import Argument, Check, Derive, Program
 from ..ir.sizes import Dim
@@ -28,38 +27,40 @@ class Sizes:
     def first(self, variables: Variables, hoisted: Mapping[Size, str], used_later: Set[str]) -> list[Statement]:
         """The body for the first segment. A list of inputs that must all have one shape takes a single check."""
         classes, alike = _classes(self.steps.get(0, ())), []
-        like: dict[Variable, Variable] = {}
+        stand_ins: dict[Dim, Dim] = {}
         for variable, members in variables.lists.items():
             arguments = [self._arguments[member] for member in members if member in self._arguments]
             if arguments and arguments[0].dims and len({_shape(each, classes) for each in arguments}) == 1:
                 alike.append(self.checks.same_shape(variable, arguments))
-                like |= dict.fromkeys(members, members[0])
+                stand_ins |= {dim: arguments[0].dims[axis] for each in arguments[1:] for axis, dim in each.dims.items()}
         sizes = [*_hoisted(hoisted)]
         used, shapes = used_later | uses_of(*sizes), []
-        in_place: dict[Dim, Code] = {}  # A dim that only checks want is read from its shape where they stand.
+        codes: dict[Dim, Code] = {}
         for value, argument in self._arguments.items():
             kept = {axis: dim for axis, dim in argument.dims.items() if attribute(dim.name).text in used}
             if kept:
                 shapes.append(unpacked(variables[value], len(argument.port.shape), kept))
-            shape = variables[like.get(value, value)].dot("shape")
-            in_place |= {dim: shape.at(axis) for axis, dim in argument.dims.items() if axis not in kept}
-        return _paragraphs(shapes, [*alike, *self._steps(0, in_place)], sizes)
+            # A dim that only checks want is read from its shape where they stand.
+            for axis, dim in argument.dims.items():
+                codes[dim] = attribute(dim.name) if axis in kept else variables[value].dot("shape").at(axis)
+        codes |= {dim: codes[first] for dim, first in stand_ins.items()}
+        return _paragraphs(shapes, [*alike, *self._steps(0, codes)], sizes)
 
     def later(self, segment: int, hoisted: Mapping[Size, str]) -> list[Statement]:
         return _paragraphs([*self._steps(segment, {})], [*_hoisted(hoisted)])
 
-    def _steps(self, segment: int, in_place: Mapping[Dim, Code]) -> Iterator[Statement]:
+    def _steps(self, segment: int, codes: Mapping[Dim, Code]) -> Iterator[Statement]:
         """The members of a list are spelled as its first, and so some checks come out as true, or as made already."""
         made: set[frozenset[Code]] = set()
         for step in self.steps.get(segment, ()):
             if isinstance(step, Derive):
-                yield Statement(python(step.value, in_place), (attribute(step.dim.name),))
+                yield Statement(python(step.value, codes), (attribute(step.dim.name),))
                 continue
             sides = equated_dims(step.condition)
-            gist = frozenset([python(dim, in_place) for dim in sides] or [python(step.condition, in_place)])
+            gist = frozenset([python(dim, codes) for dim in sides] or [python(step.condition, codes)])
             if gist not in made and len(gist) >= len(sides):
                 made.add(gist)
-                yield self.checks.statement(step, in_place)
+                yield self.checks.statement(step, codes)
 
 
 def named(hoisted: Mapping[Size, str]) -> dict[Any, Code]:

@@ -13,18 +13,20 @@ from .syntax import Code, Statement, call, filled_in, listed, name
 
 
 class Variables:
-    def __init__(self, program: Program, namer: Namer) -> None:
-        self.namer = namer
+    def __init__(self, program: Program, functions: Sequence[str]) -> None:
+        # Callers may pass inputs by these names, so what they avoid is part of the public surface.
+        public = Namer([*functions, *(dim.name for dim in program.segment_of)])
         self.inputs: dict[Variable, str] = {
-            argument.value: namer.fresh(argument.port.name, "input") for argument in program.arguments
+            argument.value: public.fresh(argument.port.name, "input") for argument in program.arguments
         }
         """The parameter that callers know each by."""
+        self._namer = Namer([*functions, *self.inputs.values()])
         self.lists: dict[str, Sequence[Tensor]] = {}
         self._codes = {variable: name(parameter) for variable, parameter in self.inputs.items()}
         self._places: dict[Variable, tuple[str, int]] = {}
         for port, value in program.outputs:
             if isinstance(value, Tensor):
-                self._codes[value] = name(namer.fresh(port.name, "output"))
+                self._codes[value] = self.fresh(port.name, "output")
         self._add_targets(program)
 
     def __contains__(self, variable: Variable) -> bool:
@@ -40,7 +42,7 @@ class Variables:
         return {variable: code.text for variable, code in self._codes.items()}
 
     def fresh(self, wish: str, fallback: str) -> Code:
-        return name(self.namer.fresh(wish, fallback))
+        return name(self._namer.fresh(wish, fallback))
 
     def add_list(self, members: Sequence[Tensor], fallback: str) -> Code:
         known = [self[member].text for member in members if member in self]
@@ -71,6 +73,8 @@ class Variables:
         )
         if not rest:
             return named, []
+        if whole := [text for text, members in self.lists.items() if [*members] == [*rest]]:
+            return [*named, filled_in("*{}", name(*whole))], []
         others, statements = self.fresh("inputs", "inputs"), []
         for variable, place in rest.items():
             if not self.is_listed(variable):
