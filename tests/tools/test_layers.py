@@ -61,6 +61,12 @@ def test_a_wrong_cache_is_traced_to_the_layer_that_is_given_it(pair, run):
     assert blamed(run, pair) == ("/layers.3/append", 3)
 
 
+def test_so_is_a_read_of_what_a_later_layer_writes(pair, run):
+    pair.edit("model.py", "fused.load_b, present,", "fused.load_b, later[layer if layer != 2 else 3],")
+    pair.edit("model.py", "for layer in", "global later, layer\n    later = present\n    for layer in")
+    assert blamed(run, pair) == ("/layers.2/mix", 2)
+
+
 def test_verify_gives_the_caches_one_row_until_one_is_wrong(pair, run):
     def rows():
         return [line.split()[0] for line in run("verify", *pair, *SHAPE).stdout.splitlines() if "  present." in line]

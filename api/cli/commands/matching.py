@@ -1,6 +1,6 @@
 """Telling which launch of the report each launch of a running package is, wherever an edit has put it."""
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from itertools import groupby
 from typing import TYPE_CHECKING
 
@@ -24,9 +24,7 @@ class Matcher:
         taken = {place for place, name in self._segments.items() if name != segment.name}
         places: list[int | None] = []
         for launch in segment.launches:
-            # A launch reads only what earlier ones wrote, so it is the last of the writers of its tensors.
-            place = max((self._writers[name] for name in launch.touches if name in self._writers), default=None)
-            places.append(None if place in taken else place)
+            places.append(place := self._by_names(launch, taken))
             taken.update([] if place is None else [place])
         for gap in _gaps(places):
             skipped = _between(places, gap)
@@ -34,6 +32,16 @@ class Matcher:
                 places[gap] = skipped
         self._segments |= {place: segment.name for place in places if place is not None}
         return places
+
+    def _by_names(self, launch: "Launch", taken: Set[int]) -> int | None:
+        """Of the entries that write one of its tensors and have not run, the one that has most of them."""
+
+        def shared(place: int) -> int:
+            entry = self._entries[place]
+            return len(launch.touches.intersection([*entry["reads"], *(each["name"] for each in entry["writes"])]))
+
+        writers = {self._writers[name] for name in launch.touches if name in self._writers}
+        return max(sorted(writers - taken), key=shared, default=None)
 
     def _are(self, launches: Sequence["Launch"], places: range) -> bool:
         """Whether the launches are these entries with other names for their buffers, as a user's loop gives them."""
