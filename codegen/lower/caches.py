@@ -33,6 +33,7 @@ def share_cache_lengths(scope: Scope) -> None:
         return
     upstream = _upstream_lengths(program, {cache.length for cache in candidates})
     caches = [cache for cache in candidates if cache.length in upstream[cache.present]]
+    caches.sort(key=lambda cache: len(upstream[cache.present]))  # By depth, however the file orders its inputs.
     masks = _mask_lengths(program, caches)
     firsts: list[Cache] = []
     for cache in caches:
@@ -52,7 +53,6 @@ def share_cache_lengths(scope: Scope) -> None:
 
 
 def _grown_inputs(program: Program) -> Iterator[Cache]:
-    """In the order of the inputs."""
     results: dict[Dim, list[Cache]] = defaultdict(list)
     for result in program.roots:
         for extent in map(refreshed, result.shape):

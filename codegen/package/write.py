@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
+from .. import library
 from ..emit.weight_file import StoredWeight, save_weights
 from ..errors import CompileError
 from ..names import Namer
@@ -59,9 +60,12 @@ def _refuse_loss(folder: Path, *, force: bool) -> None:
     if digests is None:
         raise CompileError(f"{folder} holds files and is not a generated package; choose another folder")
     names = {path.relative_to(folder).as_posix(): path for path in present}
-    if foreign := [name for name in names if name not in (*digests, MANIFEST, WEIGHTS, TUNING, TIMES)]:
+    # A package holds only the kernels that it imports, so an edit may have copied more of ours in.
+    added = sorted({f"kernels/{name}" for name in library.sources("kernels")}.intersection(names).difference(digests))
+    if foreign := [name for name in names if name not in (*digests, *added, MANIFEST, WEIGHTS, TUNING, TIMES)]:
         raise CompileError(f"{folder} holds {foreign[0]}, which is not part of the generated package; move it first")
     edited = [name for name, path in names.items() if name in digests and digest(path.read_bytes()) != digests[name]]
+    edited += added
     if edited and not force:
         raise CompileError(f"{folder} has edits in {', '.join(edited)}; pass --force to discard them")
 

@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from ...kernels.specs import MASKED
 from ..ir.build import tile
 from ..ir.dtypes import DType
 from ..ir.indexing import flatten, positions, unflatten
@@ -34,8 +35,6 @@ from ..ir.terms import free_indices, substitute, walk
 
 MAX_STEPS = 64
 MAX_HEAD_SIZE = 256
-MASKED = -6e4
-"""As in `kernels/attention/flash.py`."""
 
 
 class Softmax(NamedTuple):

@@ -5,12 +5,13 @@ Each program can then work the row out for itself, norm and all, in less time th
 
 from dataclasses import replace
 
+from ...kernels.specs import MAX_MATVEC_DEPTH
 from ..ir.bounds import at_most
 from ..ir.program import Program
 from ..ir.tensors import Weight, call_of
 
-MAX_ROW_LENGTH = 4096
-"""No more than `kernels/matmul/matvec.py` takes."""
+MAX_ROW_LENGTH = min(4096, MAX_MATVEC_DEPTH)
+"""Each program computes the row for itself, which pays only for a short one."""
 MAX_WEIGHTS = 2**23
 """Past this, there are so many programs that repeating the row's work costs more than it saves."""
 
