@@ -30,7 +30,7 @@ from .profit import (
     MAX_OPERANDS,
     MAX_STEPS,
     REDUCTION_STEPS,
-    gathered_from,
+    is_embedding,
     measure_chains,
     steps_of,
     why_not_inline,
@@ -165,7 +165,7 @@ class _Grouper:
         )
         if reason or any(_is_full(site) for site, _ in uses if not is_view(tensor)):
             return reason or "fusing it would make its reader's kernel too large"
-        if gathered_from(tensor) and _suits_side_output(tensor, uses):
+        if is_embedding(tensor, self.chains[tensor]) and _suits_side_output(tensor, uses):
             return "it has several readers, and the first stores it for the others"
         if any(has_complex_index(load) for _, load in uses):
             return "fusing it would make its reader's indexing too complex"
@@ -228,7 +228,9 @@ def _suits_side_output(tensor: Tensor, uses: list[Use]) -> bool:
     """Whether the first of several readers is a norm that holds whole rows of the tensor, and so can store them."""
     (site, load), *later = sorted(uses, key=lambda use: use[0].group.places_from_end, reverse=True)
     group = site.group
-    if not (later and group.reduces and group.result.segment == tensor.segment) or later[0][0] is site:
+    if not (later and group.reduces and group.result.segment == tensor.segment):
+        return False
+    if any(other is site or other.hook for other, _ in later):
         return False
     length = group.loops.variables[1].extent
     return isinstance(length, int) and length <= MAX_BLOCK_COLS and reads_in_order(load, group.loops)

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from ..ir.bounds import at_most
+from ..ir.exactness import bodies_of, may_end_in_product
 from ..ir.inline import is_view
 from ..ir.primitives import PRIMITIVES
 from ..ir.scalars import Apply, Cast, Expr
@@ -95,6 +96,14 @@ def gathered_from(tensor: Tensor) -> Tensor | None:
     if not isinstance(body, Load) or is_view(tensor) or body.tensor.dtype is not tensor.dtype:
         return None
     return body.tensor if isinstance(body.tensor.definition, Weight | Input) else None
+
+
+def is_embedding(tensor: Tensor, chain: Chain) -> bool:
+    """Whether it is a Gather, or a sum of some, that has the same bits whether it is stored or inlined."""
+    if not chain.checks_indices or is_view(tensor):
+        return False
+    is_unrounded = tensor.dtype is tensor.dtype.compute and not may_end_in_product(*bodies_of(tensor))
+    return is_unrounded or gathered_from(tensor) is not None
 
 
 def _narrows(tensor: Tensor) -> bool:

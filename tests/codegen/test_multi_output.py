@@ -88,6 +88,16 @@ def test_an_embedding_is_gathered_once_and_stored_by_its_norm(build_tiled, preci
         model(np.array([[512]]))
 
 
+def test_the_sum_of_two_embeddings_is_the_side_output(build):
+    graph = """(int64[b,3] ids) => (y) {
+        words = Gather(table, ids)  embedded = Add(words, places)  normed = LayerNormalization(embedded, gain)
+        p = MatMul(normed, w)  y = Add(p, embedded)
+    }"""
+    model = build(parse(graph, table=normal(50, 32), places=normal(3, 32), gain=normal(32), w=normal(32, 32)))
+    model.check(np.array([[3, 49, -1], [0, 7, 7]]))
+    assert results(model) == [["embedded", "normed"], ["y"]]
+
+
 def test_a_sine_is_computed_beside_its_cosine(build_tiled):
     model = build_tiled(parse(ROTARY, rate=normal(16)))
     model.check(normal(3, 50, 1))
