@@ -18,6 +18,7 @@ from ..kernels.core.launch import Target
 from ..kernels.core.table import SLOT_WORDS
 from .cpu.interpreter import Interpreter
 from .cuda.profiling import launch_times, sweep
+from .dims import Dims
 from .execution.arena import place
 from .execution.device import Device
 from .execution.executables import Executable
@@ -140,7 +141,7 @@ class _Segments(Observer):
             buffer.last = len(recording.launches)
 
     def on_play(
-        self, executable: Executable, dims: Any, tensors: Sequence[torch.Tensor], submit: Callable[[], None]
+        self, executable: Executable, dims: Dims, tensors: Sequence[torch.Tensor], submit: Callable[[], None]
     ) -> None:
         # An executable is played straight after it is recorded.
         recorded, self._current = self._recorded.setdefault(executable, self._current), _Recorded()

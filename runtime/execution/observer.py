@@ -1,10 +1,10 @@
 """Following what a device records and plays."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import torch
 
+from ..dims import Dims
 from .executables import Executable
 from .recorder import KernelLaunch, Recording
 
@@ -23,7 +23,7 @@ class Observer:
         """`forward` has returned, and its buffers are about to be placed in the arena."""
 
     def on_play(
-        self, executable: Executable, dims: Any, tensors: Sequence[torch.Tensor], submit: Callable[[], None]
+        self, executable: Executable, dims: Dims, tensors: Sequence[torch.Tensor], submit: Callable[[], None]
     ) -> None:
         """`tensors` are those of the caller's, in the order of their addresses in the table."""
         self.played.append(executable)
