@@ -1,7 +1,8 @@
 """Fuse: which tensors are stored, and the kernel that computes each of those.
 
 `group.py` decides, asking `legality.py` what may fuse and `profit.py` what is worth it.
-`kernels.py` then writes out each group as one expression.
+`kernels.py` then writes out each group as one expression. Kernels get several results later, in
+`plan/multi_output.py`, as that needs types and layouts.
 """
 
 from ..ir.program import Program

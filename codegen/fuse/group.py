@@ -6,65 +6,18 @@ in the graph, so the groups cannot form a cycle.
 """
 
 from collections import defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from ..ir.bounds import at_most
 from ..ir.inline import has_complex_index, is_view
-from ..ir.poly import Size, product
+from ..ir.poly import product
 from ..ir.program import Program
 from ..ir.scalars import Expr
-from ..ir.tensors import KernelCall, Load, Pointwise, Reduce, Result, Tensor, TileFunction
+from ..ir.tensors import KernelCall, Load, Pointwise, Reduce, Result, Tensor
 from ..ir.terms import substitute, walk
-from .legality import (
-    Loops,
-    fits_loops,
-    loops_for_epilogue,
-    loops_for_reduction,
-    moves_freely,
-    reads_in_order,
-    rows_of,
-    tile_loops,
-)
-from .profit import (
-    MAX_BLOCK_COLS,
-    MAX_OPERANDS,
-    MAX_STEPS,
-    REDUCTION_STEPS,
-    is_embedding,
-    measure_chains,
-    steps_of,
-    why_not_inline,
-)
-
-
-@dataclass(eq=False)
-class Group:
-    """The tensors of one launch."""
-
-    result: Tensor
-    loops: Loops
-    order: tuple[int, ...]
-    """The order in which the loops run through the result's axes."""
-    places_from_end: int
-    """How many groups run after it."""
-    members: dict[Tensor, set[TileFunction | None]] = field(default_factory=dict)
-    """Each with the hooks that it is part of, and None if it is part of the result's own expression."""
-    call: KernelCall | None = None
-    reduces: bool = False
-
-
-@dataclass(eq=False)
-class Site:
-    """An expression that tensors are inlined into: a group's own, or a prologue of its library kernel."""
-
-    group: Group
-    evaluations: Size
-    hook: TileFunction | None = None
-    steps: int = 0
-    loads: dict[Tensor, dict[Load, None]] = field(default_factory=dict)
-
-    def join(self, tensor: Tensor) -> None:
-        self.group.members.setdefault(tensor, set()).add(self.hook)
+from .legality import Loops, fits_loops, loops_for_epilogue, loops_for_reduction, moves_freely, rows_of, tile_loops
+from .profit import MAX_STEPS, REDUCTION_STEPS, is_embedding, measure_chains, steps_of, why_not_inline
+from .sites import Group, Site, Use, evaluations_of, is_full, suits_side_output
 
 
 @dataclass
@@ -73,9 +26,6 @@ class Grouping:
     """In the order of running."""
     declined: dict[Tensor, str]
     """Why each stored tensor did not join its readers."""
-
-
-Use = tuple[Site, Load]
 
 
 def form_groups(program: Program) -> Grouping:
@@ -160,12 +110,12 @@ class _Grouper:
             tensor,
             self.chains[tensor],
             copies=len(uses),
-            repeated=not all(at_most(_evaluations(*use), tensor.numel) for use in uses),
+            repeated=not all(at_most(evaluations_of(*use), tensor.numel) for use in uses),
             reread=any(site.hook and site.hook.rereads for site, _ in uses),
         )
-        if reason or any(_is_full(site) for site, _ in uses if not is_view(tensor)):
+        if reason or any(is_full(site) for site, _ in uses if not is_view(tensor)):
             return reason or "fusing it would make its reader's kernel too large"
-        if is_embedding(tensor, self.chains[tensor]) and _suits_side_output(tensor, uses):
+        if is_embedding(tensor, self.chains[tensor]) and suits_side_output(tensor, uses):
             return "it has several readers, and the first stores it for the others"
         if any(has_complex_index(load) for _, load in uses):
             return "fusing it would make its reader's indexing too complex"
@@ -214,27 +164,3 @@ class _Grouper:
         site.join(use.tensor)
         self._host(group, call)
         return None
-
-
-def _evaluations(site: Site, load: Load) -> Size:
-    """In a kernel over rows and columns, what needs no column is computed once for each row."""
-    group = site.group
-    if group.reduces and group.loops.variables[1] not in load.free:
-        return group.loops.variables[0].extent
-    return site.evaluations
-
-
-def _suits_side_output(tensor: Tensor, uses: list[Use]) -> bool:
-    """Whether the first of several readers is a norm that holds whole rows of the tensor, and so can store them."""
-    (site, load), *later = sorted(uses, key=lambda use: use[0].group.places_from_end, reverse=True)
-    group = site.group
-    if not (later and group.reduces and group.result.segment == tensor.segment):
-        return False
-    if any(other is site or other.hook for other, _ in later):
-        return False
-    length = group.loops.variables[1].extent
-    return isinstance(length, int) and length <= MAX_BLOCK_COLS and reads_in_order(load, group.loops)
-
-
-def _is_full(site: Site) -> bool:
-    return site.steps >= MAX_STEPS or len(site.loads) >= MAX_OPERANDS

@@ -23,7 +23,8 @@ from ..ir.tensors import (
     tensors_in,
 )
 from ..ir.terms import expand, substitute
-from .group import Group, Grouping
+from .group import Grouping
+from .sites import Group
 
 
 class Store(NamedTuple):

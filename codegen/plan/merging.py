@@ -11,7 +11,7 @@ from ..ir.indexing import flatten, index_complexity, positions
 from ..ir.inline import MAX_INDEX_COMPLEXITY
 from ..ir.poly import Shape
 from ..ir.scalars import TRUE, Apply, Const, Expr, SizeValue
-from ..ir.tensors import Load, Tensor, Weight
+from ..ir.tensors import Load, Tensor, Weight, repeats
 from ..ir.terms import Term, substitute, walk
 from .launches import GeneratedLaunch, Launch, Schedule, plan_launch
 from .memory import MemoryPlan
@@ -33,8 +33,8 @@ def can_merge(launch: Launch) -> bool:
     tiles = [load for load in loads if load.free and (not kernel.reduces or load.free.issuperset(innermost))]
     return (
         len(kernel.stores) <= MAX_RESULTS
-        and len(tiles) + len(kernel.stores) <= MAX_TILES.get(launch.schedule, 0)
-        and sum(isinstance(term, Apply | Load) for term in terms) <= MAX_STEPS
+        and sum(map(repeats, tiles)) + len(kernel.stores) <= MAX_TILES.get(launch.schedule, 0)
+        and sum(repeats(term) for term in terms if isinstance(term, Apply | Load)) <= MAX_STEPS
     )
 
 

@@ -183,6 +183,15 @@ def test_a_long_row_does_not_compute_a_side_output_in_each_pass(build):
     assert model.launchers == ["elementwise", "loop_rows"]
 
 
+def test_windows_count_each_of_their_taps(build):
+    graph = """(float[1,4,9,9] x, float[1,4,9,9] other) => (y, z) {
+        y = MaxPool<kernel_shape=[3,3]>(x)  z = AveragePool<kernel_shape=[3,3]>(other)
+    }"""
+    model = build(graph)
+    model.check(normal(1, 4, 9, 9), normal(1, 4, 9, 9, seed=1))
+    assert results(model) == [["y"], ["z"]]
+
+
 def test_many_siblings_are_merged_a_few_at_a_time(build):
     names = [f"y{n}" for n in range(10)]
     body = " ".join(f"{name} = Add(x, c{name})" for name in names)

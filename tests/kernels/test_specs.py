@@ -2,9 +2,11 @@
 
 import importlib
 import inspect
+import shutil
 import subprocess
 import sys
 import typing
+from pathlib import Path
 
 import pytest
 import triton
@@ -96,6 +98,19 @@ def test_a_package_holds_only_the_kernels_that_it_imports(tmp_path):
     onnx2triton.compile(parse("(float[n,9] x) => (y) { y = Neg(x) }"), folder)
     assert not families(folder) and not (folder / "kernels/ops").exists()
     assert_close(import_package(folder).load("cpu")(x), -x)
+
+
+def test_kernels_that_a_user_copies_in_work_and_count_as_edits(tmp_path):
+    folder, graph = tmp_path / "pkg", parse("(float[n] x) => (y) { y = Neg(x) }")
+    onnx2triton.compile(graph, folder)
+    shutil.copytree(Path(specs.__file__).parent, folder / "kernels", dirs_exist_ok=True)
+    model = folder / "model.py"
+    model.write_text(model.read_text() + "from .kernels.ops.sort import sort_rows\n")
+    assert_close(import_package(folder).load("cpu")(normal(4)), -normal(4))
+    with pytest.raises(onnx2triton.CompileError, match=r"edits in .*kernels/ops/sort\.py"):
+        onnx2triton.compile(graph, folder)
+    onnx2triton.compile(graph, folder, force=True)
+    assert not families(folder)
 
 
 @pytest.mark.parametrize("name", ["blocks", "estimate", "resident", "matmul"])
