@@ -9,6 +9,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 _NEVER = 2**31 - 1
+_YOUNG_OBJECTS = 100_000
+"""How many objects may be made between two collections of the young ones."""
 _postponing = threading.Lock()
 
 
@@ -20,7 +22,7 @@ def full_collections_postponed() -> Iterator[None]:
         return
     thresholds = gc.get_threshold()
     try:
-        gc.set_threshold(*thresholds[:2], _NEVER)
+        gc.set_threshold(thresholds[0] and max(thresholds[0], _YOUNG_OBJECTS), thresholds[1], _NEVER)
         yield
     finally:
         gc.set_threshold(*thresholds)

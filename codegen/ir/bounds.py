@@ -1,13 +1,15 @@
 """Proofs of inequalities between sizes. `False` means unproved, not disproved."""
 
+import math
 from collections.abc import Iterator
 
 from .memo import memoized, memoized_deduction
-from .poly import Atom, Interval, Size, atoms_of, linear_in, terms_of
+from .poly import Atom, Interval, Point, Size, atoms_of, linear_in, terms_of
 from .terms import walk
 
 # A proof that needs more steps than this is given up, which keeps compile time linear.
 MAX_PROOF_STEPS = 64
+EXAMPLE_POINTS = Point(1009, False), Point(1009, True), Point(1, True)
 
 
 @memoized_deduction
@@ -36,7 +38,23 @@ def within(index: Size, extent: Size) -> bool:
 
 @memoized_deduction
 def nonnegative(size: Size) -> bool:
+    if interval(size)[0] >= 0:
+        return True
+    # A proof that fails takes all its steps, and most that fail are of something false.
+    if any((value := example(size, point)) is not None and value < 0 for point in EXAMPLE_POINTS):
+        return False
     return _prove(size, iter(range(MAX_PROOF_STEPS)))
+
+
+@memoized_deduction
+def example(size: Size, point: Point) -> int | None:
+    """The value of `size` at `point`, or None if that is outside what the algebra assumes."""
+    if isinstance(size, int):
+        return size
+    values = {atom: value for atom in size.parts if (value := atom.example(point)) is not None}
+    if len(values) < len(size.parts):
+        return None
+    return sum(factor * math.prod(map(values.__getitem__, monomial)) for monomial, factor in size.terms)
 
 
 def _prove(size: Size, steps: Iterator[int]) -> bool:
@@ -64,4 +82,4 @@ def _prove(size: Size, steps: Iterator[int]) -> bool:
 @memoized
 def _eliminated_first(atom: Atom) -> tuple[bool, int]:
     """An atom's bounds speak of its operands, and a loop index's speak of dims."""
-    return bool(atom.free), sum(1 for _ in walk(atom))
+    return bool(atom.free), len(walk(atom))

@@ -9,6 +9,7 @@ from __future__ import annotations
 import enum
 import math
 import re
+from functools import cached_property
 from typing import Any
 
 import ml_dtypes
@@ -51,6 +52,8 @@ class DType(enum.Enum):
     FLOAT6_E2M3FN = 27
     FLOAT6_E3M2FN = 28
 
+    __hash__ = object.__hash__  # An enum's own is written in Python, and every interned term takes one.
+
     def __str__(self) -> str:
         return self.name.lower()
 
@@ -67,52 +70,52 @@ class DType(enum.Enum):
     def of(array: Array) -> DType:
         return DType.from_onnx(onnx.helper.np_dtype_to_tensor_dtype(array.dtype))
 
-    @property
+    @cached_property
     def numpy(self) -> np.dtype[Any]:
         return onnx.helper.tensor_dtype_to_np_dtype(self.value)
 
-    @property
+    @cached_property
     def is_float(self) -> bool:
         return "FLOAT" in self.name
 
-    @property
+    @cached_property
     def is_integer(self) -> bool:
         return "INT" in self.name
 
-    @property
+    @cached_property
     def is_signed(self) -> bool:
         return self.is_float or self.name.startswith("INT")
 
-    @property
+    @cached_property
     def bits(self) -> int:
         return _BITS[self]
 
-    @property
+    @cached_property
     def is_coded(self) -> bool:
         return self.bits <= 8 if self.is_float else self.bits < 8
 
-    @property
+    @cached_property
     def decoded(self) -> DType:
         """The type that arithmetic is done in."""
         if self.is_coded:
             return DType.FLOAT32 if self.is_float else DType.INT32
         return self.compute
 
-    @property
+    @cached_property
     def accumulator(self) -> DType:
         """The type of a matrix product of such elements."""
         return DType.INT32 if self is DType.INT8 else self
 
-    @property
+    @cached_property
     def compute(self) -> DType:
         return DType.FLOAT32 if self in (DType.FLOAT16, DType.BFLOAT16) else self
 
-    @property
+    @cached_property
     def storage(self) -> DType:
         """The type of the torch tensor that holds the elements' bits."""
         return DType.UINT8 if self.is_coded else self
 
-    @property
+    @cached_property
     def limits(self) -> tuple[Number, Number]:
         """The least and the greatest value."""
         if self.is_float:

@@ -162,14 +162,9 @@ def _solution(zero: Size) -> dict[Atom, Size]:
 def _rewritten(size: Size, solved: dict[Atom, Size]) -> Size:
     """Each solution is free of the atoms that were solved before it, so one pass in their order replaces them all."""
     for atom, value in solved.items():
-        if atom in _subterms(size):
+        if atom in walk(size):
             size = substitute(size, {atom: value})
     return size
-
-
-@memoized
-def _subterms(size: Size) -> frozenset[object]:
-    return frozenset(walk(size))
 
 
 def _cannot_all_hold(doubted: Sequence[Size], nonnegatives: Sequence[Size]) -> bool:

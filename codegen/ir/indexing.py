@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from ..limits import refuse_rank
+from .memo import memoized, memoized_deduction
 from .poly import Poly, Shape, Size, product
 from .sizes import Binary, Dim, Index, Position, floordiv, mod, recombined
 from .terms import Term, postorder, substitute, walk
@@ -42,6 +43,7 @@ def inverse(order: Sequence[int]) -> tuple[int, ...]:
     return tuple(sorted(range(len(order)), key=order.__getitem__))
 
 
+@memoized_deduction
 def order_giving(flat: Size, indices: Shape, shape: Shape) -> tuple[int, ...] | None:
     """The order of the axes, outermost first, in which `indices` flatten to `flat`; or None."""
     order = [axis for axis, extent in enumerate(shape) if extent == 1]
@@ -57,6 +59,7 @@ def order_giving(flat: Size, indices: Shape, shape: Shape) -> tuple[int, ...] | 
     return tuple(order) if flatten(permuted(indices, order), permuted(shape, order)) == flat else None
 
 
+@memoized_deduction
 def typical_stride(offset: Size, index: Index) -> int:
     """How far `offset` moves as `index` leaves 0, at ordinary sizes. For judging speed, never for correctness."""
     sample = {term: 64 if isinstance(term, Dim) else 0 for term in walk(offset) if isinstance(term, Dim | Position)}
@@ -69,7 +72,11 @@ def index_complexity(size: Size, *, of_dims: bool = False) -> int:
 
     Views that do not simplify double this with each one that is composed, and the cost of every proof with it.
     """
+    return _complexity(size, of_dims)
 
+
+@memoized
+def _complexity(size: Size, of_dims: bool) -> int:
     def counted(terms: Iterable[Term | int]) -> list[Term]:
         return [term for term in terms if isinstance(term, Poly | Binary) and (of_dims or term.free)]
 

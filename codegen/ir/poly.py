@@ -8,8 +8,10 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import chain
+from operator import attrgetter
 from typing import Any, NamedTuple, TypeAlias
 
 from .memo import memoized
@@ -25,6 +27,13 @@ class Bound(NamedTuple):
     scale: Size = 1
 
 
+class Point(NamedTuple):
+    """Values to try a size at: each dim as near to `dim` as it can be, and each index at its first or last place."""
+
+    dim: int
+    at_end: bool
+
+
 class Atom(Term):
     """A factor of a polynomial, with what the prover may assume of it."""
 
@@ -34,11 +43,15 @@ class Atom(Term):
         return str(self)
 
     @property
+    @memoized
     def size(self) -> Poly:
         return Poly((((self,), 1),))
 
     def interval(self) -> Interval:
         raise NotImplementedError
+
+    def example(self, point: Point) -> int | None:
+        return None
 
     def lower_bounds(self) -> Sequence[Bound]:
         return ()
@@ -58,12 +71,21 @@ Terms = tuple[tuple[Monomial, int], ...]
 @dataclass(frozen=True, eq=False, repr=False)
 class Poly(Term):
     terms: Terms
+    _atoms: tuple[Atom, ...] = field(init=False)
 
-    @cached_property
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "_atoms", tuple({atom: None for monomial, _ in self.terms for atom in monomial}))
+        super().__post_init__()
+
+    @property
     def parts(self) -> Sequence[Atom]:
-        return tuple(dict.fromkeys(atom for monomial, _ in self.terms for atom in monomial))
+        return self._atoms
 
     def rebuilt(self, parts: Sequence[Any]) -> Size:
+        return self._with_atoms(*parts)
+
+    @memoized
+    def _with_atoms(self, *parts: Atom | Size) -> Size:
         if all(part is atom or lone_atom(part) is atom for atom, part in zip(self.parts, parts, strict=True)):
             return self
         values = {
@@ -118,12 +140,15 @@ Size: TypeAlias = int | Poly
 Shape: TypeAlias = tuple[Size, ...]
 
 
+_order = attrgetter("order")
+
+
 def _sorted(atoms: Iterable[Atom]) -> Monomial:
-    return tuple(sorted(atoms, key=lambda atom: atom.order))
+    return tuple(sorted(atoms, key=_order))
 
 
-def _rank(term: tuple[Monomial, int]) -> tuple[int, list[str]]:
-    return -len(term[0]), [atom.order for atom in term[0]]
+def _rank(term: tuple[Monomial, int]) -> tuple[int, ...]:
+    return -len(term[0]), *map(_order, term[0])
 
 
 def terms_of(size: Size) -> Terms:
@@ -137,13 +162,13 @@ def from_terms(terms: Iterable[tuple[Monomial, int]]) -> Size:
     for monomial, factor in terms:
         factors[monomial] = factors.get(monomial, 0) + factor
     kept = [term for term in factors.items() if term[1]]
-    if not any(monomial for monomial, _ in kept):
-        return factors.get((), 0)
-    return Poly(tuple(sorted(kept, key=_rank)))
+    if len(kept) > 1:
+        kept.sort(key=_rank)
+    return Poly(tuple(kept)) if kept and kept[0][0] else factors.get((), 0)
 
 
 def total(sizes: Iterable[Size]) -> Size:
-    return from_terms(term for size in sizes for term in terms_of(size))
+    return from_terms(chain.from_iterable(map(terms_of, sizes)))
 
 
 def product(sizes: Iterable[Size]) -> Size:
@@ -157,7 +182,7 @@ def atoms_of(size: Size) -> Sequence[Atom]:
     return size.parts if isinstance(size, Poly) else ()
 
 
-def lone_atom(size: Size) -> Atom | None:
+def lone_atom(size: Size | Atom) -> Atom | None:
     """The atom that `size` is, if it is nothing more."""
     if isinstance(size, Poly) and len(size.terms) == 1:
         monomial, factor = size.terms[0]

@@ -18,6 +18,7 @@ from ..errors import CompileError
 from . import sizes
 from .bounds import at_most, nonnegative
 from .dtypes import Array, DType, Number
+from .memo import memoized_deduction
 from .overflow import could_be_extent, fits, fits_index_type
 from .poly import Poly, Size
 from .primitives import PRIMITIVES
@@ -202,7 +203,7 @@ class Apply(Expr):
         return self.args
 
     def rebuilt(self, parts: Sequence[Any]) -> Expr:
-        return apply(self.op, *parts)
+        return _applied(self.op, *parts)
 
 
 def const(value: Any, dtype: DType) -> Const:
@@ -223,7 +224,12 @@ def number(value: Operand, dtype: DType = DType.INT64) -> Expr:
     """A Python number or a size as an expression of type `dtype`. An expression passes through."""
     if isinstance(value, Expr):
         return value
-    if not isinstance(value, Poly):
+    return _size_as(value, dtype) if isinstance(value, int | Poly) else const(value, dtype)
+
+
+@memoized_deduction
+def _size_as(value: Size, dtype: DType) -> Expr:
+    if isinstance(value, int):
         return const(value, dtype)
     if dtype in (DType.INT32, DType.INT64):
         return SizeValue(value, dtype, dtype is DType.INT32 and not fits(value, dtype))
@@ -295,6 +301,11 @@ def all_of(conditions: Iterable[Expr]) -> Expr:
 
 def apply(op: str, *operands: Operand) -> Expr:
     """The primitive `op` of the operands. Plain numbers take the type of the expressions beside them."""
+    # Floats make bad keys, as 0.0 equals -0.0.
+    return (_applied if all(isinstance(each, (Term, int)) for each in operands) else _apply)(op, *operands)
+
+
+def _apply(op: str, *operands: Operand) -> Expr:
     values = operands[1:] if op == "where" else operands
     dtypes = list(dict.fromkeys(value.dtype for value in values if isinstance(value, Expr))) or [DType.INT64]
     if len(dtypes) > 1:
@@ -310,6 +321,9 @@ def apply(op: str, *operands: Operand) -> Expr:
         if (simpler := rule(op, args)) is not None:
             return simpler
     return Apply(op, args, dtype)
+
+
+_applied = memoized_deduction(_apply)
 
 
 def _identity(op: str, args: tuple[Expr, ...]) -> Expr | None:

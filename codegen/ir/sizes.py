@@ -10,12 +10,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from .bounds import at_most, interval, nonnegative, within
+from .bounds import at_most, example, interval, nonnegative, within
 from .memo import forget_deductions, memoized, memoized_deduction
 from .poly import (
     Atom,
     Bound,
     Interval,
+    Point,
     Size,
     atoms_of,
     common_factor,
@@ -70,6 +71,10 @@ class Dim(Atom):
     def interval(self) -> Interval:
         return self.known.least, self.known.greatest
 
+    def example(self, point: Point) -> int | None:
+        least, greatest = self.known.least, self.known.greatest
+        return min(max(point.dim, least), greatest) if least <= greatest else None
+
     def lower_bounds(self) -> Sequence[Bound]:
         return [Bound(self.known.least)]
 
@@ -84,6 +89,10 @@ class Position(Atom):
 
     def interval(self) -> Interval:
         return 0, max(0, interval(self.extent)[1] - 1)
+
+    def example(self, point: Point) -> int | None:
+        extent = example(self.extent, point)
+        return None if extent is None or extent < 1 else (extent - 1) * point.at_end
 
     def lower_bounds(self) -> Sequence[Bound]:
         return [Bound(0)]
@@ -117,6 +126,13 @@ class Binary(Atom):
     @property
     def parts(self) -> Sequence[Size]:
         return self.left, self.right
+
+    def example(self, point: Point) -> int | None:
+        left, right = example(self.left, point), example(self.right, point)
+        if left is None or right is None or (right < 1 and isinstance(self, Quotient | Remainder)):
+            return None
+        value: int = self.rebuilt([left, right])
+        return value
 
 
 class Quotient(Binary):
@@ -219,6 +235,8 @@ def ceildiv(size: Size, divisor: Size) -> Size:
 def floordiv(size: Size, divisor: Size) -> Size:
     if divisor == 0:
         return 0  # Only an empty axis divides by zero, and nothing indexes one.
+    if isinstance(size, int) and isinstance(divisor, int):
+        return size // divisor
     if isinstance(divisor, int) and divisor < 0:
         return floordiv(-size, -divisor)
     whole, rest = _multiples_of(size, divisor)
@@ -239,6 +257,8 @@ def floordiv(size: Size, divisor: Size) -> Size:
 def mod(size: Size, divisor: Size) -> Size:
     if divisor == 0:
         return 0
+    if isinstance(size, int) and isinstance(divisor, int):
+        return size % divisor
     if isinstance(divisor, int) and divisor < 0:
         return -mod(-size, -divisor)
     _, rest = _multiples_of(size, divisor)

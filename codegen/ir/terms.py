@@ -9,9 +9,13 @@ from __future__ import annotations
 import threading
 import weakref
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from operator import attrgetter
 from typing import Any, ClassVar, TypeVar
 
+from .memo import memoized
+
 Item = TypeVar("Item", bound=Hashable)
+_NO_INDICES: frozenset[Term] = frozenset()
 
 
 class Interned(type):
@@ -33,11 +37,15 @@ class Term(metaclass=Interned):
     free: frozenset[Term]
     """The loop indices that the value depends on."""
 
+    subterms: tuple[Term, ...]
+    """Those of its parts that are terms."""
+
     def __post_init__(self) -> None:
+        object.__setattr__(self, "subterms", tuple([part for part in self.parts if isinstance(part, Term)]))
         object.__setattr__(self, "free", self._find_free())
 
     def _find_free(self) -> frozenset[Term]:
-        return frozenset().union(*(free_indices(part) for part in self.parts))
+        return _NO_INDICES.union(*[part.free for part in self.subterms])
 
     @property
     def parts(self) -> Sequence[Any]:
@@ -50,7 +58,7 @@ class Term(metaclass=Interned):
 
 
 def free_indices(term: Term | int) -> frozenset[Term]:
-    return term.free if isinstance(term, Term) else frozenset()
+    return term.free if isinstance(term, Term) else _NO_INDICES
 
 
 def postorder(roots: Iterable[Item], children: Callable[[Item], Iterable[Item]]) -> Iterator[Item]:
@@ -71,12 +79,13 @@ def postorder(roots: Iterable[Item], children: Callable[[Item], Iterable[Item]])
                 yield stack.pop()[0]
 
 
-def subterms(term: Term) -> list[Term]:
-    return [part for part in term.parts if isinstance(part, Term)]
+subterms: Callable[[Term], Sequence[Term]] = attrgetter("subterms")
 
 
-def walk(*roots: Term | int) -> Iterator[Term]:
-    return postorder((root for root in roots if isinstance(root, Term)), subterms)
+@memoized
+def walk(*roots: Term | int) -> Sequence[Term]:
+    """The roots and all the terms in them, once each, operands first."""
+    return tuple(postorder([root for root in roots if isinstance(root, Term)], subterms))
 
 
 def substitute(root: Any, mapping: Mapping[Any, Any], rebuild: Callable[[Term, list[Any]], Any] | None = None) -> Any:
@@ -84,7 +93,8 @@ def substitute(root: Any, mapping: Mapping[Any, Any], rebuild: Callable[[Term, l
     if not isinstance(root, Term):
         return root
     done: dict[Any, Any] = {}
-    for term in postorder([root], lambda term: () if term in mapping else subterms(term)):
+    cuts_short = any(map(subterms, mapping))
+    for term in postorder([root], lambda term: () if term in mapping else term.subterms) if cuts_short else walk(root):
         if term in mapping:
             done[term] = mapping[term]
         else:
@@ -107,7 +117,7 @@ def expand(root: Any, step: Callable[[Any], Any | None], done: dict[Any, Any] | 
             stack.pop()
         elif term in answers:
             done[term] = done[answers[term]]
-        elif pending := [part for part in subterms(term) if part not in done]:
+        elif pending := [part for part in term.subterms if part not in done]:
             stack.extend(pending)
         else:
             parts = [done.get(part, part) for part in term.parts]

@@ -72,7 +72,8 @@ def _attention(scores: Tensor, between: Sequence[Tensor], mixed: Tensor) -> Kern
     first, second = call_of(scores, "matmul"), call_of(mixed, "matmul")
     if not (first and second and first.tile) or any(source in between for source in second.hooks["b"].sources):
         return None
-    if not (scores.dtype.is_float and mixed.dtype.is_float):
+    has_reductions = sum(isinstance(tensor.definition, Reduce) for tensor in between) >= 2  # As a softmax has.
+    if not (has_reductions and scores.dtype.is_float and mixed.dtype.is_float):
         return None
     axes = second.hooks["a"].axes
     batch, queries, keys = second.hooks["a"].extents
