@@ -1,89 +1,45 @@
 """The statements of one Triton function, from its terms."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 
-from ..ir.bounds import nonnegative
-from ..ir.dtypes import DType
-from ..ir.exactness import computes, may_contract
-from ..ir.overflow import fits
-from ..ir.poly import Atom, Poly
+from ..ir.build import identity_of
 from ..ir.primitives import COMBINERS
-from ..ir.scalars import TRUE, Apply, Cast, Const, Conversion, Parameter, Reinterpret, SizeValue, size_of
-from ..ir.sizes import Binary, Dim, Index, Max, Min, Quotient
-from ..ir.tensors import Lookup, Reduction, Tensor, Weight
-from ..ir.terms import Term, free_indices, postorder, subterms, walk
-from ..names import Namer
+from ..ir.scalars import Apply, Const, Conversion, SizeValue
+from ..ir.sizes import Binary, Index
+from ..ir.tensors import Lookup, Reduction, Tap, WindowReduction
+from ..ir.terms import Term, postorder
 from ..plan.access import Read, Write, in_bounds
-from ..plan.memory import MemoryPlan
 from . import triton_syntax
-from .kernel_ir import Line, Local, Node, Operation, Slot, Standing, call, infix, method, plus_each, prefix
-from .naming import constant_role, idiom_name, operand_name, value_name
-from .syntax import Code, literal, summands
+from .expressions import Context, Expressions, Rounding, bare
+from .kernel_ir import Line, Local, Node, Operation, filled_in
+from .syntax import Code, literal
+from .value_names import condition_names, idiom_name, value_name
 
 MAX_LINE_OPERATIONS = 7
 """How many operations one line may hold."""
-
-_EXTENT_NAMES = {"index": "count", "row": "rows", "col": "cols"}
+MAX_STORED_OPERATIONS = 3
+"""And how many of those may be inside a call of `tl.store`, or of the `tl.where` that pads a hook's tile."""
 
 
 class Body:
+    """It decides which values get a line and a name, and where. `Expressions` spells each."""
+
     def __init__(
-        self,
-        roots: Sequence[Term],
-        variables: Sequence[Index],
-        memory: MemoryPlan,
-        index_type: str,
-        *,
-        is_exact: bool,
-        fast_math: bool = False,
+        self, roots: Sequence[Term], variables: Mapping[Index, str], context: Context, rounding: Rounding
     ) -> None:
-        self.memory, self.index_type = memory, index_type
-        own = _from_parameters(roots) if fast_math else set()
-        self._quick = {term for term in own if triton_syntax.has_quick_form(term)}
-        # What follows from a kernel's own tile is computed nowhere else, and after a quick function no tie is exact.
-        shared = [term for term in walk(*roots) if isinstance(term, Apply) and term not in own]
-        self._is_exact = is_exact and (not self._quick or computes(*shared))
-        self.forbids_fma = self._is_exact and any(map(may_contract, roots))
-        self.tile = [variable for variable in variables if variable.name != "batch"]
-        self._bounds = {in_bounds(variable): variable for variable in self.tile}
+        """`variables` are the function's loop variables, with their names."""
         self.lines: list[Line] = []
-        given = [term.name for term in walk(*roots) if isinstance(term, Parameter)]
-        self.namer = Namer([*(variable.name for variable in variables), "start", "acc", "tile", "block", *given])
-        self._on_host = _known_to_host(roots)
-        self.terms = list(postorder(roots, self._operands))
+        self.expressions = Expressions(roots, variables, context, rounding, self.code)
+        self.terms, self.namer = self.expressions.terms, self.expressions.namer
+        self._roots, self._readers = roots, self.expressions.readers
         self._uses = Counter(part for term in self.terms for part in self._operands(term))
-        self._reader = {part: term for term in reversed(self.terms) for part in self._operands(term)}
+        self._masks: dict[Term, str] = {in_bounds(variable): name for variable, name in variables.items()}
+        self._conditions = condition_names(self.terms, self.expressions.stems)
         self._names: dict[Term, str] = {}
-        self._code: dict[Term, Node] = {variable: Code(variable.name) for variable in variables}
+        self._code: dict[Term, Node] = {variable: Code(name) for variable, name in variables.items()}
         self._length: Counter[Term] = Counter()
-        self._stems: dict[Tensor, str] = {}
-        self._pointers: dict[Tensor, Node] = {}
-        for term in self.terms:
-            if isinstance(term, Read) and term.tensor not in self._stems:
-                self._name_operand(term)
-        for write in roots:
-            if isinstance(write, Write):
-                self._point_to(write.tensor, self.namer.fresh("out"))
-
-    def _operands(self, term: Term) -> list[Term]:
-        return [] if term in self._on_host else subterms(term)
-
-    def _name_operand(self, read: Read) -> None:
-        is_first = all(isinstance(tensor.definition, Weight) for tensor in self._stems) and not self._has_parameter()
-        wish = operand_name(read, self._reader.get(read), is_first, self.namer.taken)
-        self._stems[read.tensor] = self._names[read] = stem = self.namer.fresh(wish, "x")
-        self._point_to(read.tensor, stem)
-
-    def _point_to(self, tensor: Tensor, stem: str) -> None:
-        self._pointers[tensor] = Slot(tensor, self.namer.fresh(f"{stem}_ptr"))
-
-    def _has_parameter(self) -> bool:
-        return any(isinstance(term, Parameter) for term in self.terms)
-
-    def extent(self, variable: Index) -> Node:
-        return triton_syntax.size(variable.extent, _EXTENT_NAMES[variable.name], Standing.LOOP)
 
     def add(self, value: Node, target: Node | None = None) -> None:
         self.lines.append(Line(value, target))
@@ -100,165 +56,124 @@ class Body:
         self._code[term], self._length[term] = Local(self.name_of(term)), 0
         self.add(code, self._code[term])
 
-    def accumulate(self, reduction: Reduction, partial: Local) -> None:
-        """Add the line that takes one more of the reduction's terms into `partial`."""
-        step = Apply(COMBINERS[reduction.kind], (reduction, reduction.value), reduction.dtype)
-        self.add(triton_syntax.primitive(step, [partial, self.code(reduction.value)], exact=False), partial)
+    def define_coordinates(self, *roots: Term) -> None:
+        """Give a line to each named index that the roots use, if the loops that it needs are open."""
+        used = set(postorder(roots, self._operands)) if self.expressions.coordinates.names else set()
+        named = [term for term in self.expressions.coordinates.names if term in used]
+        for term in sorted(named, key=lambda term: (len(term.free), "col" in map(str, term.free))):
+            if all(variable in self._code for variable in term.free):
+                self.code(term)
 
-    def hoist(self, roots: Sequence[Term], variables: Collection[Index]) -> None:
+    def accumulate(self, reduction: Reduction | WindowReduction, partial: Local) -> None:
+        """Add the line that takes one more of the reduction's terms into `partial`."""
+        value = self.code(reduction.value)
+        if reduction.kind == "sum":
+            self.add(filled_in("{} += {}", partial, value))
+        else:
+            step = Apply(COMBINERS[reduction.kind], (reduction, reduction.value), reduction.dtype)
+            self.add(triton_syntax.primitive(step, [partial, value], exact=False), partial)
+
+    def hoist(self, roots: Sequence[Term], variables: Collection[Term]) -> None:
         """Compute ahead of a loop what does not depend on its variables."""
-        for term in postorder(roots, lambda term: () if term.free.isdisjoint(variables) else subterms(term)):
-            if term.free.isdisjoint(variables):
+
+        def is_ready(term: Term) -> bool:
+            return term.free.isdisjoint(variables) and all(variable in self._code for variable in term.free)
+
+        for term in postorder(map(bare, roots), lambda term: () if is_ready(term) else self._operands(term)):
+            if is_ready(term):
                 self.code(term)
 
     def name_of(self, term: Term) -> str:
         if term not in self._names:
-            wish = self._stems[term.tensor] if isinstance(term, Read) else idiom_name(term, self._names)
-            self._names[term] = self.namer.fresh(wish or value_name(term, self._names))
+            stem = self.expressions.stems[term.tensor] if isinstance(term, Read) else ""
+            is_unused = stem and stem not in self._names.values()
+            wish = stem or self._idiom_name(term) or self._plain_name(term)
+            self._names[term] = stem if is_unused else self.namer.fresh(wish)
         return self._names[term]
 
     def code(self, root: Term | int) -> Node:
         """The code for `root`, after lines for whatever it needs."""
         if isinstance(root, int):
             return triton_syntax.size(root)
-        for term in postorder([root], lambda term: () if term in self._code else self._operands(term)):
+        root = bare(root)
+        if root in self._code:
+            return self._code[root]
+
+        def pending(term: Term) -> list[Term]:
+            return [] if term in self._code or isinstance(term, WindowReduction) else self._operands(term)
+
+        for term in postorder([root], pending):
             if term in self._code:
                 continue
-            self._code[term] = code = self._spell(term)
+            if isinstance(term, WindowReduction):
+                self._loop_over_taps(term)
+                continue
+            self._code[term] = code = self.expressions.spell(term)
             self._length[term] = _is_operation(term) + sum(self._length[part] for part in self._operands(term))
-            if self._deserves_line(term, code):
+            if isinstance(code, Operation) and self._deserves_line(term):
                 self.define(term, code)
         return self._code[root]
 
-    def _deserves_line(self, term: Term, code: Node) -> bool:
-        if not isinstance(code, Operation) or isinstance(term, Const | Write | SizeValue):
+    def _operands(self, term: Term) -> list[Term]:
+        return self.expressions.operands[term]
+
+    def _loop_over_taps(self, window: WindowReduction) -> None:
+        self.hoist([window.value], window.taps)
+        total, start = Local(self.name_of(window)), identity_of(window.kind, window.dtype)
+        self.add(triton_syntax.typed(start, triton_syntax.constant(start)), total)
+        with ExitStack() as loops:
+            for tap in window.taps:
+                variable = Local(self.name_of(tap))
+                loops.enter_context(
+                    self.block(filled_in("for {} in tl.static_range({})", variable, literal(tap.count)))
+                )
+                self._code[tap] = variable
+                self.define_coordinates(window.value)
+            self.accumulate(window, total)
+        self._code[window] = total
+
+    def _deserves_line(self, term: Term) -> bool:
+        if isinstance(term, Const | Write | SizeValue):
             return False
-        if isinstance(term, Read | Lookup) or self._length[term] >= MAX_LINE_OPERATIONS:
+        if isinstance(term, Read | Lookup) or self._uses[term] > 1 or self._length[term] >= MAX_LINE_OPERATIONS:
             return True
+        reader = self._readers.get(term)
         if isinstance(term, Reduction):
-            return self._uses[term] > 1 or idiom_name(self._reader[term], self._names) is None
-        return self._uses[term] > 1 or idiom_name(term, self._names) is not None
+            return reader is None or self._idiom_name(reader) is None
+        if self._is_mask(term):
+            return reader is None or not self._is_mask(reader)
+        return self._idiom_name(term) is not None or (
+            self._is_result(term) and self._length[term] > MAX_STORED_OPERATIONS
+        )
 
-    def _spell(self, term: Term) -> Node:
-        if term in self._on_host:
-            assert isinstance(term, Poly | Atom)
-            return triton_syntax.size(term if isinstance(term, Poly) else term.size)
-        parts = [self._code[part] if isinstance(part, Term) else self.code(part) for part in term.parts]
-        match term:
-            case Const():
-                return triton_syntax.scalar(term, "value")
-            case Parameter():
-                return Code(term.name)
-            case Poly():
-                return self._polynomial(term)
-            case Binary():
-                return _size_operation(term, *parts)
-            case SizeValue():
-                return triton_syntax.to(parts[0], term.dtype)
-            case Cast():
-                return self._cast(term, parts[0])
-            case Reinterpret():
-                return triton_syntax.reinterpretation(term, parts[0])
-            case Apply():
-                return self._apply(term, parts)
-            case Reduction():
-                return triton_syntax.reduction(term.kind, parts[0], term.dtype)
-            case Lookup():
-                return self._lookup(term, *parts)
-            case Read():
-                return self._read(term, parts[1])
-            case Write():
-                return call("tl.store", self._address(term), triton_syntax.typed(term.value, parts[0]), parts[2])
-        raise AssertionError(f"no spelling for {term}")
+    def _is_mask(self, term: Term) -> bool:
+        """Whether it only keeps a tile inside its loops."""
+        conjuncts = term.args if isinstance(term, Apply) and term.op == "and" else [term]
+        return all(conjunct in self._masks for conjunct in conjuncts)
 
-    def _polynomial(self, size: Poly) -> Node:
-        code: Node | None = None
-        for monomial, factor in summands(size):
-            number = triton_syntax.size(abs(factor), "stride" if monomial else "first")
-            term, *others = [self._code[atom] for atom in monomial] + [number] * (abs(factor) != 1 or not monomial)
-            for other in others:
-                term = infix(term, "*", other)
-            if code is None:
-                code = prefix("-", term) if factor < 0 else term
-            else:
-                code = infix(code, "-" if factor < 0 else "+", term)
-        assert code
-        return code
+    def _is_result(self, term: Term) -> bool:
+        match reader := self._readers.get(term):
+            case Write(value=value):
+                return value is term
+            case Apply("where", (mask, value, Const())):
+                return value is term and reader in self._roots and self._is_mask(mask)
+        return False
 
-    def _cast(self, term: Cast, value: Node) -> Node:
-        if isinstance(term.value, SizeValue) and not term.value.may_wrap:
-            value = self._code[term.value.size]
-        return triton_syntax.conversion(value, term.value.dtype, term.target)
+    def _idiom_name(self, term: Term) -> str | None:
+        if isinstance(term, Tap):
+            return term.name
+        if self._is_mask(term):
+            return f"{self._masks[term]}_mask" if self._masks.get(term, "index") != "index" else "mask"
+        return self.expressions.coordinates.names.get(term) or idiom_name(term, self._names, self._readers)
 
-    def _apply(self, term: Apply, args: list[Node]) -> Node:
-        sizes = [size for arg in term.args if (size := size_of(arg)) is not None]
-        literals_fit = all(fits(size, DType.INT32) for size in sizes if isinstance(size, int))
-        if term in self._bounds:
-            args = [self.code(sizes[0]), self.extent(self._bounds[term])]
-        elif term.dtype is DType.BOOL and len(sizes) == len(args) and literals_fit:
-            args = [self.code(size) for size in sizes]  # Indices compare in their own type.
-        else:
-            for place, arg in enumerate(term.args):
-                if isinstance(arg, Const):
-                    args[place] = triton_syntax.scalar(arg, constant_role(term, place, self._reader.get(term)))
-        if term in self._quick:
-            return call(f"quick_{term.op}", *args)
-        return triton_syntax.primitive(term, args, exact=self._is_exact)
-
-    def _lookup(self, term: Lookup, value: Node, extent: Node, live: Node) -> Node:
-        if term.checker:
-            fault = Slot(term.checker, "fault_ptr")
-            value = call("checked_index", triton_syntax.typed(term.value, value), extent, live, fault)
-        return method(value, "to", Code(self.index_type))
-
-    def _read(self, term: Read, mask: Node) -> Node:
-        code = call("tl.load", self._address(term), *() if term.mask is TRUE else (mask, literal(0)))
-        reader = self._reader.get(term)
-        is_only_moved = reader is None or (isinstance(reader, Write) and reader.value is term and self._uses[term] == 1)
-        widens = self.memory.dtype(term.tensor) is not term.dtype and not is_only_moved
-        return triton_syntax.to(code, term.dtype) if widens else code
-
-    def _address(self, access: Read | Write) -> Node:
-        """A pointer must be as wide as its mask, even where the offset does not vary."""
-        address, offset = self._pointers[access.tensor], access.offset
-        if isinstance(offset, Poly) and _has_terms_that_cancel(offset):
-            address = infix(address, "+", self.code(offset))
-        elif offset != 0:
-            address = plus_each(address, self.code(offset))
-        for variable in self.tile:
-            if variable in access.mask.free - free_indices(offset):
-                address = infix(address, "+", call("tl.zeros_like", self._code[variable]))
-        return address
-
-
-def _known_to_host(roots: Sequence[Term]) -> set[Term]:
-    """The sizes that depend on neither loops nor data. The host works those out once."""
-    found: set[Term] = set()
-    for term in walk(*roots):
-        if isinstance(term, Dim | Poly | Binary) and found.issuperset(subterms(term)):
-            found.add(term)
-    return found
-
-
-def _from_parameters(roots: Sequence[Term]) -> set[Term]:
-    found: set[Term] = set()
-    for term in walk(*roots):
-        if isinstance(term, Parameter) or not found.isdisjoint(subterms(term)):
-            found.add(term)
-    return found
-
-
-def _has_terms_that_cancel(offset: Poly) -> bool:
-    """Each may overflow 32 bits. Their sum wraps back, which it would not if they were added to the pointer in turn."""
-    return any(factor < 0 and any(atom.free for atom in monomial) for monomial, factor in offset.terms)
+    def _plain_name(self, term: Term) -> str:
+        is_only_result = (
+            self._is_result(term) and self._uses[term] == 1 and not isinstance(term, Reduction | WindowReduction)
+        )
+        return (
+            "result" if is_only_result else self._conditions.get(term) or value_name(term, self._names, self._readers)
+        )
 
 
 def _is_operation(term: Term) -> bool:
     return isinstance(term, Apply | Conversion | Binary | Reduction)
-
-
-def _size_operation(term: Binary, left: Node, right: Node) -> Node:
-    if isinstance(term, Min | Max):
-        return call("tl.minimum" if isinstance(term, Min) else "tl.maximum", left, right)
-    symbol, flooring = ("//", "floor_div") if isinstance(term, Quotient) else ("%", "floor_mod")
-    return infix(left, symbol, right) if nonnegative(term.left) else call(flooring, left, right)

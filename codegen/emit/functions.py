@@ -12,14 +12,17 @@ from ..ir.tensors import Lookup, Reduction, Weight, repeats
 from ..ir.terms import Term, subterms, walk
 from ..names import Namer
 from ..plan.access import Read, Write
-from ..plan.launches import GeneratedLaunch, HookPlan, Schedule
-from ..plan.memory import MemoryPlan
+from ..plan.launches import GeneratedLaunch, HookPlan, LibraryLaunch, Schedule
 from . import triton_syntax
+from .addresses import Scaled
 from .body import Body
+from .expressions import Context, Rounding
 from .kernel_ir import Line, Local, Node, call, filled_in
 from .syntax import Code
 
 _PROGRAM = "tl.program_id(0).to(INDEX)"
+_ATTENTION_AXES = dict.fromkeys(["q", "k", "v", "epilogue", "out"], ("token", "col"))
+_ATTENTION_AXES |= dict.fromkeys(["score", "weigh"], ("query", "key"))
 _ROW, _COL = Code("row"), Code("col")
 
 
@@ -27,23 +30,27 @@ class Function(NamedTuple):
     parameters: tuple[str, ...]
     """Those that its launcher passes: a kernel's block sizes, or the tile that a hook is called on."""
     lines: Sequence[Line]
+    pointers: Sequence[str]
+    """The names of its tensors, in the order in which to pass them."""
     namer: Namer
     """It has given out the names that the lines use."""
     forbids_fma: bool
 
 
-def kernel_function(launch: GeneratedLaunch, memory: MemoryPlan) -> Function:
-    body = Body(launch.writes, launch.variables, memory, "INDEX", is_exact=launch.kernel.is_exact)
+def kernel_function(launch: GeneratedLaunch, context: Context) -> Function:
+    rounding = Rounding(launch.writes, is_exact=launch.kernel.is_exact)
+    body = Body(launch.writes, {variable: variable.name for variable in launch.variables}, context, rounding)
     blocks = _open(launch, body)
     if launch.schedule is Schedule.LOOP:
         body.add(call("wait_for_inputs"))
         _loop_over_columns(launch, body)
     else:
+        body.define_coordinates(*launch.writes)
         for term in filter(_needs_no_input, body.terms):
             body.code(term)
         body.add(call("wait_for_inputs"))
         _store(launch.writes, body)
-    return Function((*blocks, "INDEX"), body.lines, body.namer, body.forbids_fma)
+    return Function((*blocks, "INDEX"), body.lines, body.expressions.pointer_names, body.namer, rounding.forbids_fma)
 
 
 def _store(writes: Sequence[Write], body: Body) -> None:
@@ -59,7 +66,7 @@ def _open(launch: GeneratedLaunch, body: Body) -> list[str]:
         return ["BLOCK"]
     if launch.schedule is Schedule.TILED:
         across = Local(body.namer.fresh("tiles_across"))
-        body.add(call("tl.cdiv", body.extent(launch.variables[1]), Code("COLS")), across)
+        body.add(call("tl.cdiv", body.expressions.indices.extent(launch.variables[1]), Code("COLS")), across)
         body.add(filled_in(_PROGRAM + " // {} * ROWS + tl.arange(0, ROWS)[:, None]", across), _ROW)
         body.add(filled_in(_PROGRAM + " % {} * COLS + tl.arange(0, COLS)[None, :]", across), _COL)
     else:
@@ -74,6 +81,7 @@ def _columns(launch: GeneratedLaunch, body: Body) -> str:
     col = launch.variables[1]
     polys = [term for term in body.terms if isinstance(term, Poly)]
     scaled = any(linear_in(poly, atom)[0] != 1 for poly in polys for atom in poly.parts if col in atom.free)
+    scaled |= any(isinstance(term, Scaled) and col in term.free for term in body.terms)
     return "tl.arange(0, COLS)[None, :]" + ".to(INDEX)" * scaled
 
 
@@ -90,12 +98,12 @@ def _needs_no_input(term: Term) -> bool:
 def _loop_over_columns(launch: GeneratedLaunch, body: Body) -> None:
     """One pass along the row for each round of reductions, and one more if a result is a whole row."""
     row, col = launch.variables
-    with body.block(filled_in(f"if {_PROGRAM} * ROWS >= {{}}", body.extent(row))):
+    with body.block(filled_in(f"if {_PROGRAM} * ROWS >= {{}}", body.expressions.indices.extent(row))):
         body.add(Code("return"))
 
     @contextmanager
     def one_pass() -> Iterator[None]:
-        with body.block(filled_in("for start in range(0, {}, COLS)", body.extent(col))):
+        with body.block(filled_in("for start in range(0, {}, COLS)", body.expressions.indices.extent(col))):
             body.add(Code(f"start + {_columns(launch, body)}"), _COL)
             yield
 
@@ -110,7 +118,7 @@ def _loop_over_columns(launch: GeneratedLaunch, body: Body) -> None:
                 body.accumulate(reduction, partial)
         for reduction, partial in partials.items():
             body.define(reduction, triton_syntax.reduction(reduction.kind, partial, reduction.dtype))
-    body.hoist([part for write in launch.writes for part in subterms(write)], [col])
+    body.hoist([part for write in launch.writes for part in body.expressions.operands[write]], [col])
     _store([write for write in launch.writes if col not in write.free], body)
     if whole_rows := [write for write in launch.writes if col in write.free]:
         with one_pass():
@@ -128,15 +136,18 @@ def _rounds(terms: Sequence[Term]) -> list[list[Reduction]]:
     return [rounds[number] for number in sorted(rounds)]
 
 
-def hook_function(hook_plan: HookPlan, memory: MemoryPlan) -> Function:
-    root = hook_plan.body
-    body = Body(
-        [root], hook_plan.variables, memory, "row.dtype", is_exact=hook_plan.is_exact, fast_math=hook_plan.fast_math
-    )
-    given = [hook_plan.given] if hook_plan.given else []
+def hook_function(launch: LibraryLaunch, role: str, hook: HookPlan, context: Context) -> Function:
+    is_attention = launch.launcher == "attention"
+    names = "batch", *(_ATTENTION_AXES[role] if is_attention else ("row", "col"))
+    root, rounding = hook.body, Rounding([hook.body], is_exact=hook.is_exact, fast_math=hook.fast_math)
+    body = Body([root], dict(zip(hook.variables, names, strict=True)), context, rounding)
+    given = [hook.given] if hook.given else []
     body.namer.taken.update(given)
+    if is_attention:
+        body.expressions.coordinates.name_heads(hook.variables[0], body.terms)
+    body.define_coordinates(root)
     body.add(body.code(root) if isinstance(root, Write) else filled_in("return {}", _result(root, body)))
-    return Function((*given, "batch", "row", "col"), body.lines, body.namer, body.forbids_fma)
+    return Function((*given, *names), body.lines, body.expressions.pointer_names, body.namer, rounding.forbids_fma)
 
 
 def _result(value: Expr, body: Body) -> Node:

@@ -9,12 +9,13 @@ from ..ir.poly import Poly
 from ..names import Namer, is_reserved
 from ..plan import Plan
 from ..plan.launches import GeneratedLaunch, HookPlan, Launch, LibraryLaunch
+from .expressions import Context
 from .functions import Function, hook_function, kernel_function
 from .kernel_ir import Argument, Slot, statements, structure
 from .layout import module
-from .naming import kernel_name, op_list
 from .sharing import Parameter, Signature
 from .syntax import Code, Statement, call, name, uses_of
+from .titles import Titles
 
 _HEADER = '''"""The model's generated kernels, and the hooks that it hands to those in `kernels/`.
 
@@ -44,7 +45,7 @@ class _Site(NamedTuple):
 
 class FusedModule:
     def __init__(self, plan: Plan) -> None:
-        self._memory = plan.memory
+        self._context, titles = Context.of(plan), Titles(plan.program)
         self._namer = Namer()
         self._uses: dict[tuple[Launch, str], Use] = {}
         self._definitions: list[list[Statement]] = []
@@ -52,9 +53,12 @@ class FusedModule:
         for launch in plan.launches:
             for role, function in self._functions(launch):
                 shape, slots = structure(function.lines)
-                sharers[shape, function.parameters, function.forbids_fma].append(_Site(launch, role, function, slots))
-        for sites in sharers.values():
-            self._define(sites)
+                # A window's size, stride and padding are better read as literals, so those are not shared.
+                kind = shape, function.parameters, function.forbids_fma, titles.window(launch, role)
+                sharers[kind].append(_Site(launch, role, function, slots))
+        users = [[(site.launch, site.role) for site in sites] for sites in sharers.values()]
+        for sites, title in zip(sharers.values(), titles.of_all(users), strict=True):
+            self._define(sites, *title)
 
     def kernel(self, launch: GeneratedLaunch) -> Use:
         return self._uses[launch, ""]
@@ -71,17 +75,16 @@ class FusedModule:
 
     def _functions(self, launch: Launch) -> Iterator[tuple[str, Function]]:
         if isinstance(launch, GeneratedLaunch):
-            yield "", kernel_function(launch, self._memory)
+            yield "", kernel_function(launch, self._context)
             return
         for role, setting in launch.arguments.items():
             if isinstance(setting, HookPlan):
-                yield role, hook_function(setting, self._memory)
+                yield role, hook_function(launch, role, setting, self._context)
 
-    def _define(self, sites: Sequence[_Site]) -> None:
-        launch, role, function, _ = sites[0]
-        signature = Signature([site.slots for site in sites], function.namer, capitalizes=not role)
-        wish, summary = _title(launch, role)
-        title = self._namer.fresh(f"apply_{wish}" if is_reserved(wish) else wish, "kernel")
+    def _define(self, sites: Sequence[_Site], wish: str, summary: str) -> None:
+        _, role, function, _ = sites[0]
+        signature = Signature([site.slots for site in sites], function.namer, function.pointers, capitalizes=not role)
+        title = self._namer.fresh(f"{wish}_kernel" if is_reserved(wish) else wish, "kernel")
         for number, site in enumerate(sites):
             arguments = [(parameter.name, parameter.values[number]) for parameter in signature.parameters]
             self._uses[site.launch, site.role] = Use(title, arguments)
@@ -99,7 +102,7 @@ class FusedModule:
         fetched = [
             name(parameter.name)
             for parameter in parameters
-            if any(isinstance(value, Poly) or value in self._memory.outside_arena for value in parameter.values)
+            if any(isinstance(value, Poly) or value in self._context.memory.outside_arena for value in parameter.values)
         ]
         own = [parameter.name + ": tl.constexpr" * parameter.is_constant for parameter in parameters]
         fetches = [Statement(call("fetch", each), (each,)) for each in fetched]
@@ -110,22 +113,3 @@ def _take_from_args(parameters: Sequence[Parameter], fixed: Sequence[str]) -> tu
     targets = [Code(parameter.name) for parameter in parameters]
     unpacking = Statement(name("args"), (Code(f"({targets[0]},)"),) if len(targets) == 1 else tuple(targets))
     return [*fixed, "args"], [unpacking] * bool(targets)
-
-
-def _title(launch: Launch, role: str) -> tuple[str, str]:
-    if isinstance(launch, GeneratedLaunch):
-        kernel = launch.kernel
-        wish = kernel_name(kernel.own_origins) or kernel_name(kernel.origins) or "copy"
-        return wish, f"{op_list(kernel.origins) or 'A copy'}{' over rows' * kernel.reduces}."
-    launcher, hook_plan = launch.launcher, launch.arguments[role]
-    assert isinstance(hook_plan, HookPlan)
-    if role == "epilogue":
-        origins = launch.kernel.own_origins
-        return f"{kernel_name(origins)}_epilogue", f"{op_list(origins)} on a tile of {launcher}'s result."
-    if role == "out":
-        return f"store_{launcher}", f"Store a tile of {launcher}'s result."
-    if hook_plan.given:
-        return f"{launcher}_{role}", f"The function `{role}` of {launcher}, on one tile."
-    origins = launch.kernel.hook_origins[role]
-    summary = f"A tile of {launcher}'s operand `{role}`{f', through {op_list(origins)}' * bool(origins)}."
-    return f"load_{kernel_name(origins) or role}", summary

@@ -31,7 +31,7 @@ class Standing(IntEnum):
     AXIS = auto()
     """The extent of a tensor's named axis. Other sizes are spelled in terms of these."""
     LOOP = auto()
-    """The extent of one of the function's loops."""
+    """The extent of one of the function's loops, or a dynamic size that equals an axis's."""
     OTHER = auto()
 
 
@@ -63,6 +63,9 @@ class Line(NamedTuple):
 
 
 def _infix(symbol: str, left: Code, right: Code) -> Code:
+    is_negative_number = right.precedence == syntax.PRECEDENCE["unary"] and not right.uses
+    if symbol == "+" and is_negative_number and "." in right.text:
+        return syntax.infix(left, "-", Code(right.text[1:]))
     return syntax.infix(left, symbol, right)
 
 
@@ -71,6 +74,8 @@ def _method(name: str, value: Code, *args: Code) -> Code:
 
 
 def infix(left: Node, symbol: str, right: Node) -> Node:
+    if symbol == "&" and isinstance(right, Operation) and (right.spell, right.head) == (_infix, "&"):
+        return infix(infix(left, "&", right.operands[0]), "&", right.operands[1])
     return Operation(_infix, symbol, (left, right))
 
 

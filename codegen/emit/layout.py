@@ -9,7 +9,7 @@ from .syntax import INDENT, LEVELS
 WIDTH = 120
 
 _STRING_OR_BRACKET = re.compile(r'"(?:[^"\\]|\\.)*"|[][()]')
-_STATEMENT = re.compile(r"(return |if |.+? = )(.+?)(:?)")
+_STATEMENT = re.compile(r"(return |if |.+? \+?= )(.+?)(:?)")
 _OPERATORS = ["if else", *(level for level in LEVELS if level not in ("if", "not", "unary", "atom"))]
 _BREAKS = [
     re.compile("(?<=,) "),

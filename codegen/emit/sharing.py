@@ -9,7 +9,7 @@ from typing import NamedTuple
 from ..ir.poly import Poly, lone_atom
 from ..ir.scalars import Const
 from ..ir.sizes import Dim
-from ..ir.tensors import Origin, Tensor, Weight
+from ..ir.tensors import Origin, Tensor
 from ..names import Namer
 from .kernel_ir import Argument, Slot, Standing
 from .naming import size_name
@@ -20,6 +20,9 @@ MAX_FACTORS = 3
 """A static size is spelled as a product of at most this many parameters, as a stride of `height * width * channels`."""
 MAX_EXTENTS = 8
 """The factors are looked for among this many parameters, which keeps the search short."""
+
+_LOOPS = ("count", "rows", "cols", "tokens", "queries", "keys")
+_AXES = ("depth", "height", "width", "channels")
 
 
 class Parameter(NamedTuple):
@@ -41,7 +44,9 @@ class _Place(NamedTuple):
 
 
 class Signature:
-    def __init__(self, uses: Sequence[Sequence[Slot]], namer: Namer, *, capitalizes: bool) -> None:
+    def __init__(
+        self, uses: Sequence[Sequence[Slot]], namer: Namer, pointers: Sequence[str], *, capitalizes: bool
+    ) -> None:
         """`uses` are the slots of functions of one structure. A kernel `capitalizes` its constants, as constexprs."""
         self._namer, self._capitalizes = namer, capitalizes
         self._parameters: list[Parameter] = []
@@ -54,7 +59,7 @@ class Signature:
         codes = {place: self._spell(place) for place in sorted(dict.fromkeys(places), key=_turn)}
         self.slots = [codes[place] for place in places]
         """The code for each slot."""
-        self.parameters = sorted(self._parameters, key=_position)
+        self.parameters = sorted(self._parameters, key=lambda parameter: _position(parameter, pointers))
 
     def _spell(self, place: _Place) -> Code:
         first = place.values[0]
@@ -104,19 +109,22 @@ def _size_role(place: _Place) -> str:
     """The model's own name for a dim, or one that says how the host computes the size, if it suits every use."""
     sizes = {value for value in place.values if isinstance(value, Poly)}
     is_dim = all(isinstance(lone_atom(size), Dim) for size in sizes)
-    if place.standing is Standing.AXIS or (place.role and not is_dim):
+    if place.standing is Standing.AXIS or (place.standing is Standing.LOOP and not is_dim):
         return place.role
-    first, *others = {size_name(size) for size in sizes}
-    return place.role or "extent" if others else first
+    first, *others = names = {size_name(size) for size in sizes}
+    if not others:
+        return first
+    # One use's `height_over_8` and another's `height_over_16` are both a `height`.
+    stem, *others = {each.partition("_over_")[0] for each in names}
+    return (place.role or "extent") if others else stem
 
 
-def _position(parameter: Parameter) -> int:
-    """Operands, weights and results come first, and constants last."""
-    match first := parameter.values[0]:
-        case Tensor():
-            return 2 if parameter.name.startswith("out_") else isinstance(first.definition, Weight)
-        case Poly():
-            return 3
-        case Origin():
-            return 4
-    return 5 if isinstance(first, int) else 6
+def _position(parameter: Parameter, pointers: Sequence[str]) -> tuple[int, int]:
+    """Tensors come first and constants last. Extents are in the order of an image's axes."""
+    first, axis = parameter.values[0], parameter.name.lower().rpartition("_")[2]
+    if isinstance(first, Tensor):
+        return 0, pointers.index(parameter.name)
+    kind = 1 if isinstance(first, Poly) else 2 if isinstance(first, Origin) else 3 if isinstance(first, int) else 4
+    if axis in _AXES:
+        return kind, _AXES.index(axis) + len(_AXES) * ("_" in parameter.name)
+    return kind, _LOOPS.index(axis) - len(_LOOPS) if axis in _LOOPS else 2 * len(_AXES)

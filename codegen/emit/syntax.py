@@ -1,6 +1,5 @@
 """Python expressions and statements. Each knows the names that it uses, so nothing has to parse generated text."""
 
-import ast
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -10,6 +9,7 @@ INDENT = "    "
 
 LEVELS = ["if", "or", "and", "not", "< > <= >= == !=", "|", "^", "&", "<< >>", "+ -", "* / // %", "unary", "atom"]
 PRECEDENCE = {symbol: level for level, symbols in enumerate(LEVELS) for symbol in symbols.split()}
+_LOOP_DEPTHS = {"index": 0, "batch": 0, "row": 1, "col": 2}
 
 
 class Code(NamedTuple):
@@ -97,9 +97,11 @@ def call(function: str | Code, /, *args: object, **keywords: object) -> Code:
 def summands(size: Poly) -> Iterator[tuple[list[Atom], int]]:
     """The terms as an address is written: the index first in each product, and the widest stride first."""
 
-    def width(term: tuple[Monomial, int]) -> tuple[bool, bool, int, int]:
+    def width(term: tuple[Monomial, int]) -> tuple[bool, bool, int, int, int]:
         monomial, factor = term
-        return factor < 0, not any(atom.free for atom in monomial), -len(monomial), -abs(factor) * bool(monomial)
+        variables = [str(variable) for atom in monomial for variable in atom.free]
+        depth = max((_LOOP_DEPTHS.get(variable, len(_LOOP_DEPTHS)) for variable in variables), default=0)
+        return factor < 0, not variables, -len(monomial), -abs(factor) * bool(monomial), depth
 
     for monomial, factor in sorted(size.terms, key=width):
         yield sorted(monomial, key=lambda atom: not atom.free), factor
@@ -136,14 +138,6 @@ def packed(items: Sequence[Code]) -> Code:
     return Code(", ".join(map(str, items)), uses=uses_of(*items)) if len(items) > 1 else tupled(items)
 
 
-def tuple_of(items: Sequence[object]) -> str:
-    return f"({items[0]},)" if len(items) == 1 else f"({', '.join(map(str, items))})"
-
-
-def unpacking(names: Sequence[str]) -> str:
-    return tuple_of(names) if len(names) == 1 else ", ".join(names)
-
-
 def quoted(text: str) -> str:
     """A string literal in ASCII, whatever the text holds."""
     return '"' + text.encode("unicode_escape").decode("ascii").replace('"', '\\"') + '"'
@@ -151,20 +145,3 @@ def quoted(text: str) -> str:
 
 def indented(lines: Iterable[str]) -> list[str]:
     return [INDENT + line if line else line for line in lines]
-
-
-def returning(names: Sequence[str]) -> str:
-    return f"return {unpacking(names) or '()'}"
-
-
-def _names(lines: Sequence[str], context: type[ast.expr_context]) -> set[str]:
-    tree = ast.parse("\n".join(lines))
-    return {node.id for node in ast.walk(tree) if isinstance(node, ast.Name) and isinstance(node.ctx, context)}
-
-
-def names_used(lines: Sequence[str]) -> set[str]:
-    return _names(lines, ast.Load)
-
-
-def names_defined(lines: Sequence[str]) -> set[str]:
-    return _names(lines, ast.Store)

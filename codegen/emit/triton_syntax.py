@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from .. import library
+from ...kernels.specs import INTRINSICS
 from ..ir.dtypes import DType
 from ..ir.poly import Size
 from ..ir.scalars import Apply, Const, Expr, Reinterpret
@@ -141,7 +141,7 @@ def primitive(term: Apply, args: Sequence[Node], *, exact: bool) -> Node:
             return call(f"tl.{op}", *explicit)
         case "sqrt" if dtype is DType.FLOAT32:
             return call("tl.sqrt_rn", *args)
-    if op in library.modules_by_name():
+    if op in INTRINSICS:
         return call(op, *explicit)
     return call(f"{'tl' if op in _IN_LANGUAGE else 'libdevice'}.{op}", *explicit)
 

@@ -13,7 +13,7 @@ from ..ir.inline import has_complex_index, is_view
 from ..ir.poly import product
 from ..ir.program import Program
 from ..ir.scalars import Expr
-from ..ir.tensors import KernelCall, Load, Pointwise, Reduce, Result, Tensor
+from ..ir.tensors import KernelCall, Load, Pointwise, Reduce, Result, Tensor, repeats
 from ..ir.terms import substitute, walk
 from .legality import Loops, fits_loops, loops_for_epilogue, loops_for_reduction, moves_freely, rows_of, tile_loops
 from .profit import MAX_STEPS, REDUCTION_STEPS, is_embedding, measure_chains, steps_of, why_not_inline
@@ -67,7 +67,7 @@ class _Grouper:
             reason = "its reader is inside a branch or a loop"
         elif isinstance(definition, Pointwise):
             reason = self._inline_pointwise(tensor, definition, uses)
-        elif len(uses) != 1:
+        elif _copies(uses) != 1:
             reason = "it has several readers"
         elif isinstance(definition, Reduce):
             reason = self._inline_reduction(definition, *uses[0])
@@ -109,7 +109,7 @@ class _Grouper:
         reason = why_not_inline(
             tensor,
             self.chains[tensor],
-            copies=len(uses),
+            copies=_copies(uses),
             repeated=not all(at_most(evaluations_of(*use), tensor.numel) for use in uses),
             reread=any(site.hook and site.hook.rereads for site, _ in uses),
         )
@@ -120,7 +120,7 @@ class _Grouper:
         if any(has_complex_index(load) for _, load in uses):
             return "fusing it would make its reader's indexing too complex"
         for site, load in uses:
-            site.steps += steps_of(definition)
+            site.steps += steps_of(definition) * repeats(load)
             site.join(tensor)
             self._read(site, definition(load.indices, load.guard))
         return None
@@ -164,3 +164,8 @@ class _Grouper:
         site.join(use.tensor)
         self._host(group, call)
         return None
+
+
+def _copies(uses: list[Use]) -> int:
+    """How often its readers compute each element. A window does so for each of its taps."""
+    return sum(repeats(load) for _, load in uses)

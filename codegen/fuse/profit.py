@@ -8,8 +8,8 @@ from ..ir.exactness import bodies_of, may_end_in_product
 from ..ir.inline import is_view
 from ..ir.primitives import PRIMITIVES
 from ..ir.scalars import Apply, Cast, Expr
-from ..ir.tensors import Input, Load, Lookup, Pointwise, Reduce, Tensor, Weight
-from ..ir.terms import subterms, walk
+from ..ir.tensors import Input, Load, Lookup, Pointwise, Reduce, Tensor, Weight, WindowReduction, repeats
+from ..ir.terms import Term, subterms, walk
 
 # Work is counted in additions for each element. A memory-bound kernel can do this much at no cost.
 SPARE_WORK = 32
@@ -46,7 +46,8 @@ def measure_chains(tensors: Iterable[Tensor]) -> dict[Tensor, Chain]:
             is_weight = isinstance(definition, Weight)
             chains[tensor] = Chain(0, 1, not (is_weight or isinstance(definition, Input)), is_weight)
             continue
-        sources = [term.tensor for term in walk(definition.body) if isinstance(term, Load)]
+        loads = [term for term in walk(definition.body) if isinstance(term, Load)]
+        sources = [load.tensor for load in loads for _ in range(repeats(load))]
         large = [source for source in sources if not _is_broadcast(source, tensor)]
         # The counts are of a tree, which can double at each step, so they stop once they are too large to matter.
         chains[tensor] = Chain(
@@ -66,13 +67,16 @@ def _is_broadcast(source: Tensor, reader: Tensor) -> bool:
 
 def work_of(*bodies: Expr) -> int:
     """The arithmetic for each element, counted in additions."""
-    terms = walk(*bodies)
-    return sum(PRIMITIVES[term.op].cost if isinstance(term, Apply) else isinstance(term, Cast) for term in terms)
+
+    def cost(term: Term) -> int:
+        return PRIMITIVES[term.op].cost if isinstance(term, Apply) else isinstance(term, Cast | WindowReduction)
+
+    return sum(cost(term) * repeats(term) for term in walk(*bodies))
 
 
 def steps_of(definition: Pointwise) -> int:
     """What inlining adds to a kernel's size. Loads count, as Triton's compile time grows with their square."""
-    return max(1, sum(isinstance(term, Load | Lookup) for term in walk(definition.body)) - 1)
+    return max(1, sum(repeats(term) for term in walk(definition.body) if isinstance(term, Load | Lookup)) - 1)
 
 
 def only_moves(tensor: Tensor) -> bool:
@@ -81,7 +85,7 @@ def only_moves(tensor: Tensor) -> bool:
     terms = list(walk(tensor.definition.body))
     computes = any(isinstance(part, Load) for term in terms if not _is_choice(term) for part in subterms(term))
     return (
-        not (computes or any(isinstance(term, Lookup) for term in terms))
+        not (computes or any(isinstance(term, Lookup | WindowReduction) for term in terms))
         and work_of(tensor.definition.body) <= SPARE_WORK
     )
 

@@ -15,7 +15,7 @@ from .poly import Poly, Size, atoms_of, linear_in, total
 from .primitives import COMBINERS, PRIMITIVES
 from .scalars import TRUE, Apply, Cast, Const, Reinterpret, SizeValue, reinterpreted
 from .sizes import Binary, Index, Max, Min, Quotient, Remainder, dims_in, recombined
-from .tensors import Function, Load, Lookup, Pointwise, Reduce, Result, Tensor, Weight, call_of, in_order
+from .tensors import Function, Load, Lookup, Pointwise, Reduce, Result, Tensor, Weight, call_of, in_order, unrolled
 from .terms import Term, substitute, walk
 
 _BINARY: dict[type, np.ufunc] = {Quotient: np.floor_divide, Remainder: np.mod, Min: np.minimum, Max: np.maximum}
@@ -77,7 +77,7 @@ def _values(tensor: Tensor, arrays: Mapping[Tensor, Array]) -> Any:
             terms = _tabulate(definition, arrays).astype(tensor.dtype.numpy, copy=False)
             return combiner.reduce(terms, -1, terms.dtype, initial=identity_of(definition.kind, tensor.dtype).value)
         case Pointwise():
-            return _tabulate(definition, arrays)
+            return _tabulate(Pointwise(definition.axes, unrolled(definition.body)), arrays)
         case Result():
             working = np.float32 if tensor.dtype.is_float else np.int32
             a, b = (_tabulate(hook, arrays).astype(working) for hook in definition.call.hooks.values())

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from .scalars import Apply, Cast, Const, Expr, Reinterpret, const, is_const
-from .tensors import Function, Load, Pointwise, Reduction, Result, Tensor, is_product, is_sum
+from .tensors import Function, Load, Pointwise, Reduction, Result, Tensor, WindowReduction, is_product, is_sum
 from .terms import Term, postorder, subterms, walk
 
 ROUNDINGS = frozenset({"floor", "ceil", "rint", "rem"})
@@ -107,7 +107,7 @@ def compared_in(*bodies: Expr, with_infinity: bool = True) -> Iterator[Expr]:
 def computes(*values: Expr) -> bool:
     """Whether they take any arithmetic on floats, whose last bit can depend on how a kernel is compiled."""
     return any(
-        isinstance(term, Apply) and term.dtype.is_float and term.op not in _SELECTIONS
+        (isinstance(term, Apply) and term.dtype.is_float and term.op not in _SELECTIONS) or _sums_window(term)
         for term in postorder(values, float_operands)
     )
 
@@ -130,9 +130,13 @@ def may_end_in_product(*values: Term) -> bool:
 
 
 def _adds_floats(term: Term) -> bool:
-    if isinstance(term, Reduction):
+    if isinstance(term, Reduction | WindowReduction):
         return term.kind == "sum" and term.dtype.is_float
     return isinstance(term, Apply) and term.op in ("add", "sub") and term.dtype.is_float
+
+
+def _sums_window(term: Term) -> bool:
+    return isinstance(term, WindowReduction) and _adds_floats(term)
 
 
 def _is_rectifier(term: Apply) -> bool:
@@ -149,7 +153,8 @@ def _sorted_by(tensor: Tensor) -> list[Expr]:
 
 def _selected(term: Term) -> list[Expr]:
     is_selection = isinstance(term, Cast) or (isinstance(term, Apply) and term.op in _SELECTIONS)
-    return float_operands(term) if is_selection else []
+    picks_from_window = isinstance(term, WindowReduction) and term.kind != "sum"
+    return float_operands(term) if is_selection or picks_from_window else []
 
 
 def _has_spare_bits(tensor: Tensor) -> bool:

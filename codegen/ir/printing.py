@@ -9,7 +9,7 @@ from .poly import Poly
 from .program import Assign, Block, Branch, Check, Derive, Loop, Measure, Program, ReadBack, Step
 from .scalars import TRUE, Apply, Cast, Const, Entropy, Parameter, Reinterpret
 from .sizes import Binary
-from .tensors import Load, Lookup, Pointwise, Reduce, Reduction, Result, Tensor
+from .tensors import Load, Lookup, Pointwise, Reduce, Reduction, Result, Tensor, WindowReduction
 from .terms import Term, walk
 
 
@@ -116,6 +116,8 @@ def _show_term(term: Term, parts: list[str], names: dict[Tensor, str]) -> str:
             return "entropy()"
         case Apply():
             return f"{term.op}({', '.join(parts)})"
+        case WindowReduction():
+            return f"{term.kind}({parts[0]} for {', '.join(f'{tap} < {tap.extent}' for tap in term.taps)})"
         case Reduction():
             return f"{term.kind}({parts[0]})"
         case Binary() | Lookup():

@@ -15,6 +15,7 @@ from typing import Any
 
 from .bounds import at_most, within
 from .dtypes import Array, DType
+from .geometry import Geometry
 from .poly import Shape, Size, product
 from .primitives import COMBINERS
 from .scalars import FALSE, TRUE, Expr, apply, const, size_of
@@ -50,6 +51,9 @@ class Tensor:
     origins: tuple[Origin, ...] = ()
     segment: int | None = None
     """The stretch of the program, between two host steps, that may compute it."""
+    axis_names: tuple[str, ...] = ()
+    geometry: Geometry | None = None
+    """For the result of a convolution or a pool."""
 
     @property
     def rank(self) -> int:
@@ -224,9 +228,14 @@ class Tap(Index):
     """The variable of a loop over one axis of a window."""
 
     name: str
-    extent: int
+    extent: Size
     window: object
     """Keeps the taps of one window apart from those of another that it is inlined into."""
+
+    @property
+    def count(self) -> int:
+        assert isinstance(self.extent, int)
+        return self.extent
 
 
 @dataclass(frozen=True, eq=False)
@@ -249,20 +258,24 @@ class WindowReduction(Expr):
         return (self.value,)
 
     def rebuilt(self, parts: Sequence[Any]) -> Expr:
-        """At a fixed place it is written out, so that it folds to a constant or a size if its terms do."""
-        reduction = WindowReduction(self.kind, parts[0], self.taps)
-        return reduction if reduction.free else reduction.unrolled()
+        return window_reduction(self.kind, parts[0], self.taps)
 
     def unrolled(self) -> Expr:
-        steps = itertools.product(*(range(tap.extent) for tap in self.taps))
+        steps = itertools.product(*(range(tap.count) for tap in self.taps))
         terms: list[Expr] = [substitute(self.value, dict(zip(self.taps, step, strict=True))) for step in steps]
         return reduce(partial(apply, COMBINERS[self.kind]), terms)
+
+
+def window_reduction(kind: str, value: Expr, taps: tuple[Tap, ...]) -> Expr:
+    """At a fixed place it is written out, so that it folds to a constant or a size if its terms do."""
+    reduction = WindowReduction(kind, value, taps)
+    return reduction if taps and reduction.free else reduction.unrolled()
 
 
 def repeats(term: Term) -> int:
     """How often one element computes the term: once for each tap of the windows that it moves with."""
     taps = term.value.free if isinstance(term, WindowReduction) else term.free
-    return math.prod(tap.extent for tap in taps if isinstance(tap, Tap))
+    return math.prod(tap.count for tap in taps if isinstance(tap, Tap))
 
 
 def unrolled(value: Expr) -> Expr:

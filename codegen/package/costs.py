@@ -8,7 +8,7 @@ from ..fuse.kernels import Kernel
 from ..ir.poly import Size, product, total
 from ..ir.scalars import Apply, Expr
 from ..ir.sizes import minimum
-from ..ir.tensors import Load, Reduction, Tensor
+from ..ir.tensors import Load, Reduction, Tensor, WindowReduction, repeats
 from ..ir.terms import walk
 from ..plan.memory import MemoryPlan
 
@@ -37,6 +37,6 @@ def _evaluations(kernel: Kernel) -> Iterator[tuple[Expr, Size]]:
     functions = [([hook.body], hook.axes) for hook in kernel.hooks.values()]
     for bodies, variables in [*functions, (kernel.values, kernel.variables)]:
         for term in walk(*bodies):
-            if isinstance(term, Load | Apply | Reduction):
+            if isinstance(term, Load | Apply | Reduction | WindowReduction):
                 free = term.value.free if isinstance(term, Reduction) else term.free
-                yield term, product(variable.extent for variable in variables if variable in free)
+                yield term, repeats(term) * product(variable.extent for variable in variables if variable in free)

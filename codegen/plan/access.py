@@ -4,13 +4,16 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
+from ..ir.bounds import at_most
 from ..ir.build import identity_of
 from ..ir.dtypes import DType
 from ..ir.poly import Shape, Size
-from ..ir.scalars import TRUE, Apply, Cast, Const, Expr, number
+from ..ir.scalars import TRUE, Apply, Cast, Const, Expr, all_of, number, size_of
 from ..ir.sizes import Index
-from ..ir.tensors import Load, Lookup, Reduction, Tensor
-from ..ir.terms import Term, free_indices, substitute
+from ..ir.tensors import Load, Lookup, Reduction, Tensor, Weight, WindowReduction
+from ..ir.terms import Term, free_indices, postorder, substitute
 from .memory import MemoryPlan
 
 
@@ -22,6 +25,8 @@ class Read(Expr):
     offset: Size
     mask: Expr
     dtype: DType
+    indices: Shape
+    """The place along each axis, of which `offset` is the simplified sum."""
 
     @property
     def parts(self) -> Sequence[Any]:
@@ -34,6 +39,7 @@ class Write(Term):
     offset: Size
     value: Expr
     mask: Expr
+    indices: Shape
 
     @property
     def parts(self) -> Sequence[Any]:
@@ -51,12 +57,12 @@ def _both(left: Expr, right: Expr) -> Expr:
     return right if left is TRUE else Apply("and", (left, right), DType.BOOL)
 
 
+def _sides(mask: Expr) -> Sequence[Expr]:
+    return mask.args if isinstance(mask, Apply) and mask.op == "and" else ()
+
+
 def _conjuncts(mask: Expr) -> set[Expr]:
-    found, pending = set(), [mask]
-    while pending:
-        found.add(term := pending.pop())
-        pending += term.args if isinstance(term, Apply) and term.op == "and" else ()
-    return found
+    return set(postorder([mask], _sides))
 
 
 @dataclass(frozen=True)
@@ -80,14 +86,16 @@ class Lanes:
             match term, parts:
                 case Load(tensor), [*index, guard]:
                     offset = self.memory.offset(tensor, tuple(index))
-                    mask = _both(self.mask(free_indices(offset) | guard.free), guard)
-                    return Read(tensor, offset, mask, tensor.dtype.compute)
+                    mask = _both(self.mask(free_indices(offset) | guard.free), _tightened(guard))
+                    return Read(tensor, offset, mask, tensor.dtype.compute, tuple(index))
                 case Lookup(checker=checker), [given, extent, guard] if checker:
                     return Lookup(given, extent, checker, _both(self.mask(given.free | guard.free), guard)).size
                 case Reduction(kind), [terms] if col and (col in self.masked or col not in terms.free):
                     return term.rebuilt([_or_else(in_bounds(col), terms, identity_of(kind, terms.dtype))])
-                case Apply("where"), [condition, Read() as chosen, Const() as other]:
-                    return _or_else(condition, chosen, other)
+                case WindowReduction(kind, _, taps), [terms]:
+                    return WindowReduction(kind, _without_padding_test(terms), taps)
+                case Apply("where"), [condition, chosen, Const() as other] if _is_padding(condition, chosen, other):
+                    return chosen
             return term.rebuilt(parts)
 
         result: Expr = substitute(value, {}, rebuild)
@@ -97,7 +105,7 @@ class Lanes:
         """`value` as a whole tile, with 0 in the spare lanes."""
         mask = self.mask(self.masked)
         if isinstance(value, Read) and not _conjuncts(value.mask).issuperset(map(in_bounds, self.masked)):
-            return Read(value.tensor, value.offset, _both(mask, value.mask), value.dtype)
+            return Read(value.tensor, value.offset, _both(mask, value.mask), value.dtype, value.indices)
         return _or_else(mask, value, number(0, value.dtype))
 
     def write(self, tensor: Tensor, index: Shape, value: Expr, over: Collection[Term]) -> Write:
@@ -108,14 +116,54 @@ class Lanes:
             and all(map(_is_native_float, (stored, value.value.dtype)))
         ):
             value = value.value  # The store rounds.
-        return Write(tensor, self.memory.offset(tensor, index), value, self.mask(over))
+        return Write(tensor, self.memory.offset(tensor, index), value, self.mask(over), index)
 
 
 def _is_native_float(dtype: DType) -> bool:
     return dtype.is_float and not dtype.is_coded
 
 
+def _tightened(guard: Expr) -> Expr:
+    """Without the bounds on an index that a tighter one implies, as those of nested concatenations are."""
+    kept: list[Expr] = []
+    conjuncts = [term for term in postorder([guard], _sides) if not _sides(term)]
+    for term in conjuncts:
+        if not any(_implies(other, term) for other in kept):
+            kept = [*(other for other in kept if not _implies(term, other)), term]
+    return guard if len(kept) == len(conjuncts) else all_of(kept)
+
+
+def _implies(bound: Expr, other: Expr) -> bool:
+    match bound, other:
+        case Apply("lt" | "ge" as op, (index, limit)), Apply(other_op, (same, other_limit)) if op == other_op:
+            tight, loose = size_of(limit), size_of(other_limit)
+            if index is same and tight is not None and loose is not None and not limit.free | other_limit.free:
+                return at_most(tight, loose) if op == "lt" else at_most(loose, tight)
+    return False
+
+
+def _without_padding_test(term: Expr) -> Expr:
+    """A masked load gives 0 in the padding, and so does its product with a finite weight."""
+    match term:
+        case Apply(
+            "where", (inside, Apply("mul", (Read() as x, Read(Tensor(definition=Weight(array))))) as both, zero)
+        ):
+            if _is_padding(inside, x, zero) and np.isfinite(array).all():
+                return both
+    return term
+
+
 def _or_else(condition: Expr, value: Expr, other: Expr) -> Expr:
-    if isinstance(value, Read) and other is number(0, other.dtype) and condition in _conjuncts(value.mask):
-        return value
-    return Apply("where", (condition, value, other), value.dtype)
+    return value if _is_padding(condition, value, other) else Apply("where", (condition, value, other), value.dtype)
+
+
+def _is_padding(condition: Expr, value: Expr, other: Expr) -> bool:
+    """Whether `value` is `other` anyway where `condition` fails: it only chooses among loads that give 0 there."""
+
+    def arms(term: Expr) -> Sequence[Expr]:
+        return term.args[1:] if isinstance(term, Apply) and term.op == "where" else ()
+
+    needed = {term for term in _conjuncts(condition) if not _sides(term)}
+    leaves = (term for term in postorder([value], arms) if not arms(term))
+    is_zero = other is number(0, other.dtype)
+    return is_zero and all(isinstance(leaf, Read) and needed <= _conjuncts(leaf.mask) for leaf in leaves)

@@ -16,7 +16,7 @@ from ..ir.dtypes import Array, DType
 from ..ir.exactness import float_operands
 from ..ir.paging import pieces
 from ..ir.scalars import Apply, Cast, Const, Expr
-from ..ir.tensors import KernelCall, Load, Pointwise, Reduce, Result, Tensor, Weight, is_sum
+from ..ir.tensors import KernelCall, Load, Pointwise, Reduce, Result, Tensor, Weight, WindowReduction, is_sum
 from ..ir.terms import Term, postorder
 
 DYNAMIC_LENGTH_BITS = 24
@@ -110,6 +110,8 @@ class Magnitudes:
                     found[term] = self._of[tensor]
                 case Cast(value):
                     found[term] = found.get(value) or Magnitude(0, 0 if value.dtype is DType.BOOL else value.dtype.bits)
+                case WindowReduction(value=value):
+                    found[term] = found[value]
                 case Apply() if term.dtype.is_float:
                     found[term] = self._of_operation(term, found)
                 case _:

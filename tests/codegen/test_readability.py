@@ -46,7 +46,7 @@ def test_a_shared_kernel_does_not_take_one_callers_name_for_a_size(build):
     graph = "(float[a] x, float[b] z, float[1] c) => (y, w) { y = Concat<axis=0>(x, c)  w = Concat<axis=0>(z, c) }"
     model = build(graph)
     model.check(normal(5), normal(3), normal(1))
-    assert model.text("fused.py").count("@triton.jit") == 1 and "index < extent" in model.text("fused.py")
+    assert model.text("fused.py").count("@triton.jit") == 1 and "index < limit" in model.text("fused.py")
 
 
 def test_a_hook_is_named_for_what_it_computes(build):

@@ -12,6 +12,7 @@ from itertools import product as every
 from ...ir.bounds import at_most
 from ...ir.build import full, replaced, reshape, tabulate, transpose, view
 from ...ir.dtypes import DType
+from ...ir.geometry import image_axes
 from ...ir.indexing import flatten, unflatten
 from ...ir.poly import Shape, Size, product
 from ...ir.scalars import Expr, all_of, apply, less, number, where
@@ -26,7 +27,7 @@ from .channels import per_channel, share_of
 from .conversion import converted
 from .linear import times_transposed
 from .slicing import concat
-from .windows import Sliding, Taps, TransposedWindow, Window, over_windows, taps_at
+from .windows import Sliding, Taps, TransposedWindow, Window, described, over_windows, taps_at
 
 FEW_FILTERS = 4
 """A channel with no more filters than this would leave most of a tensor core idle."""
@@ -101,7 +102,8 @@ def convolve(
     left = tabulate((product(batch), product(rows), length), x.dtype, patch)
     right = tabulate((product(batch), width, length), w.dtype, filters)
     shape = (x.shape[0], w.shape[0], *(window.count for window in windows))
-    return view(multiply(left, right), shape, place_in_product)
+    x.axis_names = image_axes(x.rank)
+    return described(view(multiply(left, right), shape, place_in_product), windows)
 
 
 def _depthwise(x: Tensor, w: Tensor, windows: Sequence[Window], width: Size) -> Tensor:

@@ -3,24 +3,23 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial, reduce
-from itertools import product as every
 from typing import NamedTuple
 
 from ...ir.build import combine, identity_of, tabulate
+from ...ir.geometry import Geometry, image_axes
+from ...ir.indexing import positions
 from ...ir.poly import Shape, Size, product
-from ...ir.primitives import COMBINERS
-from ...ir.scalars import TRUE, Expr, all_of, apply, less, number, where
+from ...ir.scalars import TRUE, Expr, all_of, less, number, where
 from ...ir.sizes import ceildiv, floordiv, maximum, minimum, mod, refreshed
-from ...ir.tensors import Tensor
+from ...ir.tensors import Tap, Tensor, window_reduction
 from ..refusals import require_one_of
 from ..scope import require, require_at_most
 
 MAX_UNROLLED_TAPS = 27
-"""Up to this many steps, a window is written out load by load, so that no lane of a tile is spent on padding."""
+"""Up to this many steps, each element loops over its own window, so that no lane of a tile is spent on padding."""
 
 
-class Tap(NamedTuple):
+class AxisTap(NamedTuple):
     """What one step of a window meets, along one axis."""
 
     source: Size
@@ -52,8 +51,8 @@ class Window:
         """Outputs this far apart meet the same weights."""
         return 1
 
-    def tap(self, place: Size, step: Size) -> Tap:
-        return Tap(place * self.stride + step * self.dilation - self.before, step, TRUE)
+    def tap(self, place: Size, step: Size) -> AxisTap:
+        return AxisTap(place * self.stride + step * self.dilation - self.before, step, TRUE)
 
 
 class TransposedWindow(Window):
@@ -72,13 +71,13 @@ class TransposedWindow(Window):
     def phases(self) -> int:
         return self.stride
 
-    def tap(self, place: Size, step: Size) -> Tap:
+    def tap(self, place: Size, step: Size) -> AxisTap:
         """Solves `source * stride + weight * dilation == place + before`."""
         target, period = place + self.before, self._tap_period
         shared = self.stride // period
         weight = mod(floordiv(target, shared) * pow(self.dilation // shared, -1, period), period) + step * period
         exists = less(weight, self.kernel) & less(mod(target, shared), 1)
-        return Tap(floordiv(target - weight * self.dilation, self.stride), weight, exists)
+        return AxisTap(floordiv(target - weight * self.dilation, self.stride), weight, exists)
 
 
 class Taps(NamedTuple):
@@ -112,10 +111,24 @@ def over_windows(kind: str, leading: Shape, windows: Sequence[Window], term: Cal
         return where(taps.inside, value, identity_of(kind, value.dtype))
 
     if not (isinstance(total := product(steps), int) and 0 < total <= MAX_UNROLLED_TAPS):
-        return combine(kind, shape, steps, padded)
-    unrolled = list(every(*(range(count) for count in steps if isinstance(count, int))))
-    merge = partial(apply, COMBINERS[kind])
-    return tabulate(shape, None, lambda index: reduce(merge, (padded(index, step) for step in unrolled)))
+        return described(combine(kind, shape, steps, padded), windows)
+    names, identity = (image_axes(len(shape)) or [str(axis) for axis in range(len(shape))])[len(leading) :], object()
+    axes = [Tap(f"k{name}", count, identity) for name, count in zip(names, steps, strict=True)]
+    taps, step = tuple(tap for tap in axes if tap.extent != 1), positions(axes)
+    return described(tabulate(shape, None, lambda index: window_reduction(kind, padded(index, step), taps)), windows)
+
+
+def described(result: Tensor, windows: Sequence[Window]) -> Tensor:
+    """Note on the result of sliding `windows` what the generated code should say of it."""
+    result.axis_names = image_axes(result.rank)
+    result.geometry = Geometry(
+        tuple(window.kernel for window in windows),
+        tuple(window.stride for window in windows),
+        tuple(window.dilation for window in windows),
+        (*(window.before for window in windows), *(window.after for window in windows)),
+        any(isinstance(window, TransposedWindow) for window in windows),
+    )
+    return result
 
 
 @dataclass(frozen=True)
