@@ -6,7 +6,7 @@ SEEDS ?= 0:5000
 # The lower bound is 2.11.0. CI has a CPU build of this release at hand, which saves it a download of 3 GB.
 OLDEST_TORCH ?= 2.13.0
 # What the lower bounds bear on most. The conformance suite runs every operator at them too.
-OLDEST_TESTS ?= tests/kernels tests/runtime tests/api/test_command.py tests/tools/test_inspect.py
+OLDEST_TESTS ?= tests/kernels tests/runtime tests/api/cli/test_compile.py tests/api/cli/test_inspect.py
 # Compiling all of torch to bytecode would double the time of an install. Python keeps that of what it imports.
 INSTALL = install --quiet --no-compile
 unexport PYTHONDONTWRITEBYTECODE
@@ -20,7 +20,7 @@ test: .venv/test.installed chromium
 	.venv/bin/pytest -q -n $(JOBS)
 
 test-oldest: .venv-oldest/installed
-	.venv-oldest/bin/pytest -q -n $(JOBS) --ignore tests/tools/test_browser.py $(OLDEST_TESTS)
+	.venv-oldest/bin/pytest -q -n $(JOBS) --ignore tests/api/cli/test_browser.py $(OLDEST_TESTS)
 
 # Installs in clean environments, and a Ray cluster.
 shipping: .venv-oldest/installed
@@ -42,7 +42,7 @@ models: .venv/ocr.installed
 
 fuzz: .venv/test.installed
 	cd tests && ../.venv/bin/python -m fuzz --seeds $(SEEDS) --jobs $(JOBS)
-	.venv/bin/pytest -q -n $(JOBS) tests/codegen/test_files.py --mutants 20000
+	.venv/bin/pytest -q -n $(JOBS) tests/codegen/frontend/test_files.py --mutants 20000
 
 # It needs a GPU.
 fuzz-gpu: .venv/test.installed

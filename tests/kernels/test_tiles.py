@@ -46,7 +46,7 @@ def test_a_large_product_moves_through_tma(build_for_gpu):
 
 
 @pytest.mark.parametrize("width", [192, 150])
-def test_a_tile_with_a_wing(build_for_gpu, width):
+def test_a_tile_with_an_extra_block_of_columns(build_for_gpu, width):
     model = build_for_gpu(layers(264, 2 * width, 8), precision="fp16")
     device = RunsOn.device_of(model.model)
     device.target = replace(device.target, num_sms=2)
@@ -55,7 +55,7 @@ def test_a_tile_with_a_wing(build_for_gpu, width):
 
 
 @pytest.mark.parametrize(("rows", "width"), [(1000, 2051), (1024, 2302)])
-def test_rows_that_are_not_aligned_are_staggered(build_for_gpu, rows, width):
+def test_rows_that_are_not_aligned_take_the_unaligned_kernel(build_for_gpu, rows, width):
     graph = f"(float16[{rows},64] x) => (y) {{ a = Relu(x)  b = MatMul(a, w)  y = Add(b, bias) }}"
     model = build_for_gpu(parse(graph, w=normal(64, width, dtype=np.float16), bias=normal(width, dtype=np.float16)))
     with RunsOn.device_of(model.model).watched() as executables:

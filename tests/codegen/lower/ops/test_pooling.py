@@ -70,7 +70,7 @@ def test_max_roi_pool(build):
         model(x[:1], rois)
 
 
-def test_max_unpool_puts_each_peak_back(build):
+def test_max_unpool_puts_each_maximum_back(build):
     geometry = "kernel_shape=[2,3], strides=[2,3]"
     graph = f"""(float[n,3,h,w] x) => (y) {{
         peaks, places = MaxPool<{geometry}>(x)  shape = Shape(x)  y = MaxUnpool<{geometry}>(peaks, places, shape)
@@ -87,7 +87,7 @@ def test_max_unpool_infers_its_shape_and_checks_its_indices(build):
         model(x, places + 54)
 
 
-def test_indices_do_not_rest_on_a_rounded_peak(build):
+def test_indices_do_not_rest_on_a_rounded_maximum(build):
     nodes = "square = Mul(x, x)  y, at = MaxPool<kernel_shape=[2], strides=[2]>(square)"
     _, at = build(f"(float16[1,1,4] x) => (y, at) {{ {nodes} }}")(np.float16([[[1.1, 0.3, 0.2, 0.7]]]))
     assert at.ravel().tolist() == [0, 3]

@@ -19,7 +19,7 @@ SOFTMAX = """
 CONSTANTS = {"two": np.float32(2), "half": np.float32(0.5), "epsilon": np.float32(1e-5)}
 
 
-def test_a_chain_of_twenty_maps_is_one_launch(build_tiled):
+def test_a_chain_of_twenty_pointwise_nodes_is_one_launch(build_tiled):
     graph = """(float[n,33] x, float[33] row, float[n,1] column) => (y) {
         a = Add(x, row)  b = Mul(a, column)  c = Tanh(b)  d = Sub(c, x)  e = Abs(d)  f = Sqrt(e)  g = Neg(f)
         h = Exp(g)  i = Greater(h, half)  j = Where(i, a, h)  k = Transpose(j)  l = Sigmoid(k)  m = Cast<to=11>(l)
@@ -69,7 +69,7 @@ def test_shape_arithmetic_launches_nothing(build):
     assert "device.read" not in model.text("model.py")
 
 
-def test_maps_after_a_matmul_are_its_epilogue(build_tiled):
+def test_pointwise_nodes_after_a_matmul_are_its_epilogue(build_tiled):
     graph = """(float[b,s,24] x, float[b,40,s] skip) => (y) {
         p = MatMul(x, w)  q = Add(p, bias)  r = Relu(q)  t = Transpose<perm=[0,2,1]>(r)  y = Add(t, skip)
     }"""
@@ -158,7 +158,7 @@ def test_many_outputs_of_one_shape_share_an_allocation(build):
     assert "device.stack(4" in model.text("model.py")
 
 
-def test_a_map_is_not_computed_along_an_axis_that_it_ignores(build):
+def test_a_pointwise_tensor_is_not_computed_along_an_axis_that_it_ignores(build):
     graph = """(float[b,1,n] mask, float[b,n,n] x) => (y, z) {
         shape = Shape(x)  wide = Expand(mask, shape)  bent = Erf(wide)  bias = Tanh(bent)
         first = Add(x, bias)  y = Softmax(first)  z = Mul(x, bias)

@@ -54,7 +54,7 @@ def detections(images, classes, count):
     return np.concatenate([centres, sides], -1).astype(np.float32), scores.astype(np.float32)
 
 
-def test_suppression_across_blocks_with_tied_scores(build_tiled):
+def test_nms_across_blocks_with_tied_scores(build_tiled):
     inputs = "float[b,n,4] boxes, float[b,c,n] scores, int64[1] most, float[1] iou, float[1] floor"
     node = "y = NonMaxSuppression<center_point_box=1>(boxes, scores, most, iou, floor)"
     model = build_tiled(f"({inputs}) => (y) {{ {node} }}")
@@ -62,7 +62,7 @@ def test_suppression_across_blocks_with_tied_scores(build_tiled):
         model.check(*detections(*shape), np.array([most]), np.array([iou], np.float32), np.array([floor], np.float32))
 
 
-def test_suppression_of_flipped_corners_and_of_nothing(build):
+def test_nms_of_flipped_corners_and_of_nothing(build):
     graph = """(float[b,n,4] boxes, float[b,3,n] scores) => (y, none) {
         y = NonMaxSuppression(boxes, scores, most, iou)  none = NonMaxSuppression(boxes, scores)
     }"""

@@ -16,7 +16,7 @@ NODES = {
 
 
 @pytest.mark.parametrize("name", NODES)
-def test_every_use_of_a_plan_raises_and_the_next_call_works(build, name):
+def test_every_use_of_an_executable_raises_and_the_next_call_works(build, name):
     nodes, shape = NODES[name]
     model = build(f"(float[5,3] x, int64[{shape}] i, float[n,3] u) => (y) {{ {nodes} }}")
 

@@ -91,7 +91,7 @@ def test_affine_grids(build):
     build(graph_of("float[n,2,3] theta, int64[4] size", nodes)).check(normal(3, 2, 3), np.array([3, 1, 17, 23]))
 
 
-def test_regions_of_every_size(build_tiled):
+def test_rois_of_every_size(build_tiled):
     options = ["sampling_ratio=0", 'mode="max"', 'sampling_ratio=2, coordinate_transformation_mode="output_half_pixel"']
     nodes = [f"RoiAlign<output_height=3, output_width=5, spatial_scale=0.5, {each}>(x, rois, at)" for each in options]
     model = build_tiled(graph_of("float[n,c,h,w] x, float[r,4] rois, int64[r] at", nodes))
@@ -103,7 +103,7 @@ def test_regions_of_every_size(build_tiled):
         model(x, rois[2:3], np.array([2]))
 
 
-def test_a_boundless_region_ends(build):
+def test_a_boundless_roi_ends(build):
     model = build(graph_of("float[1,1,2,2] x, float[r,4] rois, int64[r] at", ["RoiAlign(x, rois, at)"]))
     rois = floats([0, 0, 1e15, 1e15], [0, 0, np.inf, 1], [np.nan, 0, 1, 1])
     np.testing.assert_allclose(model(normal(1, 1, 2, 2), rois, np.zeros(3, np.int64)), 0, atol=1e-20)

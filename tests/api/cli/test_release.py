@@ -65,7 +65,7 @@ IDS = {"ids": np.int64([[3, 1, 4], [1, 5, 9]])}
 
 
 def unpacked_release(folder):
-    done = subprocess.run(["git", "archive", COMMIT], cwd=Path(__file__).parents[2], capture_output=True)
+    done = subprocess.run(["git", "archive", COMMIT], cwd=Path(__file__).parents[3], capture_output=True)
     assert done.returncode == 0, f"git has no commit {COMMIT}; fetch the whole history, or pass --release FOLDER"
     with tarfile.open(fileobj=io.BytesIO(done.stdout)) as archive:
         archive.extraction_filter = getattr(tarfile, "data_filter", None)

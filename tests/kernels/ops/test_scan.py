@@ -11,7 +11,7 @@ def test_running_sums(build_tiled, shape, axis, exclusive, reverse):
     build_tiled(parse(graph, axis=axis)).check((1e12 * normal(*shape)).astype(np.int64))
 
 
-def test_maps_fuse_into_both_ends(build):
+def test_pointwise_nodes_fuse_as_prologue_and_epilogue(build):
     model = build(parse("(float[a,b] x) => (y) { e = Exp(x)  s = CumSum(e, axis)  y = Log(s) }", axis=-1))
     model.check(normal(5, 77))
     assert model.launchers == ["scan"]

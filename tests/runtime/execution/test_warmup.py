@@ -53,7 +53,7 @@ def test_samples_are_the_top_of_each_power_of_two():
     assert sample_sizes({}) == [{}]
 
 
-def test_the_least_recently_used_plan_goes_and_warmed_ones_stay():
+def test_the_least_recently_used_executable_goes_and_warmed_ones_stay():
     executables = ExecutableCache()
     executables.keep({bucket(-1): "warmed"}, [], [bucket(-1)])
     for size in range(2 * MAX_EXECUTABLES):
@@ -75,7 +75,7 @@ def test_the_smallest_compiled_bucket_serves():
     assert [executables.serving(bucket(*each)).capacities for each in asked] == served
 
 
-def test_no_call_in_the_ranges_needs_a_new_plan(build_for_gpu):
+def test_no_call_in_the_ranges_needs_a_new_executable(build_for_gpu):
     model = build_for_gpu(LAYERS)
     ahead, of_call = watch_compiles(model)
     model.model.warmup(batch=range(1, 4), seq=range(5, 20))
@@ -137,7 +137,7 @@ def test_sizes_that_the_model_refuses_are_named(build):
     model.check(normal(4), normal(4))
 
 
-def test_plans_are_bounded_and_share_one_arena(build, monkeypatch):
+def test_executables_are_bounded_and_share_one_arena(build, monkeypatch):
     model = build(LAYERS)
     monkeypatch.setattr(
         importlib.import_module(f"{model.package.__name__}.runtime.execution.executables"), "MAX_EXECUTABLES", 2
