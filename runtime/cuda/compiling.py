@@ -16,7 +16,7 @@ from ..execution.recorder import KernelLaunch
 from ..lock import TRITON_LOCK
 from ..requirements import explaining_setup
 from .progress import with_progress
-from .ptx import mended_ptx
+from .ptx import ptx_workarounds
 
 MAX_THREADS = 16
 
@@ -34,7 +34,7 @@ class Compiler:
         """Compile and load what the launches need, and set their options to those that it was built with."""
         keys = [*map(variant_of, launches)]
         if new := {key: launch for key, launch in zip(keys, launches, strict=True) if key not in self._options}:
-            with TRITON_LOCK, mended_ptx(), explaining_setup(), torch.cuda.device(self._device):
+            with TRITON_LOCK, ptx_workarounds(), explaining_setup(), torch.cuda.device(self._device):
                 triton.runtime.driver.active.get_current_device()  # The first use runs the C compiler.
                 self._hashing.join()
                 self._build_all(new)
@@ -68,7 +68,7 @@ class Compiler:
 
     def launch(self, launches: Sequence[KernelLaunch]) -> None:
         """Launch on the current stream. `build` must have seen the launches."""
-        with TRITON_LOCK, mended_ptx(), torch.cuda.device(self._device):
+        with TRITON_LOCK, ptx_workarounds(), torch.cuda.device(self._device):
             for launch in launches:
                 launch.kernel[launch.programs,](*launch.args, **launch.options)
 

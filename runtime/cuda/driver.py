@@ -55,7 +55,7 @@ def relaxed_capture() -> Iterator[None]:
         _library().cuThreadExchangeStreamCaptureMode(byref(mode))
 
 
-class Graph:
+class CudaGraph:
     """A CUDA graph of kernels that allocate nothing.
 
     Torch's own graph takes over its random generator during a capture, which breaks `torch.randn` in other threads.

@@ -18,7 +18,7 @@ from ..lock import TRITON_LOCK
 from ..requirements import require_card
 from .capture import CapturedCall
 from .compiling import Compiler
-from .driver import Graph, relaxed_capture
+from .driver import CudaGraph, relaxed_capture
 
 MAX_POLLS = 1000
 """How often to poll for a call's index checks before sleeping until it ends. A poll takes about 0.1 microseconds."""
@@ -119,6 +119,6 @@ class Gpu(Device):
         report = KernelLaunch(report_kernel, 1, arguments, {"num_warps": 1, "launch_pdl": self.target.capability >= 90})
         return [upload, *launches[: checks[-1] + 1], report, *launches[checks[-1] + 1 :]]
 
-    def _capture(self, launches: Sequence[KernelLaunch]) -> Graph:
+    def _capture(self, launches: Sequence[KernelLaunch]) -> CudaGraph:
         with TRITON_LOCK:
-            return Graph(self._index, lambda: self._compiler.launch(launches))
+            return CudaGraph(self._index, lambda: self._compiler.launch(launches))

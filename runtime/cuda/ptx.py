@@ -121,17 +121,17 @@ def keep_masks_of_halves(ptx: str) -> str:
 
 
 @contextmanager
-def mended_ptx() -> Iterator[None]:
+def ptx_workarounds() -> Iterator[None]:
     """Apply the workarounds to whatever Triton compiles. This patches Triton, so the caller must hold `TRITON_LOCK`."""
     make_ptx, cache_key = CUDABackend.make_ptx, CUDABackend.hash
 
-    def mended(*args: Any, **kwargs: Any) -> str:
+    def patched(*args: Any, **kwargs: Any) -> str:
         ptx: str = make_ptx(*args, **kwargs)
-        for mend in (split_paired_additions, drop_repeated_waits, hide_initial_accumulators, keep_masks_of_halves):
-            ptx = mend(ptx)
+        for rewrite in (split_paired_additions, drop_repeated_waits, hide_initial_accumulators, keep_masks_of_halves):
+            ptx = rewrite(ptx)
         return ptx
 
-    CUDABackend.make_ptx, CUDABackend.hash = mended, lambda backend: f"{cache_key(backend)}-{_DIGEST}"
+    CUDABackend.make_ptx, CUDABackend.hash = patched, lambda backend: f"{cache_key(backend)}-{_DIGEST}"
     try:
         yield
     finally:

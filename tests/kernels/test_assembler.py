@@ -131,7 +131,7 @@ def test_a_16_bit_product_loses_its_sign(build, dtype, rows, cols):
     assert (model(np.ones((rows, 32), dtype), np.full((32, cols), -1, dtype)) == 32).all()
 
 
-def test_a_kernel_that_was_cached_with_other_mends_is_built_again(build, monkeypatch, tmp_path):
+def test_a_kernel_that_was_cached_with_other_workarounds_is_built_again(build, monkeypatch, tmp_path):
     monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path / "cache"))
     source, x = "(float[n] x) => (y) { y = Neg(x) }", normal(5)
 
@@ -148,6 +148,6 @@ def test_a_kernel_that_was_cached_with_other_mends_is_built_again(build, monkeyp
 
 def test_other_programs_kernels_are_left_alone():
     before = CUDABackend.make_ptx, CUDABackend.hash
-    with ptx.mended_ptx():
+    with ptx.ptx_workarounds():
         assert (CUDABackend.make_ptx, CUDABackend.hash) != before
     assert (CUDABackend.make_ptx, CUDABackend.hash) == before

@@ -10,7 +10,7 @@ import torch
 import triton
 from triton.backends.compiler import GPUTarget
 
-from onnx2triton.runtime.cuda.ptx import mended_ptx
+from onnx2triton.runtime.cuda.ptx import ptx_workarounds
 
 A100 = {"capability": 80, "num_sms": 108, "shared_bytes": 163 * 1024}
 RTX_4090 = {"capability": 89, "num_sms": 128, "shared_bytes": 99 * 1024}
@@ -77,7 +77,7 @@ def _driver(driver):
 
 def _built(chip, executable):
     """What the JIT would build on `chip` for each launch. Triton does not compare shared memory with the chip's."""
-    with _driver(_AbsentGpu(chip["capability"])), mended_ptx():
+    with _driver(_AbsentGpu(chip["capability"])), ptx_workarounds():
         kernels = [each.kernel.warmup(*each.args, grid=(1,), **each.options) for each in executable.launches]
     for kernel in kernels:
         assert kernel.metadata.shared <= chip["shared_bytes"], f"{kernel.name} needs too much shared memory"

@@ -23,7 +23,7 @@ _CUBIC = cubic(-0.75)
 _FILTERS = {"nearest": None, "linear": LINEAR, "bilinear": LINEAR, "cubic": _CUBIC, "bicubic": _CUBIC}
 
 
-class Tap(NamedTuple):
+class Neighbour(NamedTuple):
     """One of the elements of an axis that a sample blends."""
 
     place: Size
@@ -42,18 +42,18 @@ def grid_sample(
     require_indexable(grid, *x.shape[2:])
     filter_, real = _FILTERS[mode], blending_type(x.dtype)
 
-    def taps(normalized: Expr, extent: Size) -> list[Tap]:
+    def taps(normalized: Expr, extent: Size) -> list[Neighbour]:
         length = number(extent, normalized.dtype)
         coordinate = (normalized + 1) * (length - 1) if align_corners else (normalized + 1) * length - 1
         coordinate = (coordinate * 0.5).clip(-MAX_COORDINATE, MAX_COORDINATE)
         whole = apply("floor" if filter_ else "rint", coordinate)
         weights = filter_.taps((coordinate - whole).to(real)) if filter_ else {0: number(1, x.dtype)}
         return [
-            Tap(*_padded(whole.to(DType.INT32) + offset, extent, padding_mode, align_corners), weight)
+            Neighbour(*_padded(whole.to(DType.INT32) + offset, extent, padding_mode, align_corners), weight)
             for offset, weight in weights.items()
         ]
 
-    def blend(index: Shape, axes: Sequence[list[Tap]], inside: Expr) -> Expr:
+    def blend(index: Shape, axes: Sequence[list[Neighbour]], inside: Expr) -> Expr:
         if not axes:
             value = where(inside, x.at(index, inside), 0)
             return value.to(real) if filter_ else value

@@ -93,7 +93,7 @@ def test_nothing_compiles_or_is_captured_after_a_warm_up(build, monkeypatch):
     model = build(encoder_layer())
     model.model.warmup(encoder_inputs, batch=range(1, 4), length=range(30, 41))
     monkeypatch.setattr(triton.knobs.compilation, "listener", lambda **_: pytest.fail("it compiled"))
-    monkeypatch.setattr(model.package.runtime.cuda.gpu, "Graph", lambda *_: pytest.fail("it captured"))
+    monkeypatch.setattr(model.package.runtime.cuda.gpu, "CudaGraph", lambda *_: pytest.fail("it captured"))
     for shape in [(1, 30), (3, 33), (2, 40), (3, 31), (1, 37)]:
         model.check(*encoder_inputs(*shape), tolerance=1e-4)
 
@@ -124,7 +124,7 @@ def test_an_interrupted_call_leaves_the_model_usable(build, monkeypatch):
     for turn in range(3):
         check(model(indices(9, turn)), indices(9, turn))
     with monkeypatch.context() as patches, pytest.raises(ZeroDivisionError):
-        patches.setattr(model.package.runtime.cuda.driver.Graph, "replay", lambda *_: 1 / 0)
+        patches.setattr(model.package.runtime.cuda.driver.CudaGraph, "replay", lambda *_: 1 / 0)
         model(indices(10))
     check(model(indices(11)), indices(11))
 
