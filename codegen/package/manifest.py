@@ -23,6 +23,7 @@ FORMAT_VERSION = 2
 MANIFEST = "manifest.json"
 MAX_UNPACKED = 4
 """An example call names each output if there are no more than this."""
+MAX_SPELLED_INPUTS = 10
 
 _INIT = '''"""An ONNX model, compiled to Triton kernels by onnx2triton.
 
@@ -127,6 +128,8 @@ def example_call(program: Program, emitted: Emitted) -> str:
     given = zip(program.arguments, emitted.parameters, strict=True)
     required = [parameter for argument, parameter in given if not argument.default]
     namer = Namer([*required, "model"])
+    if len(required) > MAX_SPELLED_INPUTS:
+        required = [*required[: MAX_SPELLED_INPUTS // 2], "...", required[-1]]
     results = [namer.fresh(port.name, "output") for port, _ in program.outputs]
     return f"{', '.join(results) if 0 < len(results) <= MAX_UNPACKED else 'outputs'} = model({', '.join(required)})"
 

@@ -140,7 +140,7 @@ def _launch(placed: Placed, plan: Plan, emitted: Emitted, values: Mapping[Tensor
         "nodes": [*map(_node, kernel.origins)],
         "reads": [emitted.names[tensor] for tensor in kernel.reads if not isinstance(tensor.definition, Weight)],
         "writes": writes,
-        "stored_because": plan.declined[kernel.result],
+        "stored_because": plan.stored_because(kernel),
         "dot": memory.dots.get(kernel.call) if kernel.call else None,
         "bytes": formula(bytes_moved(kernel, memory)),
         "operations": formula(operations(kernel)),
