@@ -7,8 +7,6 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..execution.executables import round_up
-
 MIN_BYTES, MAX_BYTES = 2**16, 2**26
 """Larger transfers gain nothing from being staged, and would pin too much."""
 ALIGNMENT = 64
@@ -30,7 +28,7 @@ class Staging:
         if starts[-1] > MAX_BYTES:
             return None
         if starts[-1] >= self._bytes.size:
-            size, is_pinned = max(MIN_BYTES, round_up(starts[-1] + 1)), self._location.type == "cuda"
+            size, is_pinned = max(MIN_BYTES, 1 << starts[-1].bit_length()), self._location.type == "cuda"
             with torch.inference_mode(False):
                 self._pinned = torch.empty(size, dtype=torch.uint8, device="cpu", pin_memory=is_pinned)
             self._bytes = self._pinned.numpy()
