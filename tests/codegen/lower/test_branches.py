@@ -123,7 +123,8 @@ def test_what_both_branches_compute_is_returned_without_a_copy(build):
     y, z, w = model(True, x)
     np.testing.assert_allclose([y, z, w], [np.maximum(x, 0), np.exp(x), np.exp(x)], rtol=1e-5)
     assert not np.shares_memory(z, w)
-    assert len(model.launchers) == 2 + 3 + 2  # Only `z` and `w` are copied after the branches.
+    # Only `z` and `w` are copied after the branches.
+    assert [len(launch["writes"]) for launch in model.launches] == [2, 3, 2]
 
 
 def test_a_squeeze_that_depends_on_a_dim_keeps_one_rank(build):
