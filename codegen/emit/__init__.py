@@ -6,10 +6,10 @@ from ..ir.containers import Variable
 from ..ir.program import Program
 from ..ir.sizes import dims_in
 from ..plan import Plan
+from .arithmetic import SizeNames
 from .forward import Placed
 from .fused import FusedModule
 from .model import ModelModule
-from .operands import SizeNames
 from .weight_file import StoredWeight
 from .weights import WeightFile
 
@@ -49,7 +49,7 @@ def emit(plan: Plan) -> Emitted:
         weights_digest=weights.digest(),
         defaults=defaults,
         parameters=[*model.variables.inputs.values()],
-        data_dims=_data_dims(plan.program, model.size_names),
+        data_dims=_data_dims(plan.program, model.sizes.names),
         checks=model.sizes.checks.messages,
         names=model.variables.texts() | buffers,
         calls=[placed for forward in forwards for placed in forward.calls],

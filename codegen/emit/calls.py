@@ -61,6 +61,16 @@ class Call:
         """Those of `fused.py`, by their role."""
         return {role: setting.function for role, setting in self.settings.items() if isinstance(setting, Use)}
 
+    def role_of(self, result: Tensor) -> str:
+        """What tells this result from others of its module: its parameter among several, or else the kernel."""
+        if len(self.writes) == 1:
+            return self.functions.get("kernel", self.launch.launcher)
+        parameter = next(slot.parameter for slot in self.slots if slot.operand is result)
+        return parameter.removeprefix("out_").removesuffix("_ptr")
+
+    def origins_of(self, result: Tensor) -> Sequence[Origin]:
+        return result.origins or self.launch.kernel.origins
+
     @cached_property
     def form(self) -> Hashable:
         """Two calls of one form differ only in their operands."""

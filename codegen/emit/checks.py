@@ -1,12 +1,13 @@
 """Checks on dims. Each is one line of `model.py`, with a label under which the manifest holds what it says."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
-from ..ir.poly import from_terms, lone_atom, terms_of
+from ..ir.poly import Poly, Size, from_terms, lone_atom, terms_of
 from ..ir.program import Argument, Check, Derive, Measure, Program, ReadBack
-from ..ir.scalars import Apply, Expr, number, size_of
+from ..ir.scalars import Apply, Expr, SizeValue, number, size_of
 from ..ir.sizes import Dim, dims_in
-from ..ir.terms import postorder
+from ..ir.terms import postorder, walk
 from ..names import printable, visible
 from .host import formula, python
 from .layout import WIDTH
@@ -37,11 +38,10 @@ class Checks:
                     self._quotes |= {dim: f"{source}.shape[{axis}] is {{{dim}}}" for axis, dim in axes.items()}
         self._uses: dict[str, int] = {}
 
-    def statement(self, check: Check, known: Mapping[Dim, Code]) -> Statement:
+    def statement(self, check: Check, known: Mapping[Any, Code]) -> Statement:
         condition = _cancelled(check.condition)
         code = python(condition, known)
-        room = WIDTH - len(f'{INDENT}dims.require({code}, " (99)")')
-        label = self._unused(_end_of(printable(check.origin.label), room))
+        label = self._unused(_end_of(printable(check.origin.label), _room_beside(code)))
         reached = postorder(dims_in(condition), lambda dim: self._derived_from.get(dim, ()))
         sources = [dim for dim in reached if dim not in self._derived_from]
         given = [self._quotes.get(dim) or f"{dim} is {{{dim}}}" for dim in sources[:MAX_DIMS_QUOTED]]
@@ -62,6 +62,19 @@ class Checks:
             self._uses[wish] = self._uses.get(wish, 1) + 1
             label = f"{wish} ({self._uses[wish]})"
         return label
+
+
+def too_long_in(check: Check, known: Mapping[Any, Code]) -> list[Size]:
+    """The sizes that need a name first, if the check would not fit on a line."""
+    condition = _cancelled(check.condition)
+    if len(_end_of(check.origin.label, 0)) <= _room_beside(python(condition, known)):
+        return []
+    sizes = [size_of(term) for term in walk(condition) if isinstance(term, SizeValue)]
+    return [size for size in sizes if isinstance(size, Poly) and not isinstance(lone_atom(size), Dim)]
+
+
+def _room_beside(condition: Code) -> int:
+    return WIDTH - len(f'{INDENT}dims.require({condition}, " (99)")')
 
 
 def equated_dims(condition: Expr) -> list[Dim]:

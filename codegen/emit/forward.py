@@ -5,13 +5,13 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from ..ir.tensors import Tensor
+from .arithmetic import named
 from .calls import Call, torch_type
 from .host import python
-from .host_names import buffer_name, comment_on
+from .host_names import buffer_names, comment_on, told_apart
 from .layer_loop import LayerLoop
 from .layers import Layers, calls_in
 from .operands import Operands
-from .sizes import named
 from .syntax import BLANK, Code, Statement, call, filled_in, name, tupled
 
 MANY_ALIKE = 4
@@ -37,8 +37,16 @@ class Forward:
         self._body: list[Statement] = []
         written = {tensor: each for each in calls_in(items) for tensor in each.writes}
         self._allocated = [tensor for tensor in written if tensor in self._memory.outside_arena]
+        in_loops = {tensor for each in calls_in(x for x in items if isinstance(x, Layers)) for tensor in each.writes}
+        self._wishes = told_apart(
+            {
+                tensor: buffer_names(tensor, writer.origins_of(tensor), writer.role_of(tensor))
+                for tensor, writer in written.items()
+                if tensor in self._memory.outside_arena or tensor not in in_loops
+            }
+        )
         for tensor in self._allocated:
-            self._name(tensor, written[tensor])
+            self._name(tensor)
         for layers in items:
             if isinstance(layers, Layers):
                 self._gather(layers)
@@ -50,10 +58,9 @@ class Forward:
             if len(members) >= MANY_ALIKE:
                 self._variables.add_list(members, "stacked")
 
-    def _name(self, tensor: Tensor, writer: Call) -> None:
+    def _name(self, tensor: Tensor) -> None:
         if tensor not in self._variables:
-            wish = buffer_name(tensor, tensor.origins or writer.launch.kernel.origins)
-            self._variables[tensor] = self._variables.fresh(wish, "buffer")
+            self._variables[tensor] = self._variables.fresh(self._wishes[tensor], "buffer")
 
     def _gather(self, layers: Layers) -> None:
         """Make a list of each input or result of which every layer has its own."""
@@ -90,7 +97,7 @@ class Forward:
     def _launch(self, launch: Call) -> Iterable[Statement]:
         for tensor in launch.writes:
             if tensor not in self._memory.outside_arena:
-                self._name(tensor, launch)
+                self._name(tensor)
                 yield Statement(self.operands.buffer(self._variables[tensor], tensor), (self._variables[tensor],))
         yield Statement(
             launch.spelled([self.operands.operand(slot.operand) for slot in launch.slots], self.operands.size)

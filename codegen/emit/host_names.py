@@ -1,16 +1,22 @@
 """What `model.py` calls buffers, layers and lists, and its comments. Nothing here affects results."""
 
 import re
-from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
+from ..ir.dtypes import DType
 from ..ir.tensors import Origin, Tensor
 from ..names import printable, snake_case
 from .syntax import Code, Statement
 
 MAX_SCOPE_LENGTH = 60
+_RESULTS = {"Add": "summed", "Sub": "difference", "Mul": "product", "Div": "ratio", "MatMul": "product"}
+
+Key = TypeVar("Key")
+Names = tuple[str, ...]
+"""What a buffer may be called, from the shortest name to the most particular."""
 
 
 def node_list(origins: Sequence[Origin]) -> str:
@@ -32,16 +38,35 @@ def comment_on(origins: Sequence[Origin]) -> list[Statement]:
     return [Statement(Code(f"# {node_list(origins)}"))] if origins else []
 
 
-def buffer_name(tensor: Tensor, origins: Sequence[Origin]) -> str:
-    """The value's own name, or the innermost module that exporters record in a node's name, or its operator's."""
+def buffer_names(tensor: Tensor, origins: Sequence[Origin], role: str) -> Names:
+    """The value's own name; or else the module that exporters record in a node's name, or its operator's.
+
+    `role` is what its launch calls it.
+    """
     if "/" not in tensor.name and re.match(r"(?!val_|onnx::)[A-Za-z]", tensor.name):
-        return tensor.name
+        return tensor.name, tensor.name, tensor.name
     paths = [path for origin in origins if (path := origin.name.strip("/").split("/")[:-1])]
     if not paths:
-        return origins[-1].op_type if origins else "buffer"
-    siblings = dict.fromkeys(path[-1] for path in paths if path[:-1] == paths[-1][:-1])
-    words = snake_case("_".join(siblings if len(siblings) > 1 else paths[-1][-2:])).split("_")
-    return "_".join(dict.fromkeys(words))
+        short = whole = _RESULTS.get(origins[-1].op_type, origins[-1].op_type) if origins else "buffer"
+    else:
+        siblings = dict.fromkeys(path[-1] for path in paths if path[:-1] == paths[-1][:-1])
+        short = "_".join(siblings if len(siblings) > 1 else paths[-1][-2:])
+        whole = "_".join([*paths[-1][:-1], *siblings])
+    kind = "_mask" * (tensor.dtype is DType.BOOL)
+    return _each_word_once(short + kind), _each_word_once(f"{short}_{role}"), snake_case(whole + kind)
+
+
+def _each_word_once(text: str) -> str:
+    return "_".join(dict.fromkeys(snake_case(text).split("_")))
+
+
+def told_apart(wishes: Mapping[Key, Names]) -> dict[Key, str]:
+    """Where several want one name, they all take whichever of their longer ones differ most."""
+    rivals: dict[str, list[Names]] = defaultdict(list)
+    for names in wishes.values():
+        rivals[names[0]].append(names)
+    counts = {name: [len(set(level)) for level in zip(*group, strict=True)] for name, group in rivals.items()}
+    return {key: names[counts[names[0]].index(max(counts[names[0]]))] for key, names in wishes.items()}
 
 
 def shared_name(names: Iterable[str]) -> str:

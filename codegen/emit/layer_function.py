@@ -6,7 +6,7 @@ from typing import Any
 
 from ..ir.tensors import Origin, Tensor
 from .calls import is_weight
-from .host_names import Scope, buffer_name, comment_on, shared_name
+from .host_names import Names, Scope, buffer_names, comment_on, shared_name, told_apart
 from .layers import Column, Layers, Result
 from .operands import Operands, label, scalar
 from .syntax import BLANK, Code, Statement, call, filled_in, infix, listed, literal, name, string, tupled, uses_of
@@ -34,6 +34,9 @@ class LayerFunction:
         self._inside: dict[Column, Code] = {}
         self._tensors: dict[Code, Code] = {}
         self._scalars: dict[Code, Code] = {}
+        self._wishes = told_apart(
+            {result: self._shared_names(result, place) for place in layers.places for result in layers.results(place)}
+        )
         self.body = [statement for place in places for statement in self._launch(place)][1:]
 
     def arguments(self) -> dict[Code, Code]:
@@ -49,7 +52,7 @@ class LayerFunction:
     def _launch(self, place: int) -> list[Statement]:
         first, columns = self._layers.calls[0][place], self._layers.operands(place)
         results = self._layers.results(place)
-        allocations = [statement for result in results for statement in self._result(result, place)]
+        allocations = [statement for result in results for statement in self._result(result)]
         for slot, column in zip(first.slots, columns, strict=True):
             if column not in self._inside:
                 role, owner = slot.parameter.removesuffix("_ptr"), self.results[results[-1]].text
@@ -58,14 +61,14 @@ class LayerFunction:
         launch = first.spelled([self._inside[column] for column in columns], self._operands.size)
         return [BLANK, *comment_on(origins), *allocations, Statement(launch)]
 
-    def _result(self, result: Result, place: int) -> list[Statement]:
+    def _result(self, result: Result) -> list[Statement]:
         """Name it, and return its allocation, unless the loop passes it in."""
         outside_arena, variables = self._operands.memory.outside_arena, self._variables
         if result[0] in outside_arena:
             self.results[result] = self._inside[result] = self._tensor(result, "result")
             return []
         in_arena = [tensor for tensor in result if tensor not in outside_arena]
-        variable = variables.fresh(self._shared_name(in_arena, place), "buffer")
+        variable = variables.fresh(self._wishes[result], "buffer")
         self.results[result] = self._inside[result] = variable
         self.buffers |= {tensor: f"{variable}[{at}]" if at else variable.text for at, tensor in enumerate(in_arena)}
         buffer = self._operands.buffer(variable, result[0])
@@ -76,13 +79,16 @@ class LayerFunction:
         self._tensors[variable] = out
         return []
 
-    def _shared_name(self, tensors: Sequence[Tensor], place: int) -> str:
-        """The words that each layer's tensor is named by, within its layer."""
-        wishes = []
-        for layer, tensor in enumerate(tensors):
-            origins = tensor.origins or self._layers.calls[layer][place].launch.kernel.origins
-            wishes.append(buffer_name(tensor, [self._scope.relative(origin, layer) for origin in origins]))
-        return shared_name(wishes) or (origins[-1].op_type if origins else "")
+    def _shared_names(self, result: Result, place: int) -> Names:
+        """The words that every layer's buffer is named by, within its layer."""
+        each = []
+        for layer, tensor in enumerate(result):
+            if not layer or tensor not in self._operands.memory.outside_arena:
+                writer = self._layers.calls[layer][place]
+                origins = [self._scope.relative(origin, layer) for origin in writer.origins_of(tensor)]
+                each.append(buffer_names(tensor, origins, writer.role_of(tensor)))
+        fallback = origins[-1].op_type if origins else ""
+        return tuple(shared_name(names) or fallback for names in zip(*each, strict=True))
 
     def _module(self, place: int) -> str | None:
         """Where in the layer the exporter found the product at this place, such as `mlp.up_proj`."""

@@ -13,7 +13,7 @@ from .calls import Call
 from .forward import Forward
 from .fused import FusedModule
 from .layout import module
-from .operands import Operands, SizeNames
+from .operands import Operands
 from .reroll import reroll
 from .sizes import Sizes
 from .statements import Statements
@@ -33,7 +33,7 @@ it runs once for each bucket of dims, and its launches are replayed from then on
 class ModelModule:
     def __init__(self, plan: Plan, fused: FusedModule, weights: WeightFile) -> None:
         self._program = program = plan.program
-        self.sizes, self.size_names = Sizes(program), SizeNames([*program.segment_of])
+        self.sizes = Sizes(program)
         calls = defaultdict(list)
         for launch in plan.launches:
             calls[launch.kernel.segment].append(Call.of(launch, fused))
@@ -45,7 +45,7 @@ class ModelModule:
             segment: Forward(
                 f"forward{self._suffixes[segment]}",
                 reroll(calls[segment], plan.memory),
-                Operands(plan.memory, self.variables, weights, self.size_names),
+                Operands(plan.memory, self.variables, weights, self.sizes.names),
             )
             for segment in sorted(calls)
         }

@@ -4,28 +4,15 @@ from ..ir.poly import Size, content, lone_atom, long_division
 from ..ir.scalars import Const
 from ..ir.sizes import Dim
 from ..ir.tensors import Origin, Tensor
-from ..names import Namer, printable
+from ..names import printable
 from ..plan.memory import MemoryPlan
+from .arithmetic import SizeNames
 from .calls import Operand, is_weight, torch_type
 from .host import attribute
-from .naming import size_name
 from .syntax import Code, call, infix, literal, name, string
 from .triton_syntax import constant
 from .variables import Variables
 from .weights import WeightFile
-
-
-class SizeNames:
-    """A size has one name among the dims, in every segment that works it out."""
-
-    def __init__(self, dims: list[Dim]) -> None:
-        self.names: dict[Size, str] = {}
-        self._namer = Namer(dim.name for dim in dims)
-
-    def __getitem__(self, size: Size) -> str:
-        if size not in self.names:
-            self.names[size] = self._namer.fresh(size_name(size))
-        return self.names[size]
 
 
 class Operands:

@@ -1,23 +1,22 @@
 """A segment's `sizes`: it reads the inputs' shapes, makes each check, and works out each dim."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence, Set
 
-from ..ir.poly import Poly, Size, atoms_of, exact_quotient, lone_atom
+from ..ir.poly import Size
 from ..ir.program import Argument, Check, Derive, Program
-from ..ir.sizes import Dim
-from ..ir.terms import Term, postorder, subterms
-from .checks import Checks, equated_dims
+from ..ir.sizes import Dim, dims_in
+from .arithmetic import Arithmetic, SizeNames
+from .checks import Checks, equated_dims, too_long_in
 from .host import attribute, python, unpacked
-from .syntax import BLANK, Code, Statement, infix, uses_of
+from .syntax import BLANK, Code, Statement
 from .variables import Variables
 
 
 class Sizes:
     def __init__(self, program: Program) -> None:
         self._arguments = {argument.value: argument for argument in program.arguments}
-        self.checks = Checks(program)
+        self.checks, self.names = Checks(program), SizeNames(program.segment_of)
         self.steps: dict[int, list[Check | Derive]] = defaultdict(list)
         """Those of each segment that has any."""
         for step in program.steps:
@@ -33,8 +32,7 @@ class Sizes:
             if arguments and arguments[0].dims and len({_shape(each, classes) for each in arguments}) == 1:
                 alike.append(self.checks.same_shape(variable, arguments))
                 stand_ins |= {dim: arguments[0].dims[axis] for each in arguments[1:] for axis, dim in each.dims.items()}
-        sizes = [*_hoisted(hoisted)]
-        used, shapes = used_later | uses_of(*sizes), []
+        used, shapes = used_later | {attribute(dim.name).text for dim in dims_in(*hoisted)}, []
         codes: dict[Dim, Code] = {}
         for value, argument in self._arguments.items():
             kept = {axis: dim for axis, dim in argument.dims.items() if attribute(dim.name).text in used}
@@ -44,52 +42,27 @@ class Sizes:
             for axis, dim in argument.dims.items():
                 codes[dim] = attribute(dim.name) if axis in kept else variables[value].dot("shape").at(axis)
         codes |= {dim: codes[first] for dim, first in stand_ins.items()}
-        return _paragraphs(shapes, [*alike, *self._steps(0, codes)], sizes)
+        arithmetic = Arithmetic(hoisted, codes)
+        return _paragraphs(shapes, [*alike, *self._steps(0, arithmetic)], [*arithmetic.worked_out(hoisted)])
 
     def later(self, segment: int, hoisted: Mapping[Size, str]) -> list[Statement]:
-        return _paragraphs([*self._steps(segment, {})], [*_hoisted(hoisted)])
+        arithmetic = Arithmetic(hoisted, {})
+        return _paragraphs([*self._steps(segment, arithmetic)], [*arithmetic.worked_out(hoisted)])
 
-    def _steps(self, segment: int, codes: Mapping[Dim, Code]) -> Iterator[Statement]:
+    def _steps(self, segment: int, arithmetic: Arithmetic) -> Iterator[Statement]:
         """The members of a list are spelled as its first, and so some checks come out as true, or as made already."""
         made: set[frozenset[Code]] = set()
+        known, dims = arithmetic.known, dict(arithmetic.known)
         for step in self.steps.get(segment, ()):
             if isinstance(step, Derive):
-                yield Statement(python(step.value, codes), (attribute(step.dim.name),))
+                yield Statement(python(step.value, known), (attribute(step.dim.name),))
                 continue
             sides = equated_dims(step.condition)
-            gist = frozenset([python(dim, codes) for dim in sides] or [python(step.condition, codes)])
+            gist = frozenset([python(dim, dims) for dim in sides] or [python(step.condition, dims)])
             if gist not in made and len(gist) >= len(sides):
                 made.add(gist)
-                yield self.checks.statement(step, codes)
-
-
-def named(hoisted: Mapping[Size, str]) -> dict[Any, Code]:
-    """The terms that `sizes` has worked out, for `python`."""
-    return {lone_atom(size) or size: attribute(name) for size, name in hoisted.items()}
-
-
-def _hoisted(hoisted: Mapping[Size, str]) -> Iterator[Statement]:
-    """Each size after those that it is made of, which it then calls by name."""
-    names, known = named(hoisted), dict[Any, Code]()
-    sums = [size for size in names if isinstance(size, Poly)]
-    factors: dict[Term, Sequence[Term]] = {size: found for size in sums if (found := _factored(size, sums))}
-    for term in postorder(
-        names, lambda term: [factors[term][0], *subterms(term)] if term in factors else subterms(term)
-    ):
-        if term in names:
-            first, *others = (python(factor, known) for factor in factors.get(term, [term]))
-            yield Statement(infix(first, "*", *others) if others else first, (names[term],))
-            known[term] = names[term]
-
-
-def _factored(size: Poly, others: Iterable[Poly]) -> tuple[Poly, Poly] | None:
-    """As the product of another size and the rest, if one divides it."""
-    atoms = set(atoms_of(size))
-    for other in others:
-        may_divide = atoms.issuperset(atoms_of(other))
-        if may_divide and isinstance(rest := exact_quotient(size, other), Poly):
-            return other, rest
-    return None
+                yield from arithmetic.worked_out({size: self.names[size] for size in too_long_in(step, known)})
+                yield self.checks.statement(step, known)
 
 
 def _classes(steps: Sequence[Check | Derive]) -> dict[Dim, Dim]:

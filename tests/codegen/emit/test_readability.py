@@ -64,3 +64,13 @@ def test_a_long_name_is_cut_between_words(build):
     name = "theQuickBrownFoxJumpsOverTheSleepingDog"
     model = build(f"(float[4] {name}) => (y) {{ y = Neg({name}) }}")
     assert "def run(device, the_quick_brown_fox_jumps_over_the):" in model.text("model.py")
+
+
+def test_a_long_check_names_its_sizes_and_so_takes_one_line(build):
+    graph = """(float[first_batch_size,first_token_count] x, float[second_batch_size,second_token_count] z) => (y) {
+        a = Flatten<axis=0>(x)  b = Flatten<axis=0>(z)  y = Concat<axis=0>(a, b) }"""
+    model = build(graph)
+    model.check(normal(2, 6), normal(3, 4))
+    assert "dims.require(dims.rows" in model.text("model.py")
+    with pytest.raises(ValueError, match=r"x.shape\[1\] is 5"):
+        model(normal(2, 5), normal(3, 4))
