@@ -14,10 +14,10 @@ from ..ir.build import view
 from ..ir.containers import Variable
 from ..ir.implication import dim_limits
 from ..ir.indexing import index_complexity
-from ..ir.poly import Atom, Shape, Size, linear_in, lone_atom
+from ..ir.poly import Atom, Shape, Size, atoms_of, linear_in, lone_atom, terms_of
 from ..ir.program import Block, Check, Derive, Program, ReadBack
 from ..ir.scalars import FALSE, TRUE, Apply, Expr, equal, number, size_of
-from ..ir.sizes import MAX_SIZE, Dim, Knowledge, Min, dims_in, refreshed
+from ..ir.sizes import MAX_SIZE, Dim, Knowledge, Max, Min, dims_in, refreshed
 from ..ir.tensors import Input, Origin, Result, Tensor
 from ..ir.terms import Term, postorder, substitute
 from ..names import Namer
@@ -53,7 +53,7 @@ class Scope:
         self._names = Namer()
         self._checked: set[Expr] = {TRUE}
         self._derived: dict[Expr, Size] = {}
-        self._stand_ins: set[Atom | None] = set()
+        self._stand_ins: set[Dim] = set()
         self._read: dict[Tensor, list[Size]] = {}
         self._shapes_outside: dict[Tensor, Shape] = {}
         self._made: dict[tuple[object, Tensor, int], Tensor] = {}
@@ -148,14 +148,22 @@ class Scope:
 
     def with_simple_extents(self, tensor: Tensor) -> Tensor:
         """The tensor, with a dim of its own for any extent that a long chain of nodes has made too complex."""
-        shape = tuple(map(self._stand_in, tensor.shape))
+        shape = tuple(map(self.simple, tensor.shape))
         return tensor if shape == tensor.shape else view(tensor, shape, lambda index: index)
 
-    def _stand_in(self, extent: Size) -> Size:
-        if index_complexity(extent, of_dims=True) <= MAX_SIZE_COMPLEXITY:
+    def simple(self, extent: Size) -> Size:
+        """The extent, or a dim that stands in for it if it has too many terms, divisions or clamps.
+
+        A chain of clamps that needed one stand-in gets one at each step, or it would stay just under the limit.
+        """
+        atoms = atoms_of(extent)
+        goes_on = not self._stand_ins.isdisjoint(atoms) and any(isinstance(atom, Min | Max) for atom in atoms)
+        if not goes_on and max(len(terms_of(extent)), index_complexity(extent, of_dims=True)) <= MAX_SIZE_COMPLEXITY:
             return extent
         dim = self._derived_dim(number(extent), "extent")
-        self._stand_ins.add(lone_atom(dim))
+        if isinstance(atom := lone_atom(dim), Dim):
+            atom.known.narrow(True, 0)
+            self._stand_ins.add(atom)
         return dim
 
     def _derived_dim(self, value: Expr, name: str) -> Size:

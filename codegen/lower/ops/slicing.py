@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from functools import partial
-from itertools import accumulate
 
 from ...ir.bounds import at_most, nonnegative
 from ...ir.build import replaced, tabulate, view
@@ -46,8 +45,10 @@ def _range(start: Size, end: Size, step: Size, extent: Size) -> tuple[Size, Size
     extent = refreshed(extent)
 
     def forwards() -> tuple[Size, Size]:
-        first = clamp(start, 0, extent)
-        return first, ceildiv(maximum(clamp(end, 0, extent) - first, 0), maximum(step, 1))
+        first, last = clamp(start, 0, extent), clamp(end, 0, extent)
+        # Clamping keeps the order of the bounds, and the lengths of adjacent slices then telescope.
+        length = last - first if at_most(start, end) else maximum(last - first, 0)
+        return first, ceildiv(length, maximum(step, 1))
 
     def backwards() -> tuple[Size, Size]:
         first = clamp(start, 0, extent - 1)
@@ -89,11 +90,15 @@ def split(
     for extent in lengths:
         require_at_least("each element of split", extent, 0)
     require_equal(total(lengths), length, "outputs whose sizes add up to that of its axis")
-    return [_piece(x, axis, start, extent) for start, extent in zip(_starts(lengths), lengths, strict=False)]
+    return [_piece(x, axis, start, extent) for start, extent in zip(_starts(lengths[:-1]), lengths, strict=True)]
 
 
 def _starts(lengths: Sequence[Size]) -> list[Size]:
-    return list(accumulate(lengths, initial=0))
+    """The running sums. Written out in full, those of many dynamic lengths would take quadratic space."""
+    starts: list[Size] = [0]
+    for length in lengths:
+        starts.append(scope().simple(starts[-1] + length))
+    return starts
 
 
 @op("Concat")
@@ -107,11 +112,9 @@ def _joined(axis: int, *pieces: Tensor) -> Tensor:
     shape = list(pieces[0].shape)
     for piece in pieces[1:]:
         for other, extent in enumerate(piece.shape):
-            if other == axis:
-                shape[axis] += extent
-            else:
+            if other != axis:
                 shape[other] = require_equal(shape[other], extent, f"inputs of equal size on axis {other}")
-    starts = _starts([piece.shape[axis] for piece in pieces])
+    *starts, shape[axis] = _starts([piece.shape[axis] for piece in pieces])
 
     def pick(index: Shape, low: int, high: int, guard: Expr) -> Expr:
         """The element among `pieces[low:high]`, by halving, so that one lookup of many pieces stays cheap."""
