@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 
 from ..ir.build import identity_of
+from ..ir.poly import Poly, lone_atom
 from ..ir.primitives import COMBINERS
 from ..ir.scalars import Apply, Const, Conversion, SizeValue
 from ..ir.sizes import Binary, Index
@@ -135,6 +136,8 @@ class Body:
     def _deserves_line(self, term: Term) -> bool:
         if isinstance(term, Const | Write | SizeValue):
             return False
+        if _is_step(term) and not self._length[term] and self._idiom_name(term) is None:
+            return False
         if isinstance(term, Read | Lookup) or self._uses[term] > 1 or self._length[term] >= MAX_LINE_OPERATIONS:
             return True
         reader = self._readers.get(term)
@@ -173,6 +176,11 @@ class Body:
         return (
             "result" if is_only_result else self._conditions.get(term) or value_name(term, self._names, self._readers)
         )
+
+
+def _is_step(term: Term) -> bool:
+    """Whether it is as plain as `kw - 1`."""
+    return isinstance(term, Poly) and lone_atom(term - dict(term.terms).get((), 0)) is not None
 
 
 def _is_operation(term: Term) -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from ..ir.indexing import index_complexity
-from ..ir.poly import Poly, Size, content, lone_atom, product
+from ..ir.poly import Atom, Poly, Size, content, lone_atom, product
 from ..ir.sizes import Index, Quotient, Remainder
 from ..ir.tensors import Lookup, Tensor
 from ..ir.terms import Term, walk
@@ -88,12 +88,20 @@ class Coordinates:
         if _is_moved(name, index):
             self._add(index, wish, self.extent(access.tensor, axis))
             for atom in moving if wish == name else ():
-                is_tap = atom.free <= tap_variables(access)
-                self._add(
-                    atom, f"k{name}" if is_tap else f"o{name}", None if is_tap else self._period(atom, name, "out")
-                )
+                self._name_part(atom, name, access)
         elif len(moving) == 1:
             self._add(moving[0], wish, self._period(moving[0], name, stem))
+
+    def _name_part(self, atom: Atom, name: str, access: Access) -> None:
+        """A part of the index that a window reads: the tap, the place in the output, or a transposed window's phase."""
+        if atom.free <= tap_variables(access):
+            # The columns of im2col run through the channels of one tap, and then on to the next.
+            channels = self._with_role("c", atom.right, "in") if isinstance(atom, Quotient) and name == "w" else None
+            self._add(atom, f"k{name}", channels)
+        elif [str(variable) for variable in atom.free] == ["batch"]:
+            self._add(atom, f"phase_{name}")
+        else:
+            self._add(atom, f"o{name}", self._period(atom, name, "out"))
 
     def _period(self, digit: Term, name: str, owner: str) -> Extent | None:
         return self._with_role(name, digit.right, owner) if isinstance(digit, Remainder) else None

@@ -15,7 +15,7 @@ from .kernel_ir import Argument, Slot, statements, structure
 from .layout import module
 from .sharing import Parameter, Signature
 from .syntax import Code, Statement, call, name, uses_of
-from .titles import Titles
+from .titles import Site, Titles
 
 _HEADER = '''"""The model's generated kernels, and the hooks that it hands to those in `kernels/`.
 
@@ -34,11 +34,8 @@ class Use(NamedTuple):
     """What it passes, in order, each with the name of its parameter."""
 
 
-class _Site(NamedTuple):
-    """A launch's need for a function: its own kernel, or the hook with that `role`."""
-
-    launch: Launch
-    role: str
+class _Instance(NamedTuple):
+    site: Site
     function: Function
     slots: list[Slot]
 
@@ -47,24 +44,24 @@ class FusedModule:
     def __init__(self, plan: Plan) -> None:
         self._context, titles = Context.of(plan), Titles(plan.program)
         self._namer = Namer()
-        self._uses: dict[tuple[Launch, str], Use] = {}
+        self._uses: dict[Site, Use] = {}
         self._definitions: list[list[Statement]] = []
-        sharers: dict[Hashable, list[_Site]] = defaultdict(list)
+        equals: dict[Hashable, list[_Instance]] = defaultdict(list)
         for launch in plan.launches:
-            for role, function in self._functions(launch):
+            for site, function in self._functions(launch):
                 shape, slots = structure(function.lines)
                 # A window's size, stride and padding are better read as literals, so those are not shared.
-                kind = shape, function.parameters, function.forbids_fma, titles.window(launch, role)
-                sharers[kind].append(_Site(launch, role, function, slots))
-        users = [[(site.launch, site.role) for site in sites] for sites in sharers.values()]
-        for sites, title in zip(sharers.values(), titles.of_all(users), strict=True):
-            self._define(sites, *title)
+                kind = shape, function.parameters, function.forbids_fma, titles.window(site)
+                equals[kind].append(_Instance(site, function, slots))
+        sites = [[instance.site for instance in instances] for instances in equals.values()]
+        for instances, title in zip(equals.values(), titles.of_all(sites), strict=True):
+            self._define(instances, *title)
 
     def kernel(self, launch: GeneratedLaunch) -> Use:
-        return self._uses[launch, ""]
+        return self._uses[Site(launch)]
 
     def hook(self, launch: LibraryLaunch, role: str, hook_plan: HookPlan | None = None) -> Use:
-        return self._uses[launch, role]
+        return self._uses[Site(launch, role)]
 
     def source(self) -> str:
         used = uses_of(*(statement for definition in self._definitions for statement in definition))
@@ -73,21 +70,22 @@ class FusedModule:
         functions = [[line for statement in each for line in statement.lines()] for each in self._definitions]
         return module(_HEADER, (libraries, library.imports(used)), functions)
 
-    def _functions(self, launch: Launch) -> Iterator[tuple[str, Function]]:
+    def _functions(self, launch: Launch) -> Iterator[tuple[Site, Function]]:
         if isinstance(launch, GeneratedLaunch):
-            yield "", kernel_function(launch, self._context)
+            yield Site(launch), kernel_function(launch, self._context)
             return
         for role, setting in launch.arguments.items():
             if isinstance(setting, HookPlan):
-                yield role, hook_function(launch, role, setting, self._context)
+                yield Site(launch, role), hook_function(launch, role, setting, self._context)
 
-    def _define(self, sites: Sequence[_Site], wish: str, summary: str) -> None:
-        _, role, function, _ = sites[0]
-        signature = Signature([site.slots for site in sites], function.namer, function.pointers, capitalizes=not role)
+    def _define(self, instances: Sequence[_Instance], wish: str, summary: str) -> None:
+        (_, role), function, _ = instances[0]
+        slots = [instance.slots for instance in instances]
+        signature = Signature(slots, function.namer, function.pointers, capitalizes=not role)
         title = self._namer.fresh(f"{wish}_kernel" if is_reserved(wish) else wish, "kernel")
-        for number, site in enumerate(sites):
+        for number, instance in enumerate(instances):
             arguments = [(parameter.name, parameter.values[number]) for parameter in signature.parameters]
-            self._uses[site.launch, site.role] = Use(title, arguments)
+            self._uses[instance.site] = Use(title, arguments)
         take = _take_from_args if role else self._take_as_parameters
         parameters, opening = take(signature.parameters, function.parameters)
         body = Statement(Code(f'"""{summary}"""')), *opening, *statements(function.lines, iter(signature.slots))

@@ -8,6 +8,7 @@ from ..ir.bounds import nonnegative
 from ..ir.memo import memoized
 from ..ir.poly import Atom, Monomial, Poly, Size, atoms_of, content, exact_quotient, from_terms, long_division, terms_of
 from ..ir.sizes import Binary, Dim, Index, Max, Min, Quotient, Remainder
+from ..ir.tensors import Tap
 from ..ir.terms import Term, subterms, walk
 from . import triton_syntax
 from .addresses import Anchor, Scaled, Sum
@@ -88,7 +89,7 @@ class Indices:
         if isinstance(divisor, Poly) and not is_known_to_host(divisor):
             return self._code(divisor)
         bound = self._coordinates.bound_of(term, divisor)
-        factors = [bound] if bound.role and isinstance(term, Remainder) else self._coordinates.factors(divisor)
+        factors = [bound] if bound.role else self._coordinates.factors(divisor)
         if not factors and isinstance(divisor, Poly) and content(divisor) > 1 and self._divides_a_loop(divisor):
             factors = [Extent(primitive(divisor)), Extent(content(divisor))]
         return _product(map(self._extent, factors)) if factors else self._extent(Extent(divisor), "period")
@@ -111,7 +112,7 @@ class Indices:
     def _summands(self, size: Poly) -> Iterator[tuple[list[Node], int]]:
         """`i * past * 64 + i * seq * 64` becomes `i * total * 64`, if the host works out that total anyway."""
         strides: dict[tuple[Monomial, bool, bool], list[tuple[Monomial, int]]] = defaultdict(list)
-        for atoms, times in summands(size):
+        for atoms, times in self._in_order(size):
             moving = tuple(atom for atom in atoms if not is_known_to_host(atom))
             fixed = tuple(atom for atom in atoms if is_known_to_host(atom))
             strides[moving, times > 0, bool(fixed)].append((fixed, abs(times)))
@@ -123,6 +124,13 @@ class Indices:
             else:
                 yield from (([*indices, *map(self._code, fixed)], sign * times) for fixed, times in parts)
 
+    def _in_order(self, size: Poly) -> list[tuple[list[Atom], int]]:
+        """An index such as `h` starts from the place in the output, and adds the tap to that."""
+        terms = list(summands(size))
+        if size in self._coordinates.names or any(isinstance(variable, Tap) for variable in size.free):
+            terms.sort(key=lambda term: (term[1] < 0, _loop_depth(term[0])))
+        return terms
+
     def _as_host_sizes(self, size: Size) -> list[Size]:
         """`size` as one that the host works out, or as such a sum times the dim that its terms share."""
         if size in self._host_sizes:
@@ -131,6 +139,12 @@ class Indices:
             if (rest := exact_quotient(size, atom.size)) is not None and rest in self._host_sizes:
                 return [atom.size, rest]
         return []
+
+
+def _loop_depth(atoms: Sequence[Atom]) -> int:
+    """Taps are innermost, and what has no variable comes after all."""
+    variables = [variable for atom in atoms for variable in atom.free]
+    return max((2 if isinstance(each, Tap) else str(each) == "col" for each in variables), default=3)
 
 
 def _product(factors: Iterable[Node]) -> Node:

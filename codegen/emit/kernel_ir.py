@@ -100,7 +100,19 @@ def plus_each(start: Node, terms: Node) -> Node:
     """`start` plus each of the terms of a sum in turn, with no brackets round them."""
     if isinstance(terms, Operation) and terms.spell is _infix and terms.head in ("+", "-"):
         return infix(plus_each(start, terms.operands[0]), terms.head, terms.operands[1])
+    if (positive := _negated(terms)) is not None:
+        return infix(start, "-", positive)
     return infix(start, "+", terms)
+
+
+def _negated(product: Node) -> Node | None:
+    """`a * b`, if the product is `-a * b`."""
+    match product:
+        case Operation(syntax.prefix, "-", (positive,)):
+            return positive
+        case Operation(spell, "*", (left, right)) if spell is _infix and (first := _negated(left)) is not None:
+            return infix(first, "*", right)
+    return None
 
 
 def _nodes(node: Node) -> Iterator[Node]:

@@ -3,8 +3,8 @@
 import re
 from itertools import takewhile
 
-from ..ir.poly import Atom, Monomial, Size, content, long_division
-from ..ir.sizes import Binary, Min, Quotient, Remainder
+from ..ir.poly import Atom, Monomial, Size, atoms_of, content, long_division
+from ..ir.sizes import Binary, Dim, Min, Quotient, Remainder
 from ..names import MAX_NAME_LENGTH
 
 
@@ -13,7 +13,8 @@ def size_name(size: Size) -> str:
     name = _size_words(size)
     summands = [summand.split("_")[::-1] for summand in name.split("_plus_")]
     shared = [words[0] for words in takewhile(lambda words: len(set(words)) == 1, zip(*summands, strict=False))]
-    if len(summands) > 1 and shared and not shared[0].isdigit():
+    is_sum_of_dims = len(summands) > 1 and all(isinstance(atom, Dim) for atom in atoms_of(size))
+    if is_sum_of_dims and shared and not shared[0].isdigit():
         # `past_sequence_length` plus `sequence_length` is `total_sequence_length`.
         name = "_".join(["total", *reversed(shared)])
     return name if len(name) <= MAX_NAME_LENGTH else "extent"

@@ -99,10 +99,20 @@ class Signature:
         return name(identifier)
 
 
-def _turn(place: _Place) -> tuple[bool, int, Standing]:
-    """Small sizes become parameters first, so that larger ones can be their multiples."""
-    first, is_axis = place.values[0], place.standing is Standing.AXIS
-    return not is_axis, first if isinstance(first, int) and not is_axis else 0, place.standing
+def _turn(place: _Place) -> tuple[int, int, Standing]:
+    """Axes become parameters first, and then small sizes, so that larger ones can be their multiples."""
+    first = place.values[0]
+    if place.standing is Standing.AXIS:
+        return 0, _rank(place.role), place.standing
+    return 1, first if isinstance(first, int) else 0, place.standing
+
+
+def _rank(role: str) -> int:
+    """Loops come before axes, which are in the order of an image's. A `height` comes before an `out_height`."""
+    owner, _, word = role.lower().rpartition("_")
+    if word in _AXES:
+        return _AXES.index(word) + len(_AXES) * bool(owner)
+    return _LOOPS.index(word) - len(_LOOPS) if word in _LOOPS else 2 * len(_AXES)
 
 
 def _size_role(place: _Place) -> str:
@@ -120,11 +130,9 @@ def _size_role(place: _Place) -> str:
 
 
 def _position(parameter: Parameter, pointers: Sequence[str]) -> tuple[int, int]:
-    """Tensors come first and constants last. Extents are in the order of an image's axes."""
-    first, axis = parameter.values[0], parameter.name.lower().rpartition("_")[2]
+    """Tensors come first and constants last."""
+    first = parameter.values[0]
     if isinstance(first, Tensor):
         return 0, pointers.index(parameter.name)
-    kind = 1 if isinstance(first, Poly) else 2 if isinstance(first, Origin) else 3 if isinstance(first, int) else 4
-    if axis in _AXES:
-        return kind, _AXES.index(axis) + len(_AXES) * ("_" in parameter.name)
-    return kind, _LOOPS.index(axis) - len(_LOOPS) if axis in _LOOPS else 2 * len(_AXES)
+    kinds = Poly, Origin, int, Const
+    return 1 + next(place for place, kind in enumerate(kinds) if isinstance(first, kind)), _rank(parameter.name)

@@ -9,7 +9,6 @@ INDENT = "    "
 
 LEVELS = ["if", "or", "and", "not", "< > <= >= == !=", "|", "^", "&", "<< >>", "+ -", "* / // %", "unary", "atom"]
 PRECEDENCE = {symbol: level for level, symbols in enumerate(LEVELS) for symbol in symbols.split()}
-_LOOP_DEPTHS = {"index": 0, "batch": 0, "row": 1, "col": 2}
 
 
 class Code(NamedTuple):
@@ -97,11 +96,9 @@ def call(function: str | Code, /, *args: object, **keywords: object) -> Code:
 def summands(size: Poly) -> Iterator[tuple[list[Atom], int]]:
     """The terms as an address is written: the index first in each product, and the widest stride first."""
 
-    def width(term: tuple[Monomial, int]) -> tuple[bool, bool, int, int, int]:
+    def width(term: tuple[Monomial, int]) -> tuple[bool, bool, int, int]:
         monomial, factor = term
-        variables = [str(variable) for atom in monomial for variable in atom.free]
-        depth = max((_LOOP_DEPTHS.get(variable, len(_LOOP_DEPTHS)) for variable in variables), default=0)
-        return factor < 0, not variables, -len(monomial), -abs(factor) * bool(monomial), depth
+        return factor < 0, not any(atom.free for atom in monomial), -len(monomial), -abs(factor) * bool(monomial)
 
     for monomial, factor in sorted(size.terms, key=width):
         yield sorted(monomial, key=lambda atom: not atom.free), factor

@@ -240,6 +240,10 @@ def value_name(term: Term, names: Mapping[Term, str], readers: Readers) -> str:
             return "rotated"
         case Apply("add", args) if any(isinstance(arg, Apply) and arg.op == "rint" for arg in args):
             return "rounded"
+        case Apply("add", (Apply("mul", factors), _)) if any(
+            names.get(each, "").startswith("gain") for each in factors
+        ):
+            return "normalized"
         case Apply("add", args) if any(map(_is_fixed, args)):
             return "biased"
         case Apply("mul" | "div", args) if any(map(_is_fixed, args)):

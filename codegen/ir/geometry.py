@@ -25,10 +25,12 @@ class Geometry(NamedTuple):
 
     @property
     def label(self) -> str:
-        """As part of a function's name: `3x3` or `3x3_stride_2`."""
+        """As part of a function's name: `3x3_stride_2`, or `5_taps_dilation_3` along one axis."""
         size = _listed(self.kernel, "x") if all(isinstance(taps, int) for taps in self.kernel) else ""
+        taps = "taps" * (bool(size) and len(self.kernel) == 1)
+        dilation = f"dilation_{_per_axis(self.dilations, 'x')}" * (set(self.dilations) != {1})
         stride = f"stride_{_per_axis(self.strides, 'x')}" * (set(self.strides) != {1})
-        return "_".join(filter(None, ["transposed" * self.is_transposed, size, stride]))
+        return "_".join(filter(None, ["transposed" * self.is_transposed, size, taps, stride, dilation]))
 
     def __str__(self) -> str:
         size = _listed(self.kernel, "x")
