@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from ..ir.build import replaced
 from ..ir.indexing import flatten, permuted
 from ..ir.poly import Monomial, Poly, Shape, Size, from_terms, lone_atom, terms_of
 from ..ir.sizes import Index, Quotient, Remainder
@@ -90,7 +91,7 @@ def tap_variables(access: Access) -> set[Term]:
 
 def _anchored(access: Access, order: Sequence[int]) -> Offset | None:
     """The place and the tap are kept apart, so that a loop over the taps does not work out the place again."""
-    taps = tap_variables(access)
+    taps = tap_variables(access) or _outer_columns(permuted(access.indices, order))
     if not taps:
         return _nested(access.tensor, access.indices, order)
     place = tuple(_part(index, lambda free: bool(free) and free.isdisjoint(taps)) for index in access.indices)
@@ -103,6 +104,12 @@ def _anchored(access: Access, order: Sequence[int]) -> Offset | None:
     return _sum(tap, anchor) if isinstance(access.tensor.definition, Weight) else _sum(anchor, tap)
 
 
+def _outer_columns(indices: Shape) -> set[Term]:
+    """The variable `col`, if it runs along channels that lie outside the pixels, as in NCHW."""
+    steering = [{str(variable): variable for variable in free_indices(index)} for index in indices]
+    return {variables["col"] for variables in steering[:-2] if "col" in variables and "row" in steering[-2]}
+
+
 def _nested(tensor: Tensor, indices: Shape, order: Sequence[int]) -> Offset | None:
     """`((n * height + h) * width + w) * channels + c`, where the digits of a flat index are left as that index.
 
@@ -112,9 +119,9 @@ def _nested(tensor: Tensor, indices: Shape, order: Sequence[int]) -> Offset | No
     for variable in sorted(frozenset[Term]().union(*map(free_indices, indices)), key=str):
         own = [_part(index, {variable}.__eq__) for index in indices]
         if joined := _joined(own, shape):
-            last, whole = joined
-            rest = [index - own[axis] if axis <= last else index for axis, index in enumerate(indices)]
-            indices = (*rest[:last], rest[last] + whole, *rest[last + 1 :])
+            run, whole = joined
+            rest = [index - own[axis] if axis in run else index for axis, index in enumerate(indices)]
+            indices = replaced(rest, run[-1], rest[run[-1]] + whole)
     offset: Offset = 0
     for axis, index, extent in zip(order, indices, shape, strict=True):
         if (offset != 0 and not free_indices(offset)) or (isinstance(index, Poly) and not index.free):
@@ -132,13 +139,14 @@ def _free(monomial: Monomial) -> set[Term]:
     return {variable for atom in monomial for variable in atom.free}
 
 
-def _joined(indices: Sequence[Size], shape: Shape) -> tuple[int, Size] | None:
-    """The longest run of outer axes whose indices are the digits of one number: its last axis, and that number."""
+def _joined(indices: Sequence[Size], shape: Shape) -> tuple[range, Size] | None:
+    """A run of axes whose indices are the digits of one number, with that number. Outer and long runs go first."""
     used = [axis for axis, index in enumerate(indices) if index != 0]
-    for last in reversed(used[1:]):
-        whole = flatten(indices[: last + 1], shape[: last + 1])
-        if len(terms_of(whole)) == 1:
-            return last, whole
+    for place, first in enumerate(used):
+        for last in reversed(used[place + 1 :]):
+            whole = flatten(indices[first : last + 1], shape[first : last + 1])
+            if len(terms_of(whole)) == 1:
+                return range(first, last + 1), whole
     return None
 
 

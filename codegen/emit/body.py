@@ -184,4 +184,4 @@ def _is_step(term: Term) -> bool:
 
 
 def _is_operation(term: Term) -> bool:
-    return isinstance(term, Apply | Conversion | Binary | Reduction)
+    return isinstance(term, Apply | Conversion | Reduction) or (isinstance(term, Binary) and bool(term.free))

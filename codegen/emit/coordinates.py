@@ -1,6 +1,6 @@
 """Which of a function's indices are `n`, `c`, `h`, `w`, `head` or `token`, and which sizes are their extents."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from ..ir.indexing import index_complexity
@@ -46,6 +46,17 @@ class Coordinates:
         heads = {term.right for term in splits if isinstance(term, Remainder)} or {content(batch.extent)}
         for term in sorted(splits, key=lambda term: isinstance(term, Remainder)):
             self.names[term] = "head" if isinstance(term, Remainder) else "n" if term.right in heads else "kv_head"
+
+    def name_tokens(self, terms: Iterable[Term], lengths: Container[Size]) -> None:
+        """`lengths` are those of the sequences that the model attends over."""
+        for term in terms:
+            if (
+                isinstance(term, Remainder)
+                and term.free
+                and term.right in lengths
+                and "token" not in self.names.values()
+            ):
+                self._add(term, "token")
 
     def extent(self, tensor: Tensor, axis: int) -> Extent:
         size = tensor.shape[axis]

@@ -32,6 +32,8 @@ class Context(NamedTuple):
     axes: AxisNames
     extents: Set[Size]
     """The dynamic sizes that launches are given anyway, each without its constant factor."""
+    sequence_lengths: Set[Size]
+    """The dynamic ones that attention takes."""
 
     @staticmethod
     def of(plan: Plan) -> "Context":
@@ -40,7 +42,12 @@ class Context(NamedTuple):
         sizes += [
             tensor.numel for kernel in kernels for tensor in kernel.writes if tensor not in plan.memory.outside_arena
         ]
-        return Context(plan.memory, name_axes(plan), {primitive(size) for size in sizes if isinstance(size, Poly)})
+        extents = {primitive(size) for size in sizes if isinstance(size, Poly)}
+        calls = [kernel.call for kernel in kernels if kernel.call and kernel.call.kernel == "attention"]
+        lengths = {
+            size for call in calls for role in ("queries", "keys") if isinstance(size := call.settings[role], Poly)
+        }
+        return Context(plan.memory, name_axes(plan), extents, lengths)
 
 
 class Rounding:
@@ -89,6 +96,8 @@ class Expressions:
         self.pointer_names = [self.namer.fresh(f"{self.stems[tensor]}_ptr") for tensor in tensors]
         self._pointers = dict(zip(tensors, map(Slot, tensors, self.pointer_names), strict=True))
         self.coordinates = Coordinates(accesses, self.stems, context.memory, context.axes)
+        if "token" not in variables.values():
+            self.coordinates.name_tokens(self.terms, context.sequence_lengths)
         own = {primitive(term) for term in self.terms if isinstance(term, Poly) and is_known_to_host(term)}
         self.indices = Indices(variables, self.coordinates, own | context.extents, code)
 

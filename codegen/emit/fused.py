@@ -60,7 +60,7 @@ class FusedModule:
     def kernel(self, launch: GeneratedLaunch) -> Use:
         return self._uses[Site(launch)]
 
-    def hook(self, launch: LibraryLaunch, role: str, hook_plan: HookPlan | None = None) -> Use:
+    def hook(self, launch: LibraryLaunch, role: str) -> Use:
         return self._uses[Site(launch, role)]
 
     def source(self) -> str:

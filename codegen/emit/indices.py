@@ -127,7 +127,7 @@ class Indices:
     def _in_order(self, size: Poly) -> list[tuple[list[Atom], int]]:
         """An index such as `h` starts from the place in the output, and adds the tap to that."""
         terms = list(summands(size))
-        if size in self._coordinates.names or any(isinstance(variable, Tap) for variable in size.free):
+        if size in self._coordinates.names or (len(terms) <= 3 and any(isinstance(each, Tap) for each in size.free)):
             terms.sort(key=lambda term: (term[1] < 0, _loop_depth(term[0])))
         return terms
 

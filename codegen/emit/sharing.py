@@ -23,6 +23,7 @@ MAX_EXTENTS = 8
 
 _LOOPS = ("count", "rows", "cols", "tokens", "queries", "keys")
 _AXES = ("depth", "height", "width", "channels")
+_Rank = tuple[int, str, int]
 
 
 class Parameter(NamedTuple):
@@ -99,20 +100,20 @@ class Signature:
         return name(identifier)
 
 
-def _turn(place: _Place) -> tuple[int, int, Standing]:
+def _turn(place: _Place) -> tuple[int, _Rank, int, Standing]:
     """Axes become parameters first, and then small sizes, so that larger ones can be their multiples."""
     first = place.values[0]
     if place.standing is Standing.AXIS:
-        return 0, _rank(place.role), place.standing
-    return 1, first if isinstance(first, int) else 0, place.standing
+        return 0, _rank(place.role), 0, place.standing
+    return 1, _rank(""), first if isinstance(first, int) else 0, place.standing
 
 
-def _rank(role: str) -> int:
+def _rank(role: str) -> _Rank:
     """Loops come before axes, which are in the order of an image's. A `height` comes before an `out_height`."""
     owner, _, word = role.lower().rpartition("_")
-    if word in _AXES:
-        return _AXES.index(word) + len(_AXES) * bool(owner)
-    return _LOOPS.index(word) - len(_LOOPS) if word in _LOOPS else 2 * len(_AXES)
+    if word in _LOOPS:
+        return 0, "", _LOOPS.index(word)
+    return (1, owner, _AXES.index(word)) if word in _AXES else (2, "", 0)
 
 
 def _size_role(place: _Place) -> str:
@@ -129,7 +130,7 @@ def _size_role(place: _Place) -> str:
     return (place.role or "extent") if others else stem
 
 
-def _position(parameter: Parameter, pointers: Sequence[str]) -> tuple[int, int]:
+def _position(parameter: Parameter, pointers: Sequence[str]) -> tuple[int, int | _Rank]:
     """Tensors come first and constants last."""
     first = parameter.values[0]
     if isinstance(first, Tensor):
