@@ -69,7 +69,7 @@ def test_a_long_name_is_cut_between_words(build):
 def test_a_long_check_names_its_sizes_and_so_takes_one_line(build):
     graph = """(
         float[batch_size_of_the_question,length_of_the_question] x, float[batch_size_of_the_text,length_of_the_text] z
-    ) => (y) { a = Flatten<axis=0>(x)  b = Flatten<axis=0>(z)  y = Concat<axis=0>(a, b) }"""
+    ) => (y, w) { a = Flatten<axis=0>(x)  b = Flatten<axis=0>(z)  y = Concat<axis=0>(a, b)  w = Neg(x) }"""
     model = build(graph)
     model.check(normal(2, 6), normal(3, 4))
     assert "dims.require(dims.rows" in model.text("model.py")
