@@ -151,7 +151,7 @@ def _joined(indices: Sequence[Size], shape: Shape) -> tuple[range, Size] | None:
 
 
 def _sum(*terms: Offset) -> Offset:
-    kept = tuple(term for term in terms if term != 0)
+    kept = tuple(part for term in terms for part in (term.terms if isinstance(term, Sum) else [term]) if part != 0)
     return Sum(kept) if len(kept) > 1 else kept[0] if kept else 0
 
 

@@ -13,7 +13,8 @@ from ..ir.tensors import Lookup, Reduction, Tap, WindowReduction
 from ..ir.terms import Term, postorder
 from ..plan.access import Read, Write, in_bounds
 from . import triton_syntax
-from .expressions import Context, Expressions, Rounding, bare
+from .context import Context, Rounding
+from .expressions import Expressions, bare
 from .kernel_ir import Line, Local, Node, Operation, filled_in
 from .syntax import Code, literal
 from .value_names import condition_names, idiom_name, value_name
@@ -125,9 +126,8 @@ class Body:
         with ExitStack() as loops:
             for tap in window.taps:
                 variable = Local(self.name_of(tap))
-                loops.enter_context(
-                    self.block(filled_in("for {} in tl.static_range({})", variable, literal(tap.count)))
-                )
+                header = filled_in("for {} in tl.static_range({})", variable, literal(tap.count))
+                loops.enter_context(self.block(header))
                 self._code[tap] = variable
                 self.define_coordinates(window.value)
             self.accumulate(window, total)
@@ -145,9 +145,8 @@ class Body:
             return reader is None or self._idiom_name(reader) is None
         if self._is_mask(term):
             return reader is None or not self._is_mask(reader)
-        return self._idiom_name(term) is not None or (
-            self._is_result(term) and self._length[term] > MAX_STORED_OPERATIONS
-        )
+        is_long_result = self._is_result(term) and self._length[term] > MAX_STORED_OPERATIONS
+        return is_long_result or self._idiom_name(term) is not None
 
     def _is_mask(self, term: Term) -> bool:
         """Whether it only keeps a tile inside its loops."""
@@ -170,12 +169,9 @@ class Body:
         return self.expressions.coordinates.names.get(term) or idiom_name(term, self._names, self._readers)
 
     def _plain_name(self, term: Term) -> str:
-        is_only_result = (
-            self._is_result(term) and self._uses[term] == 1 and not isinstance(term, Reduction | WindowReduction)
-        )
-        return (
-            "result" if is_only_result else self._conditions.get(term) or value_name(term, self._names, self._readers)
-        )
+        if self._is_result(term) and self._uses[term] == 1 and not isinstance(term, Reduction | WindowReduction):
+            return "result"
+        return self._conditions.get(term) or value_name(term, self._names, self._readers)
 
 
 def _is_step(term: Term) -> bool:

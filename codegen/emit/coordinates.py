@@ -92,7 +92,7 @@ class Coordinates:
 
     def _name_index(self, access: Access, axis: int) -> None:
         index, name = access.indices[axis], self._axes[access.tensor][axis]
-        if not (isinstance(index, Poly) and index.free) or any(isinstance(term, Lookup) for term in walk(index)):
+        if not (isinstance(index, Poly) and index.free):
             return
         moving, stem = [atom for atom in index.parts if atom.free], self._stems[access.tensor]
         wish = f"{stem}_{name}" if name in self.names.values() else name
@@ -118,7 +118,9 @@ class Coordinates:
         return self._with_role(name, digit.right, owner) if isinstance(digit, Remainder) else None
 
     def _add(self, term: Term, name: str, extent: Extent | None = None) -> None:
-        if not isinstance(term, Index) and term not in self.names:
+        # Named indices are computed before a kernel waits for its inputs, so one that comes from data gets no name.
+        is_from_data = any(isinstance(part, Lookup) for part in walk(term))
+        if not (is_from_data or isinstance(term, Index) or term in self.names):
             self.names[term] = name
             if extent:
                 self._extent_of[term] = extent

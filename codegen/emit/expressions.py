@@ -1,65 +1,24 @@
 """How one function spells each of its terms, given the code of their operands."""
 
-from collections.abc import Callable, Mapping, Sequence, Set
-from typing import NamedTuple
+from collections.abc import Callable, Mapping, Sequence
 
 from ..ir.dtypes import DType
-from ..ir.exactness import computes, may_contract
 from ..ir.overflow import fits
 from ..ir.poly import Poly, Size, lone_atom
 from ..ir.scalars import TRUE, Apply, Cast, Const, Parameter, Reinterpret, SizeValue, size_of
 from ..ir.sizes import Index
 from ..ir.tensors import Lookup, Reduction, Tap, Weight
-from ..ir.terms import Term, free_indices, postorder, subterms, walk
+from ..ir.terms import Term, free_indices, postorder, walk
 from ..names import Namer
-from ..plan import Plan
 from ..plan.access import Read, Write, in_bounds
-from ..plan.memory import MemoryPlan
 from . import triton_syntax
 from .addresses import Access, Sum, written_offsets
-from .axes import AxisNames, name_axes
+from .context import Context, Rounding
 from .coordinates import Coordinates
 from .indices import IndexTerm, Indices, is_known_to_host, primitive
 from .kernel_ir import Node, Slot, call, infix, method, plus_each
+from .operand_names import constant_role, operand_names, result_name
 from .syntax import Code, literal
-from .value_names import constant_role, operand_names, result_name
-
-
-class Context(NamedTuple):
-    """What every function of a model shares."""
-
-    memory: MemoryPlan
-    axes: AxisNames
-    extents: Set[Size]
-    """The dynamic sizes that launches are given anyway, each without its constant factor."""
-    sequence_lengths: Set[Size]
-    """The dynamic ones that attention takes."""
-
-    @staticmethod
-    def of(plan: Plan) -> "Context":
-        kernels = [launch.kernel for launch in plan.launches]
-        sizes: list[object] = [size for kernel in kernels if kernel.call for size in kernel.call.settings.values()]
-        sizes += [
-            tensor.numel for kernel in kernels for tensor in kernel.writes if tensor not in plan.memory.outside_arena
-        ]
-        extents = {primitive(size) for size in sizes if isinstance(size, Poly)}
-        calls = [kernel.call for kernel in kernels if kernel.call and kernel.call.kernel == "attention"]
-        lengths = {
-            size for call in calls for role in ("queries", "keys") if isinstance(size := call.settings[role], Poly)
-        }
-        return Context(plan.memory, name_axes(plan), extents, lengths)
-
-
-class Rounding:
-    """How carefully a function must round."""
-
-    def __init__(self, roots: Sequence[Term], *, is_exact: bool, fast_math: bool = False) -> None:
-        own = _from_parameters(roots) if fast_math else set()
-        self.quick = {term for term in own if triton_syntax.has_quick_form(term)}
-        # What follows from a kernel's own tile is computed nowhere else, and after a quick function no tie is exact.
-        shared = (term for term in walk(*roots) if isinstance(term, Apply) and term not in own)
-        self.is_exact = is_exact and (not self.quick or computes(*shared))
-        self.forbids_fma = self.is_exact and any(map(may_contract, roots))
 
 
 class Expressions:
@@ -211,14 +170,6 @@ def _is_python_int(size: Size) -> bool:
     """What follows from the variables of `tl.static_range` alone may be no tensor."""
     free = free_indices(size)
     return bool(free) and all(isinstance(variable, Tap) for variable in free)
-
-
-def _from_parameters(roots: Sequence[Term]) -> set[Term]:
-    found: set[Term] = set()
-    for term in walk(*roots):
-        if isinstance(term, Parameter) or not found.isdisjoint(subterms(term)):
-            found.add(term)
-    return found
 
 
 def _has_terms_that_cancel(offset: Term | int) -> bool:

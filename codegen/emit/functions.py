@@ -1,4 +1,4 @@
-"""Whole Triton functions: a kernel for each schedule, and the hooks of hand-written kernels."""
+"""Whole Triton functions: a kernel for each schedule, and the hooks of library kernels."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -16,7 +16,7 @@ from ..plan.launches import GeneratedLaunch, HookPlan, LibraryLaunch, Schedule
 from . import triton_syntax
 from .addresses import Scaled
 from .body import Body
-from .expressions import Context, Rounding
+from .context import Context, Rounding
 from .kernel_ir import Line, Local, Node, call, filled_in
 from .syntax import Code
 

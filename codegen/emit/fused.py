@@ -9,7 +9,7 @@ from ..ir.poly import Poly
 from ..names import Namer, is_reserved
 from ..plan import Plan
 from ..plan.launches import GeneratedLaunch, HookPlan, Launch, LibraryLaunch
-from .expressions import Context
+from .context import Context
 from .functions import Function, hook_function, kernel_function
 from .kernel_ir import Argument, Slot, statements, structure
 from .layout import module

@@ -135,7 +135,7 @@ class SizeValue(Expr):
 
 @dataclass(frozen=True, eq=False)
 class Parameter(Expr):
-    """The value that a hand-written kernel hands to one of its hooks."""
+    """The value that a library kernel hands to one of its hooks."""
 
     name: str
     dtype: DType

@@ -53,6 +53,16 @@ def test_attention_speaks_of_heads_tokens_and_its_mask(build):
     assert "head = batch % 2" in code and "token * 32 + head * 16" in code and "scores + attention_mask" in code
 
 
+def test_an_index_from_data_is_not_worked_out_before_the_wait(build):
+    graph = """(float[b,s,16] x, int64[n] at) => (y, picked) {
+        keys = Transpose<perm=[0,2,1]>(x)  scores = MatMul(x, keys)  p = Softmax(scores)  y = MatMul(p, x)
+        turned = Transpose<perm=[0,2,1]>(x)  flat = Reshape(turned, all)  picked = Gather(flat, at) }"""
+    model = compiled(build, graph, all=[-1])
+    model.check(normal(2, 5, 16), np.array([3, 77, 159]), tolerance=1e-4)
+    code = model.text("fused.py").partition("def gather")[2]
+    assert "% s" in code and code.index("wait_for_inputs()") < code.index("tl.load(at_ptr")
+
+
 def test_a_rotation_names_its_cosine_and_sine(build):
     graph = """(float[n,8] x, float[n,8] a, float[n,8] b) => (y) {
         low, high = Split<axis=1, num_outputs=2>(x)  minus = Neg(high)  turned = Concat<axis=1>(minus, low)
