@@ -9,7 +9,7 @@ import onnx
 from onnx.helper import make_node
 
 Nodes = list[onnx.NodeProto]
-_HEADER = '<ir_version: 10, opset_import: ["" : 21, "local" : 1]>'
+_HEADER = '<ir_version: 10, opset_import: ["" : 21, "local" : 1, "com.microsoft" : 1]>'
 
 
 def _chain(count: int) -> Nodes:
@@ -64,9 +64,20 @@ def _decoder() -> tuple[str, dict[str, Sequence[int]]]:
     return f"(int64[n] ids) => (y) {{ h0 = Gather(table, ids) {body} y = MatMul(h{layers}, head) }}", weights
 
 
+def _packed() -> tuple[str, dict[str, Sequence[int]]]:
+    """A chain of products by 4-bit weights. A name that starts with "packed" is of uint8."""
+    width, block, layers = 8192, 32, 120
+    node = f"h@ = com.microsoft.MatMulNBits<K={width}, N={width}, bits=4, block_size={block}>(h#, packed#, scales#) "
+    body = "".join(node.replace("#", str(number)).replace("@", str(number + 1)) for number in range(layers))
+    shapes = {"packed": (width, width // block, block // 2), "scales": (width, width // block)}
+    weights: dict[str, Sequence[int]] = {f"{role}{n}": shape for n in range(layers) for role, shape in shapes.items()}
+    return f"(float[n,{width}] h0) => (h{layers}) {{ {body} }}", weights
+
+
 HEAVY: dict[str, tuple[str, Mapping[str, Sequence[int]]]] = {
     "decoder": _decoder(),
     "matrix": ("(float[n,25000] x) => (y) { y = MatMul(x, w) }", {"w": (25_000, 50_000)}),
+    "packed": _packed(),
 }
 
 
@@ -77,12 +88,14 @@ def save_heavy(path: Path, kind: str) -> int:
     block = np.random.default_rng(0).standard_normal(2**22, np.float32) / 64
     with side.open("wb") as file:
         for number, (name, shape) in enumerate(weights.items()):
-            tensor = model.graph.initializer.add(name=name, dims=shape, data_type=onnx.TensorProto.FLOAT)
+            values = np.roll(block, number)  # Equal weights would be stored once.
+            values = values.view(np.uint8) if name.startswith("packed") else values
+            data_type = onnx.helper.np_dtype_to_tensor_dtype(values.dtype)
+            tensor = model.graph.initializer.add(name=name, dims=shape, data_type=data_type)
             tensor.data_location = onnx.TensorProto.EXTERNAL
             tensor.external_data.add(key="location", value=side.name)
             tensor.external_data.add(key="offset", value=str(file.tell()))
-            values = np.roll(block, number)  # Equal weights would be stored once.
-            for left in range(math.prod(shape), 0, -block.size):
+            for left in range(math.prod(shape), 0, -values.size):
                 file.write(values[:left].data)
     path.write_bytes(model.SerializeToString())
     return side.stat().st_size
