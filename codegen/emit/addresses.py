@@ -118,7 +118,7 @@ def _nested(tensor: Tensor, indices: Shape, order: Sequence[int]) -> Offset | No
     shape, indices = permuted(tensor.shape, order), permuted(indices, order)
     for variable in sorted(frozenset[Term]().union(*map(free_indices, indices)), key=str):
         own = [_part(index, {variable}.__eq__) for index in indices]
-        if joined := _joined(own, shape):
+        if joined := _joined(own, shape, outermost=str(variable) == "col"):
             run, whole = joined
             rest = [index - own[axis] if axis in run else index for axis, index in enumerate(indices)]
             indices = replaced(rest, run[-1], rest[run[-1]] + whole)
@@ -139,10 +139,13 @@ def _free(monomial: Monomial) -> set[Term]:
     return {variable for atom in monomial for variable in atom.free}
 
 
-def _joined(indices: Sequence[Size], shape: Shape) -> tuple[range, Size] | None:
-    """A run of axes whose indices are the digits of one number, with that number. Outer and long runs go first."""
+def _joined(indices: Sequence[Size], shape: Shape, *, outermost: bool) -> tuple[range, Size] | None:
+    """A run of axes whose indices are the digits of one number, with that number. Outer and long runs go first.
+
+    Columns join only in the `outermost` run: in im2col, `kw` and `c` apart take fewer instructions than their sum.
+    """
     used = [axis for axis, index in enumerate(indices) if index != 0]
-    for place, first in enumerate(used):
+    for place, first in enumerate(used[:1] if outermost else used):
         for last in reversed(used[place + 1 :]):
             whole = flatten(indices[first : last + 1], shape[first : last + 1])
             if len(terms_of(whole)) == 1:
