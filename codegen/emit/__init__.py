@@ -6,10 +6,10 @@ from ..ir.containers import Variable
 from ..ir.program import Program
 from ..ir.sizes import dims_in
 from ..plan import Plan
-from .arithmetic import SizeNames
-from .forward import Placed
-from .fused import FusedModule
-from .model import ModelModule
+from .fused.module import FusedModule
+from .model.arithmetic import SizeNames
+from .model.forward import Placed
+from .model.module import ModelModule
 from .weight_file import StoredWeight
 from .weights import WeightFile
 

@@ -8,8 +8,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import TypedDict
 
 from ..emit import Emitted
-from ..emit.forward import Placed
-from ..emit.host import formula
+from ..emit.model.expressions import formula
+from ..emit.model.forward import Placed
 from ..frontend.read import Graph, OnnxModel
 from ..fuse.kernels import Kernel
 from ..ir.indexing import axes_of, positions

@@ -10,7 +10,7 @@ from pathlib import Path
 from rich.console import RenderableType
 from rich.text import Text
 
-from ...codegen.emit.host_names import node_list
+from ...codegen.emit.model.names import node_list
 from ...codegen.ir.tensors import Origin
 from ...codegen.package.report import NodeEntry
 from ...codegen.pipeline import Summary

@@ -6,7 +6,7 @@ import random
 
 import pytest
 
-from onnx2triton.codegen.emit.host import formula
+from onnx2triton.codegen.emit.model.expressions import formula
 from onnx2triton.codegen.ir.memo import memoizing
 from onnx2triton.codegen.ir.program import Argument, Check, Port
 from onnx2triton.codegen.ir.scalars import FALSE, equal, less, number

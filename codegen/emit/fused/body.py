@@ -1,0 +1,183 @@
+"""The statements of one Triton function, from its terms."""
+
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+
+from ...ir.build import identity_of
+from ...ir.poly import Poly, lone_atom
+from ...ir.primitives import COMBINERS
+from ...ir.scalars import Apply, Const, Conversion, SizeValue
+from ...ir.sizes import Binary, Index
+from ...ir.tensors import Lookup, Reduction, Tap, WindowReduction
+from ...ir.terms import Term, postorder
+from ...plan.access import Read, Write, in_bounds
+from ..syntax import Code, literal
+from . import triton_syntax
+from .context import Context, Rounding
+from .expressions import Expressions, bare
+from .kernel_ir import Line, Local, Node, Operation, filled_in
+from .value_names import condition_names, idiom_name, value_name
+
+MAX_LINE_OPERATIONS = 7
+"""How many operations one line may hold."""
+MAX_STORED_OPERATIONS = 3
+"""And how many of those may be inside a call of `tl.store`, or of the `tl.where` that pads a hook's tile."""
+
+
+class Body:
+    """It decides which values get a line and a name, and where. `Expressions` spells each."""
+
+    def __init__(
+        self, roots: Sequence[Term], variables: Mapping[Index, str], context: Context, rounding: Rounding
+    ) -> None:
+        """`variables` are the function's loop variables, with their names."""
+        self.lines: list[Line] = []
+        self.expressions = Expressions(roots, variables, context, rounding, self.code)
+        self.terms, self.namer = self.expressions.terms, self.expressions.namer
+        self._roots, self._readers = roots, self.expressions.readers
+        self._uses = Counter(part for term in self.terms for part in self._operands(term))
+        self._masks: dict[Term, str] = {in_bounds(variable): name for variable, name in variables.items()}
+        self._conditions = condition_names(self.terms, self.expressions.stems)
+        self._names: dict[Term, str] = {}
+        self._code: dict[Term, Node] = {variable: Code(name) for variable, name in variables.items()}
+        self._length: Counter[Term] = Counter()
+
+    def add(self, value: Node, target: Node | None = None) -> None:
+        self.lines.append(Line(value, target))
+
+    @contextmanager
+    def block(self, header: Node) -> Iterator[None]:
+        """An indented block. What it computes is out of scope afterwards."""
+        code, lines, self.lines = dict(self._code), self.lines, []
+        yield
+        self._code, self.lines = code, [*lines, Line(header, body=tuple(self.lines))]
+
+    def define(self, term: Term, code: Node) -> None:
+        """Give `term` a line of its own, as `code`."""
+        self._code[term], self._length[term] = Local(self.name_of(term)), 0
+        self.add(code, self._code[term])
+
+    def define_coordinates(self, *roots: Term) -> None:
+        """Give a line to each named index that the roots use, if the loops that it needs are open."""
+        used = set(postorder(roots, self._operands)) if self.expressions.coordinates.names else set()
+        named = [term for term in self.expressions.coordinates.names if term in used]
+        for term in sorted(named, key=lambda term: (len(term.free), "col" in map(str, term.free))):
+            if all(variable in self._code for variable in term.free):
+                self.code(term)
+
+    def accumulate(self, reduction: Reduction | WindowReduction, partial: Local) -> None:
+        """Add the line that takes one more of the reduction's terms into `partial`."""
+        value = self.code(reduction.value)
+        if reduction.kind == "sum":
+            self.add(filled_in("{} += {}", partial, value))
+        else:
+            step = Apply(COMBINERS[reduction.kind], (reduction, reduction.value), reduction.dtype)
+            self.add(triton_syntax.primitive(step, [partial, value], exact=False), partial)
+
+    def hoist(self, roots: Sequence[Term], variables: Collection[Term]) -> None:
+        """Compute ahead of a loop what does not depend on its variables."""
+
+        def is_ready(term: Term) -> bool:
+            return term.free.isdisjoint(variables) and all(variable in self._code for variable in term.free)
+
+        for term in postorder(map(bare, roots), lambda term: () if is_ready(term) else self._operands(term)):
+            if is_ready(term):
+                self.code(term)
+
+    def name_of(self, term: Term) -> str:
+        if term not in self._names:
+            stem = self.expressions.stems[term.tensor] if isinstance(term, Read) else ""
+            is_unused = stem and stem not in self._names.values()
+            wish = stem or self._idiom_name(term) or self._plain_name(term)
+            self._names[term] = stem if is_unused else self.namer.fresh(wish)
+        return self._names[term]
+
+    def code(self, root: Term | int) -> Node:
+        """The code for `root`, after lines for whatever it needs."""
+        if isinstance(root, int):
+            return triton_syntax.size(root)
+        root = bare(root)
+        if root in self._code:
+            return self._code[root]
+
+        def pending(term: Term) -> list[Term]:
+            return [] if term in self._code or isinstance(term, WindowReduction) else self._operands(term)
+
+        for term in postorder([root], pending):
+            if term in self._code:
+                continue
+            if isinstance(term, WindowReduction):
+                self._loop_over_taps(term)
+                continue
+            self._code[term] = code = self.expressions.spell(term)
+            self._length[term] = _is_operation(term) + sum(self._length[part] for part in self._operands(term))
+            if isinstance(code, Operation) and self._deserves_line(term):
+                self.define(term, code)
+        return self._code[root]
+
+    def _operands(self, term: Term) -> list[Term]:
+        return self.expressions.operands[term]
+
+    def _loop_over_taps(self, window: WindowReduction) -> None:
+        self.hoist([window.value], window.taps)
+        total, start = Local(self.name_of(window)), identity_of(window.kind, window.dtype)
+        self.add(triton_syntax.typed(start, triton_syntax.constant(start)), total)
+        with ExitStack() as loops:
+            for tap in window.taps:
+                variable = Local(self.name_of(tap))
+                header = filled_in("for {} in tl.static_range({})", variable, literal(tap.count))
+                loops.enter_context(self.block(header))
+                self._code[tap] = variable
+                self.define_coordinates(window.value)
+            self.accumulate(window, total)
+        self._code[window] = total
+
+    def _deserves_line(self, term: Term) -> bool:
+        if isinstance(term, Const | Write | SizeValue):
+            return False
+        if _is_step(term) and not self._length[term] and self._idiom_name(term) is None:
+            return False
+        if isinstance(term, Read | Lookup) or self._uses[term] > 1 or self._length[term] >= MAX_LINE_OPERATIONS:
+            return True
+        reader = self._readers.get(term)
+        if isinstance(term, Reduction):
+            return reader is None or self._idiom_name(reader) is None
+        if self._is_mask(term):
+            return reader is None or not self._is_mask(reader)
+        is_long_result = self._is_result(term) and self._length[term] > MAX_STORED_OPERATIONS
+        return is_long_result or self._idiom_name(term) is not None
+
+    def _is_mask(self, term: Term) -> bool:
+        """Whether it only keeps a tile inside its loops."""
+        conjuncts = term.args if isinstance(term, Apply) and term.op == "and" else [term]
+        return all(conjunct in self._masks for conjunct in conjuncts)
+
+    def _is_result(self, term: Term) -> bool:
+        match reader := self._readers.get(term):
+            case Write(value=value):
+                return value is term
+            case Apply("where", (mask, value, Const())):
+                return value is term and reader in self._roots and self._is_mask(mask)
+        return False
+
+    def _idiom_name(self, term: Term) -> str | None:
+        if isinstance(term, Tap):
+            return term.name
+        if self._is_mask(term):
+            return f"{self._masks[term]}_mask" if self._masks.get(term, "index") != "index" else "mask"
+        return self.expressions.coordinates.names.get(term) or idiom_name(term, self._names, self._readers)
+
+    def _plain_name(self, term: Term) -> str:
+        if self._is_result(term) and self._uses[term] == 1 and not isinstance(term, Reduction | WindowReduction):
+            return "result"
+        return self._conditions.get(term) or value_name(term, self._names, self._readers)
+
+
+def _is_step(term: Term) -> bool:
+    """Whether it is as plain as `kw - 1`."""
+    return isinstance(term, Poly) and lone_atom(term - dict(term.terms).get((), 0)) is not None
+
+
+def _is_operation(term: Term) -> bool:
+    return isinstance(term, Apply | Conversion | Reduction) or (isinstance(term, Binary) and bool(term.free))

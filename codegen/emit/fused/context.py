@@ -1,0 +1,59 @@
+"""What a function must know besides its own terms."""
+
+from collections.abc import Sequence, Set
+from typing import NamedTuple
+
+from ...ir.exactness import computes, may_contract
+from ...ir.poly import Poly, Size
+from ...ir.scalars import Apply, Parameter
+from ...ir.terms import Term, subterms, walk
+from ...plan import Plan
+from ...plan.memory import MemoryPlan
+from . import triton_syntax
+from .axes import AxisNames, name_axes
+from .indices import primitive
+
+
+class Context(NamedTuple):
+    """What every function of a model shares."""
+
+    memory: MemoryPlan
+    axes: AxisNames
+    extents: Set[Size]
+    """The dynamic sizes that launches are given anyway, each without its constant factor."""
+    sequence_lengths: Set[Size]
+    """The dynamic ones that attention takes."""
+
+    @staticmethod
+    def of(plan: Plan) -> "Context":
+        kernels = [launch.kernel for launch in plan.launches]
+        sizes: list[object] = [size for kernel in kernels if kernel.call for size in kernel.call.settings.values()]
+        sizes += [
+            tensor.numel for kernel in kernels for tensor in kernel.writes if tensor not in plan.memory.outside_arena
+        ]
+        extents = {primitive(size) for size in sizes if isinstance(size, Poly)}
+        calls = [kernel.call for kernel in kernels if kernel.call and kernel.call.kernel == "attention"]
+        lengths = {
+            size for call in calls for role in ("queries", "keys") if isinstance(size := call.settings[role], Poly)
+        }
+        return Context(plan.memory, name_axes(plan), extents, lengths)
+
+
+class Rounding:
+    """How carefully a function must round."""
+
+    def __init__(self, roots: Sequence[Term], *, is_exact: bool, fast_math: bool = False) -> None:
+        own = _from_parameters(roots) if fast_math else set()
+        self.quick = {term for term in own if triton_syntax.has_quick_form(term)}
+        # What follows from a kernel's own tile is computed nowhere else, and after a quick function no tie is exact.
+        shared = (term for term in walk(*roots) if isinstance(term, Apply) and term not in own)
+        self.is_exact = is_exact and (not self.quick or computes(*shared))
+        self.forbids_fma = self.is_exact and any(map(may_contract, roots))
+
+
+def _from_parameters(roots: Sequence[Term]) -> set[Term]:
+    found: set[Term] = set()
+    for term in walk(*roots):
+        if isinstance(term, Parameter) or not found.isdisjoint(subterms(term)):
+            found.add(term)
+    return found

@@ -1,0 +1,158 @@
+"""Whole Triton functions: a kernel for each schedule, and the hooks of library kernels."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from ...ir.build import identity_of
+from ...ir.poly import Poly, linear_in
+from ...ir.scalars import Expr
+from ...ir.tensors import Lookup, Reduction, Weight, repeats
+from ...ir.terms import Term, subterms, walk
+from ...names import Namer
+from ...plan.access import Read, Write
+from ...plan.launches import GeneratedLaunch, HookPlan, LibraryLaunch, Schedule
+from ..syntax import Code
+from . import triton_syntax
+from .addresses import Scaled
+from .body import Body
+from .context import Context, Rounding
+from .kernel_ir import Line, Local, Node, call, filled_in
+
+_PROGRAM = "tl.program_id(0).to(INDEX)"
+_ATTENTION_AXES = dict.fromkeys(["q", "k", "v", "epilogue", "out"], ("token", "col"))
+_ATTENTION_AXES |= dict.fromkeys(["score", "weigh"], ("query", "key"))
+_ROW, _COL = Code("row"), Code("col")
+
+
+class Function(NamedTuple):
+    parameters: tuple[str, ...]
+    """Those that its launcher passes: a kernel's block sizes, or the tile that a hook is called on."""
+    lines: Sequence[Line]
+    pointers: Sequence[str]
+    """The names of its tensors, in the order in which to pass them."""
+    namer: Namer
+    """It has given out the names that the lines use."""
+    forbids_fma: bool
+
+
+def kernel_function(launch: GeneratedLaunch, context: Context) -> Function:
+    rounding = Rounding(launch.writes, is_exact=launch.kernel.is_exact)
+    body = Body(launch.writes, {variable: variable.name for variable in launch.variables}, context, rounding)
+    blocks = _open(launch, body)
+    if launch.schedule is Schedule.LOOP:
+        body.add(call("wait_for_inputs"))
+        _loop_over_columns(launch, body)
+    else:
+        body.define_coordinates(*launch.writes)
+        for term in filter(_needs_no_input, body.terms):
+            body.code(term)
+        body.add(call("wait_for_inputs"))
+        _store(launch.writes, body)
+    return Function((*blocks, "INDEX"), body.lines, body.expressions.pointer_names, body.namer, rounding.forbids_fma)
+
+
+def _store(writes: Sequence[Write], body: Body) -> None:
+    """Every load comes before the first store, as the compiler cannot move a load past a store that might alias it."""
+    for store in [body.code(write) for write in writes]:
+        body.add(store)
+
+
+def _open(launch: GeneratedLaunch, body: Body) -> list[str]:
+    """Define the loop variables, and return the block sizes that they take."""
+    if launch.schedule is Schedule.FLAT:
+        body.add(Code(f"{_PROGRAM} * BLOCK + tl.arange(0, BLOCK)"), Code("index"))
+        return ["BLOCK"]
+    if launch.schedule is Schedule.TILED:
+        across = Local(body.namer.fresh("tiles_across"))
+        body.add(call("tl.cdiv", body.expressions.indices.extent(launch.variables[1]), Code("COLS")), across)
+        body.add(filled_in(_PROGRAM + " // {} * ROWS + tl.arange(0, ROWS)[:, None]", across), _ROW)
+        body.add(filled_in(_PROGRAM + " % {} * COLS + tl.arange(0, COLS)[None, :]", across), _COL)
+    else:
+        body.add(Code(f"{_PROGRAM} * ROWS + tl.arange(0, ROWS)[:, None]"), _ROW)
+    if launch.schedule is Schedule.BLOCK:
+        body.add(Code(_columns(launch, body)), _COL)
+    return ["ROWS", "COLS"]
+
+
+def _columns(launch: GeneratedLaunch, body: Body) -> str:
+    """A block of columns needs 64 bits only if something multiplies it."""
+    col = launch.variables[1]
+    polys = [term for term in body.terms if isinstance(term, Poly)]
+    scaled = any(linear_in(poly, atom)[0] != 1 for poly in polys for atom in poly.parts if col in atom.free)
+    scaled |= any(isinstance(term, Scaled) and col in term.free for term in body.terms)
+    return "tl.arange(0, COLS)[None, :]" + ".to(INDEX)" * scaled
+
+
+def _needs_no_input(term: Term) -> bool:
+    """Weights can be loaded while the kernel before is still running."""
+    if not isinstance(term, Read) or repeats(term) > 1:
+        return False
+    return all(
+        isinstance(inner.tensor.definition, Weight) if isinstance(inner, Read) else not isinstance(inner, Lookup)
+        for inner in walk(term)
+    )
+
+
+def _loop_over_columns(launch: GeneratedLaunch, body: Body) -> None:
+    """One pass along the row for each round of reductions, and one more if a result is a whole row."""
+    row, col = launch.variables
+    with body.block(filled_in(f"if {_PROGRAM} * ROWS >= {{}}", body.expressions.indices.extent(row))):
+        body.add(Code("return"))
+
+    @contextmanager
+    def one_pass() -> Iterator[None]:
+        with body.block(filled_in("for start in range(0, {}, COLS)", body.expressions.indices.extent(col))):
+            body.add(Code(f"start + {_columns(launch, body)}"), _COL)
+            yield
+
+    for reductions in _rounds(body.terms):
+        body.hoist([reduction.value for reduction in reductions], [col])
+        partials = {each: Local(body.namer.fresh(f"partial_{body.name_of(each)}")) for each in reductions}
+        for reduction, partial in partials.items():
+            start = triton_syntax.constant(identity_of(reduction.kind, reduction.dtype))
+            body.add(call("tl.full", Code("(ROWS, COLS)"), start, triton_syntax.type_name(reduction.dtype)), partial)
+        with one_pass():
+            for reduction, partial in partials.items():
+                body.accumulate(reduction, partial)
+        for reduction, partial in partials.items():
+            body.define(reduction, triton_syntax.reduction(reduction.kind, partial, reduction.dtype))
+    body.hoist([part for write in launch.writes for part in body.expressions.operands[write]], [col])
+    _store([write for write in launch.writes if col not in write.free], body)
+    if whole_rows := [write for write in launch.writes if col in write.free]:
+        with one_pass():
+            _store(whole_rows, body)
+
+
+def _rounds(terms: Sequence[Term]) -> list[list[Reduction]]:
+    """Reductions that need nothing of each other share a pass."""
+    depth: dict[Term, int] = {}
+    rounds: dict[int, list[Reduction]] = defaultdict(list)
+    for term in terms:
+        depth[term] = max((depth.get(part, 0) for part in subterms(term)), default=0) + isinstance(term, Reduction)
+        if isinstance(term, Reduction):
+            rounds[depth[term]].append(term)
+    return [rounds[number] for number in sorted(rounds)]
+
+
+def hook_function(launch: LibraryLaunch, role: str, hook: HookPlan, context: Context) -> Function:
+    is_attention = launch.launcher == "attention"
+    names = "batch", *(_ATTENTION_AXES[role] if is_attention else ("row", "col"))
+    root, rounding = hook.body, Rounding([hook.body], is_exact=hook.is_exact, fast_math=hook.fast_math)
+    body = Body([root], dict(zip(hook.variables, names, strict=True)), context, rounding)
+    given = [hook.given] if hook.given else []
+    body.namer.taken.update(given)
+    if is_attention:
+        body.expressions.coordinates.name_heads(hook.variables[0], body.terms)
+    body.define_coordinates(root)
+    body.add(body.code(root) if isinstance(root, Write) else filled_in("return {}", _result(root, body)))
+    return Function((*given, *names), body.lines, body.expressions.pointer_names, body.namer, rounding.forbids_fma)
+
+
+def _result(value: Expr, body: Body) -> Node:
+    """What a hook returns, with no line before it that only names that."""
+    code = body.code(value)
+    if body.lines and body.lines[-1].target == code:
+        return body.lines.pop().value
+    return triton_syntax.typed(value, code)

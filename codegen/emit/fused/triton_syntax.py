@@ -1,0 +1,157 @@
+"""How Triton spells each type, constant and primitive."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+
+from ....kernels.specs import INTRINSICS
+from ...ir.dtypes import DType
+from ...ir.poly import Size
+from ...ir.scalars import Apply, Const, Expr, Reinterpret
+from ...ir.terms import Term
+from ..syntax import Code, literal, name
+from .kernel_ir import Node, Slot, Standing, call, infix, method, prefix
+
+OPERATORS = {
+    "add": "+",
+    "sub": "-",
+    "mul": "*",
+    "and": "&",
+    "or": "|",
+    "xor": "^",
+    "shift_left": "<<",
+    "shift_right": ">>",
+    "eq": "==",
+    "ne": "!=",
+    "lt": "<",
+    "ge": ">=",
+}
+_MIRRORED = {"<": ">", ">=": "<="}
+_IN_LANGUAGE = frozenset({"abs", "ceil", "cos", "erf", "exp", "floor", "log", "sigmoid", "sin", "sqrt"})
+_FLOAT32 = np.finfo(np.float32)
+MAX_ARGUMENT = 2**30
+"""A larger integer stays a literal, as a launch takes 64-bit indices if any of its arguments comes near 2^31."""
+
+
+def type_name(dtype: DType) -> Code:
+    return name("tl.int1" if dtype is DType.BOOL else f"tl.{dtype.storage}")
+
+
+def to(value: Node, dtype: DType) -> Node:
+    return method(value, "to", type_name(dtype))
+
+
+def full(value: Node, dtype: DType) -> Node:
+    return call("tl.full", Code("()"), value, type_name(dtype))
+
+
+def size(value: Size, role: str = "", standing: Standing = Standing.OTHER) -> Node:
+    """A size that the host knows."""
+    return literal(value) if isinstance(value, int) and abs(value) >= MAX_ARGUMENT else Slot(value, role, standing)
+
+
+def scalar(value: Const, role: str = "") -> Node:
+    """Triton makes a float32 or an int32 of a hook's argument, so what those would not hold exactly stays a literal."""
+    if value.dtype is DType.FLOAT32:
+        is_exact = _FLOAT32.tiny <= abs(value.value) <= _FLOAT32.max or (value.value == 0 and not value.negative)
+    else:
+        is_exact = value.dtype in (DType.INT32, DType.INT64) and abs(value.value) < MAX_ARGUMENT
+    return Slot(value, role) if is_exact else constant(value)
+
+
+def constant(value: Const) -> Code:
+    """A bare literal, which takes the type of the tensor beside it."""
+    if value.dtype.is_coded:
+        return Code(f"0x{np.array(value.value, value.dtype.numpy).view(np.uint8).item():02X}")
+    if value.dtype is DType.FLOAT32 and abs(value.value) < _FLOAT32.max:
+        return literal(float(str(np.float32(value.value))))
+    return literal(value.value)
+
+
+def typed(term: Expr, code: Node) -> Node:
+    """For a place where no tensor gives a literal its type, and Triton's guess could be wrong."""
+    if not isinstance(term, Const):
+        return code
+    if term.dtype is DType.FLOAT32 and not 0 < abs(term.value) < _FLOAT32.tiny:
+        return code
+    return full(code, term.dtype)
+
+
+def conversion(value: Node, source: DType, target: DType) -> Node:
+    """`value` rounded to `target`. A coded type converts only to and from its `decoded`."""
+    if source.is_coded or target.is_coded:
+        return _coding("decode", value, source) if source.is_coded else _coding("encode", value, target)
+    for dtype in dict.fromkeys([target, target.compute]):
+        value = to(value, dtype)
+    return value
+
+
+def _coding(direction: str, value: Node, dtype: DType) -> Node:
+    """A call into `kernels/core/narrow_types.py`. The name of a float spells out its format."""
+    if dtype is DType.FLOAT8_E8M0FNU:
+        return call(f"{direction}_power", value)
+    if parts := re.search(r"_e(\d)m(\d)(\w*)", str(dtype)):
+        return call(f"{direction}_float", value, Code(parts[1]), Code(parts[2]), Code(f'"{parts[3]}"'))
+    signed = [Code("SIGNED=True")] * (dtype.is_signed and direction == "decode")
+    return call(f"{direction}_integer", value, literal(dtype.bits), *signed)
+
+
+def reinterpretation(term: Reinterpret, value: Node) -> Node:
+    if isinstance(term.value, Const):
+        value = full(value, term.value.dtype)
+    if term.source is not term.value.dtype:
+        value = to(value, term.source)
+    if term.source.storage is not term.target.storage:
+        value = method(value, "to", type_name(term.target), Code("bitcast=True"))
+    return value if term.target is term.dtype else to(value, term.dtype)
+
+
+def has_quick_form(term: Term) -> bool:
+    """Whether `kernels/core/numerics.py` has a quicker, rougher function for it."""
+    return isinstance(term, Apply) and term.op in ("erf", "tanh") and term.dtype is DType.FLOAT32
+
+
+def primitive(term: Apply, args: Sequence[Node], *, exact: bool) -> Node:
+    """`exact` asks for a quotient that is correctly rounded. The quick division could tip a later decision."""
+    op, dtype = term.op, term.args[-1].dtype
+    symbol = OPERATORS.get(op)
+    if symbol in _MIRRORED and isinstance(term.args[0], Const) and dtype.is_float:
+        return infix(args[1], _MIRRORED[symbol], args[0])
+    explicit = list(map(typed, term.args, args))
+    if dtype is DType.BOOL:
+        args = explicit
+    if symbol:
+        return infix(args[0], symbol, args[1])
+    match op:
+        case "where":
+            return call("tl.where", *(explicit if all(isinstance(arg, Const) for arg in term.args[1:]) else args))
+        case "div" if exact and dtype is DType.FLOAT32:
+            return call("tl.div_rn", *explicit)
+        case "div":
+            return infix(args[0], "/" if dtype.is_float else "//", args[1])
+        case "rem":
+            return call("libdevice.fmod", *explicit) if dtype.is_float else infix(args[0], "%", args[1])
+        case "neg":
+            # Before Triton 3.8, `-x` is `0 - x`, which loses the sign of zero.
+            return infix(args[0], "*", literal(-1.0)) if dtype.is_float else prefix("-", args[0])
+        case "not":
+            return prefix("~", args[0])
+        case "minimum" | "maximum" if not dtype.is_float:
+            return call(f"tl.{op}", *explicit)
+        case "sqrt" if dtype is DType.FLOAT32:
+            return call("tl.sqrt_rn", *args)
+    if op in INTRINSICS:
+        return call(op, *explicit)
+    return call(f"{'tl' if op in _IN_LANGUAGE else 'libdevice'}.{op}", *explicit)
+
+
+def reduction(kind: str, terms: Node, dtype: DType) -> Node:
+    if kind == "prod" or (kind in ("max", "min") and dtype.is_float):
+        code = call(f"{kind}_of", terms)
+    else:
+        code = call("tl.max" if kind == "max_ignoring_nan" else f"tl.{kind}", terms, literal(1), Code("keep_dims=True"))
+    if dtype is DType.BOOL:
+        return infix(code, "!=", literal(0))
+    # Triton widens what is narrower than 32 bits before it reduces.
+    return to(code, dtype) if dtype.numpy.itemsize < 4 else code
