@@ -45,16 +45,17 @@ def _publish(state, slab, row, col, states):
 
 
 @triton.jit
-def _await(slab, row, col, states):
+def _await(slab, row, col, states, THREADS: tl.constexpr):
     pointer, rows, cols = states
     pointers = pointer.to(tl.pointer_type(tl.int32)) + (slab * rows + row) * cols + col
     mask = (row < rows) & (col < cols)
     bits = tl.load(pointers, mask, 0, volatile=True)
     while tl.max((bits == UNWRITTEN).to(tl.int32)) != 0:
         bits = tl.load(pointers, mask, 0, volatile=True)
-    # Where threads outnumber elements, several load the same one, and the test above heeds only one of them. The others
-    # may have loaded it a moment before it was written.
-    bits = tl.load(pointers, mask & (bits == UNWRITTEN), bits, volatile=True)
+    if bits.numel < THREADS:
+        # Several threads load the same element, and the test above heeds only one of them. The others may have loaded
+        # it a moment before it was written.
+        bits = tl.load(pointers, mask & (bits == UNWRITTEN), bits, volatile=True)
     return bits.to(tl.float32, bitcast=True)
 
 
@@ -77,7 +78,7 @@ def persistent_rnn_kernel(
     INITIAL: tl.constexpr, X: tl.constexpr, R: tl.constexpr, UNIT: tl.constexpr,
     F: tl.constexpr, G: tl.constexpr, H: tl.constexpr, CELL: tl.constexpr, PLANES: tl.constexpr,
     DOT: tl.constexpr, PRECISION: tl.constexpr,
-    ROWS: tl.constexpr, COLS: tl.constexpr, DEPTH: tl.constexpr, INDEX: tl.constexpr,
+    ROWS: tl.constexpr, COLS: tl.constexpr, DEPTH: tl.constexpr, THREADS: tl.constexpr, INDEX: tl.constexpr,
 ):  # fmt: skip
     steps, directions, batch, hidden = fetch_all(extents)
     states = fetch(states_ptr), batch, hidden
@@ -101,7 +102,7 @@ def persistent_rnn_kernel(
     for step in tl.range(0, steps, num_stages=1):
         turn = way + step * directions
         inputs = [X(turn * len(gates) + gate, row, col, x_args) for gate in gates]
-        products = _by_gate(matrix, _await(turn * PLANES, row, inner, states).to(DOT), PRECISION)
+        products = _by_gate(matrix, _await(turn * PLANES, row, inner, states, THREADS).to(DOT), PRECISION)
         state, cell = advance(inputs, products, state, cell, (way, row, col), cell_args, UNIT, F, G, H, CELL)
         _publish(state, (turn + directions) * PLANES, row, col, states)
         if PLANES == 2:
@@ -159,6 +160,7 @@ def persistent_rnn(
         tile.programs(directions, batch, hidden),
         *(extents, tuple(range(gates)), states, *(hook.args for hook in hooks), *(hook.function for hook in hooks)),
         *(name, planes, dot.dtype, dot.precision, tile.rows, tile.cols, block_for(hidden, MAX_ROW_BYTES, 16)),
+        tile.warps * 32,
         num_warps=tile.warps,
         launch_cooperative_grid=True,
     )
