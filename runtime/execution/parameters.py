@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from itertools import count
+from itertools import chain, count
 from types import SimpleNamespace
 
 import torch
@@ -23,7 +23,8 @@ class Parameters:
         self.dims: list[str] = []
         """Only those that `forward` reads, so that no other adds to the number of buckets."""
         self._forward = forward
-        names = [*inspect.signature(forward).parameters][3:]
+        # An edit may have wrapped it in a function of `*args`, which does not name them.
+        names = chain([*inspect.signature(forward).parameters][3:], map(str, count()))
         self._tensors = {name: tensor.dtype for name, tensor in zip(names, tensors, strict=False)}
         self._lists = {name: [member.dtype for member in members] for name, members in lists.items()}
 

@@ -68,7 +68,7 @@ def test_the_compilers_code_is_part_of_the_key(tmp_path):
     for folder in ("codegen", "kernels", "runtime"):
         shutil.copytree(root / folder, copy / folder, dirs_exist_ok=True)
     (tmp_path / "shift.onnx").write_bytes(SHIFT)
-    code = "from onnx2triton.cache import _key, Options; from onnx2triton.codegen.read import read\n"
+    code = "from onnx2triton.cache import _key, Options; from onnx2triton.codegen.frontend.read import read\n"
     code += "print(_key(read('shift.onnx'), Options()))"
 
     def key():

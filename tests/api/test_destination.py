@@ -20,10 +20,10 @@ NEW = parse("(float[n,1] x) => (y) { y = Mul(x, w) }", w=normal(2**16))
 KILLER = """
 import itertools, os, shutil, signal, sys
 import onnx2triton
-from onnx2triton.codegen import replacing
+from onnx2triton.codegen.package import atomic_dir
 
 if sys.argv[1] == "renames":
-    replacing._exchanged = lambda *folders: False
+    atomic_dir._exchanged = lambda *folders: False
 for step in itertools.count():
     shutil.copytree("old", f"{step}/pkg")
     if not (child := os.fork()):

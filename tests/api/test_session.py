@@ -117,7 +117,7 @@ def test_the_gpu_is_used_whichever_providers_are_listed():
     ("arguments", "error", "message"),
     [
         ({"providers": [CUDA], "provider_options": [{"device_id": "99"}], "device": "cuda"}, ValueError, "'cuda:99'"),
-        ({"providers": [(CUDA, {"device_id": -1})]}, ValueError, "device_id must be a whole number"),
+        ({"providers": [(CUDA, {"device_id": -1})]}, ValueError, "device_id must be a non-negative integer"),
         ({"providers": [CUDA], "provider_options": []}, ValueError, "1 providers, but 0"),
         ({"providers": [3]}, ValueError, "a provider must be a name"),
         ({"device": "tpu"}, ValueError, "not 'tpu'"),

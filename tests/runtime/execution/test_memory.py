@@ -19,7 +19,7 @@ LAYERS = parse(
 
 def test_buffers_that_live_together_never_overlap():
     rng = random.Random(0)
-    buffers = [Buffer(rng.randrange(5000), torch.float16, first, first + rng.randrange(6)) for first in range(200)]
+    buffers = [Buffer(rng.randrange(5000), torch.float16, first=at, last=at + rng.randrange(6)) for at in range(200)]
     needed = place(buffers)
     for one in buffers:
         assert one.offset % 16 == 0 and one.offset + one.nbytes <= needed
@@ -35,7 +35,7 @@ def test_one_recording_serves_a_bucket_of_sizes(build, monkeypatch):
     monkeypatch.setattr(generated, "forward", lambda *args: recorded.append(forward(*args)))
     for rows in (17, 32, 20, 25, 200, 129):
         model.check(normal(rows, 16), torch.tensor([rows - 1, 0]).numpy())
-    assert len(recorded) == 2
+    assert len(recorded) == 1 + 2  # The first only finds which dims it reads.
 
 
 def test_an_outgrown_arena_is_freed_without_the_garbage_collector(build):
@@ -69,7 +69,7 @@ def test_the_interpreter_stops_a_kernel_that_overruns(build):
 def test_the_interpreter_stops_an_atomic_that_overruns(build, reduction):
     graph = f'(float[5] x, int64[n] i, float[n] u) => (y) {{ y = ScatterElements<reduction="{reduction}">(x, i, u) }}'
     model = build(graph)
-    kernel = model.folder / "kernels" / "scatter.py"
+    kernel = model.folder / "kernels" / "ops" / "scatter.py"
     kernel.write_text(kernel.read_text().replace("* cols + col", "* cols + col + 1"))
     with pytest.raises(RuntimeError, match="outside its tensors"):
         RunsOn.GPU_TILES.load(import_package(model.folder))(normal(5), torch.tensor([4]).numpy(), normal(1))

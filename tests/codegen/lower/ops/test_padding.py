@@ -36,11 +36,12 @@ def test_pads_as_attributes_around_an_empty_tensor(build):
 
 
 def test_pads_that_leave_nothing_are_refused(build):
-    model = build('(float[n] x, int64[2] pads) => (y) { y = Pad<mode="edge">(x, pads) }')
     with pytest.raises(ValueError, match="remove no more than the whole axis"):
-        model(normal(3), np.array([-2, -2]))
-    with pytest.raises(ValueError, match="a non-empty axis to pad"):
-        model(normal(3), np.array([-3, 2]))
+        build("(float[n] x, int64[2] pads) => (y) { y = Pad(x, pads) }")(normal(3), np.array([-2, -2]))
+    model = build('(float[n] x, int64[2] pads) => (y) { y = Pad<mode="edge">(x, pads) }')
+    for pads in ([-2, -2], [-3, 2]):
+        with pytest.raises(ValueError, match="a non-empty axis to pad"):
+            model(normal(3), np.array(pads))
     with pytest.raises(CompileError, match="two pads for each of"):
         build("(float[n] x, int64[3] pads) => (y) { y = Pad(x, pads) }")
 
