@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import zlib
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -10,6 +9,7 @@ from functools import cached_property
 from pathlib import Path
 
 import numpy as np
+import xxhash
 
 from ..ir.dtypes import Array, DType
 from ..ir.paging import pieces, release, row_major_bytes
@@ -70,10 +70,10 @@ class StoredWeight:
 
     def checksum(self) -> int:
         """Of the source as it lies in memory, which takes no conversion."""
-        crc = zlib.crc32(repr((self.source.dtype.name, self.source.strides)).encode())
+        digest = xxhash.xxh3_64(repr((self.source.dtype.name, self.source.strides)).encode())
         for piece in pieces(self.source):
-            crc = zlib.crc32(np.ascontiguousarray(piece).reshape(-1).view(np.uint8).data, crc)
-        return crc
+            digest.update(np.ascontiguousarray(piece).reshape(-1).view(np.uint8).data)
+        return digest.intdigest()
 
 
 def weights_id(weights: Mapping[str, StoredWeight]) -> str:
