@@ -17,11 +17,14 @@ def matmul_call(a: Tensor, b: Tensor, extents: Shape, shape: Shape) -> Tensor:
     return call.result("out", shape, a.dtype.accumulator)
 
 
-def centered(total: Expr, a_sum: Expr, b_sum: Expr, a_zero: Expr | None, b_zero: Expr | None, length: Size) -> Expr:
-    """The sum of `length` terms `(a - a_zero) * (b - b_zero)`, from the sums of `a * b`, `a` and `b`."""
+def centered(total: Expr, a_sum: Expr, excess: Expr | None, a_zero: Expr | None, b_zero: Expr | None, k: Size) -> Expr:
+    """The sum of `k` terms `(a - a_zero) * (b - b_zero)`, from the sums of `a * b` and `a`.
+
+    `excess` is `a_zero` times the sum of `b`, which usually folds into a weight.
+    """
     if b_zero is not None:
-        total -= b_zero * (a_sum if a_zero is None else a_sum - a_zero * length)
-    return total if a_zero is None else total - a_zero * b_sum
+        total -= b_zero * (a_sum if a_zero is None else a_sum - a_zero * k)
+    return total if excess is None else total - excess
 
 
 def less_128(x: Tensor) -> Tensor:

@@ -187,6 +187,11 @@ class Program:
     outputs: list[tuple[Port, Value]] = field(default_factory=list)
     segment_of: dict[Dim, int] = field(default_factory=dict)
     """Every dim, in the order of definition, with the first segment in which the host knows it."""
+    is_asymmetric: bool = False
+    """Whether its activations are quantized with zero points that differ from layer to layer.
+
+    One that happens to be 0 is then kept like the others, so that its layer can share their code.
+    """
 
     def first_segment_knowing(self, *terms: Term | int) -> int:
         return max((self.segment_of[dim] for dim in dims_in(*terms)), default=0)

@@ -19,6 +19,7 @@ from .caches import share_cache_lengths
 from .checks import simplify_checks
 from .inputs import bind_inputs
 from .nodes import Values
+from .ops.quantization import has_asymmetric_activations
 from .scope import Scope
 from .validate import refuse_unsupported
 
@@ -41,6 +42,7 @@ def lower(model: OnnxModel, options: Options) -> Program:
 
 def _lower(model: OnnxModel, options: Options) -> Program:
     graph, scope = model.graph, Scope()
+    scope.program.is_asymmetric = has_asymmetric_activations(graph)
     with scope.active():
         results = Values(graph, bind_inputs(graph, options, scope)).outputs()
         given_away: set[Tensor] = set()

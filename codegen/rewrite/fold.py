@@ -1,11 +1,15 @@
 """An expression over weights alone becomes a weight, unless that would make the weights larger."""
 
+from typing import Any
+
 import numpy as np
 
 from ..ir.build import copy, weight
 from ..ir.evaluate import elements_of, evaluate, is_affordable, is_static
 from ..ir.program import Program
-from ..ir.tensors import Tensor, Weight, in_order
+from ..ir.scalars import Const, Expr
+from ..ir.tensors import Load, Pointwise, Tensor, Weight, in_order
+from ..ir.terms import expand
 from ..limits import MAX_FOLDED_BYTES
 from .pack import can_pack, is_packed_already
 
@@ -17,6 +21,8 @@ MAX_CHAIN_LENGTH = 128
 
 
 def fold_constants(program: Program) -> None:
+    for tensor in program.tensors():
+        _propagate_constants(tensor)
     tensors = program.tensors()
     folder = _Folder(tensors, set(program.roots))
     depths: dict[Tensor, int] = {}
@@ -33,6 +39,20 @@ def fold_constants(program: Program) -> None:
             folder.fold(tensor)
         if tensor in needed:
             needed.update(tensor.sources)
+
+
+def _propagate_constants(tensor: Tensor) -> None:
+    """A scalar that exporters work out from a static extent, such as attention's scale, becomes its value."""
+
+    def seen_through(term: Any) -> Expr | None:
+        if isinstance(term, Load) and isinstance(formula := term.tensor.definition, Pointwise):
+            return formula(term.indices, term.guard).to(term.tensor.dtype)
+        return None
+
+    definition = tensor.definition
+    if isinstance(definition, Pointwise) and tensor.numel == 1 and not any(each.sources for each in tensor.sources):
+        value = expand(definition.body, seen_through)
+        tensor.definition = Pointwise(definition.axes, value) if isinstance(value, Const) else definition
 
 
 class _Folder:

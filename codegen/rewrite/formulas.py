@@ -11,18 +11,21 @@ from ..ir.dtypes import Array, DType
 from ..ir.poly import Shape, total
 from ..ir.program import Program
 from ..ir.scalars import SMALL_CONSTANT, Expr, const, less, where
-from ..ir.tensors import Weight
+from ..ir.tensors import Weight, is_product
 
 MAX_TABLE_ELEMENTS = 2**22
 MAX_INDEX_TUPLE = 4
 
 
 def recover_formulas(program: Program) -> None:
-    roots = set(program.roots)
-    for tensor in program.tensors():
+    tensors = program.tensors()
+    # An integer product's bias may be all zeros by chance. As a weight, it leaves its layer like the others.
+    epilogues = [tensor for tensor in tensors if any(map(is_product, tensor.sources))]
+    kept = {*program.roots, *(each for tensor in epilogues for each in tensor.sources if each.dtype is DType.INT32)}
+    for tensor in tensors:
         if (
             isinstance(table := tensor.definition, Weight)
-            and tensor not in roots
+            and tensor not in kept
             and 1 < table.array.size <= MAX_TABLE_ELEMENTS
         ):
             is_whole = tensor.dtype in (DType.INT32, DType.INT64)
@@ -61,7 +64,7 @@ def _plane(array: Array) -> list[int]:
     """The first value and the step along each axis, if those give every value; or else nothing."""
     if not -SMALL_CONSTANT <= array.min() <= array.max() <= SMALL_CONSTANT:
         return []
-    steps = [np.unique(np.diff(array, axis=axis)) for axis in range(array.ndim)]
-    if any(step.size > 1 for step in steps):
+    steps = [np.diff(array, axis=axis).ravel() for axis in range(array.ndim)]
+    if any((step != step[:1]).any() for step in steps):
         return []
-    return [int(array.flat[0]), *(int(step.sum()) for step in steps)]
+    return [int(array.flat[0]), *(int(step[:1].sum()) for step in steps)]

@@ -49,7 +49,7 @@ def multiply_in_int8(program: Program) -> None:
             in_segment = partial(signed, _segment=tensor.segment)
             a, b = (_quantized(call.hooks[name], dequantized, in_segment) for name in "ab")
             if a and b:
-                _redefine(tensor, a, b)
+                _redefine(tensor, a, b, program.is_asymmetric)
 
 
 def _may_be_layer(call: KernelCall, constant: Set[Tensor], dequantized: Set[Tensor]) -> bool:
@@ -103,15 +103,19 @@ def _signed_zero(real: Expr, dtype: DType) -> Expr | None:
     return None
 
 
-def _redefine(product: Tensor, a: Quantized, b: Quantized) -> None:
+def _redefine(product: Tensor, a: Quantized, b: Quantized, is_asymmetric: bool) -> None:
     (batch, m, k), n = a.codes.shape, b.codes.shape[1]
     total = matmul_call(a.codes, b.codes, (batch, m, n, k), product.shape)
     a_sums, b_sums = _sums(a.codes), _sums(b.codes)
+    has_a_zero, has_b_zero = is_asymmetric or not is_const(a.zero.body, 0), not is_const(b.zero.body, 0)
+    by_row = a.zero.axes[1] in a.zero.body.free
+    excess = tabulate((batch, m if by_row else 1, n), DType.INT32, lambda at: a.zero(at[:2]) * b_sums.at((*at[::2], 0)))
 
     def element(index: Shape) -> Expr:
         group, row, col = reshaped_index(index, product.shape, (batch, m, n))
-        a_zero, b_zero = (None if is_const(zero, 0) else zero for zero in (a.zero((group, row)), b.zero((group, col))))
-        exact = centered(total.at(index), a_sums.at((group, row, 0)), b_sums.at((group, col, 0)), a_zero, b_zero, k)
+        a_zero, shift = (a.zero((group, row)), excess.at((group, row * by_row, col))) if has_a_zero else (None, None)
+        b_zero = b.zero((group, col)) if has_b_zero else None
+        exact = centered(total.at(index), a_sums.at((group, row, 0)), shift, a_zero, b_zero, k)
         return exact.to(DType.FLOAT32) * (a.scale((group, row)) * b.scale((group, col)))
 
     product.definition = tabulate(product.shape, DType.FLOAT32, element).definition

@@ -99,6 +99,8 @@ def _weight_name(read: Read, readers: Readers, has_norm: bool) -> str:
     operation, place = use
     if not read.dtype.is_float and operation.op == "mul":
         return "weight_sum"
+    if read.dtype is DType.INT32 and (operation.op, place) == ("sub", 1):
+        return "excess"
     if operation.op == "mul" and any(_dequantizes(term) for term in (operation, readers.get(operation))):
         return "weight_scale"
     if constant_role(operation, place, readers) == "zero_point":

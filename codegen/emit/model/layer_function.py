@@ -12,6 +12,9 @@ from .layers import Column, Layers, Result
 from .names import Names, Scope, buffer_names, comment_on, shared_name, told_apart
 from .operands import Operands, label, scalar
 
+MAX_SCALAR_PARAMETERS = 6
+"""With more, as a quantized layer has, the function takes the layer's number and looks each up."""
+
 
 class LayerFunction:
     """It makes the calls at these `places`, and names their weights.
@@ -34,6 +37,9 @@ class LayerFunction:
         self._inside: dict[Column, Code] = {}
         self._tensors: dict[Code, Code] = {}
         self._scalars: dict[Code, Code] = {}
+        columns = {column for place in places for column in layers.operands(place)}
+        differing = [column for column in columns if not isinstance(column[0], Tensor) and len(set(column)) > 1]
+        self._looks_up_scalars = len(differing) > MAX_SCALAR_PARAMETERS
         self._wishes = told_apart(
             {result: self._shared_names(result, place) for place in layers.places for result in layers.results(place)}
         )
@@ -111,8 +117,11 @@ class LayerFunction:
         table = name(variable.text.upper())
         values = [label(each) if isinstance(each, Origin) else scalar(each) for each in column]
         self.constants.append(Statement(tupled(values), (table,)))
-        self._scalars[variable] = table.at(self._index)
-        return call("recorder.fault", variable) if isinstance(first, Origin) else variable
+        if self._looks_up_scalars:
+            self._scalars[self._index], value = self._index, table.at(self._index)
+        else:
+            self._scalars[variable], value = table.at(self._index), variable
+        return call("recorder.fault", value) if isinstance(first, Origin) else value
 
     def _weight(self, column: Sequence[Tensor], fallback: str) -> str:
         """Store each layer's under the same name in its scope: the file's own, if that is so orderly."""

@@ -4,11 +4,14 @@ The only integers that tensor cores multiply are int8, and a value less its zero
 nine bits. So a product is taken of the values as they are, and corrected with the operands' sums.
 """
 
+import operator
 from functools import partial
 
+from ...frontend.read import Graph
 from ...ir.bounds import at_most
 from ...ir.build import combine, full, reduce, replaced, reshape, tabulate, view
 from ...ir.dtypes import DType
+from ...ir.inline import is_view
 from ...ir.matmul import centered, less_128
 from ...ir.poly import Shape, product
 from ...ir.scalars import Expr, apply, equal, less, number, where
@@ -77,7 +80,7 @@ def quantize_linear(
         return quantized((value.to(working) / step.to(working)).to(working), origin, dtype, saturate)
 
     spread = partial(spread_over, x=x, axis=axis, block_size=block_size)
-    return pointwise(element, x, spread(scale), spread(zero) if zero and not is_zero(zero) else None, dtype=dtype)
+    return pointwise(element, x, spread(scale), spread(zero) if zero and _matters(zero, x) else None, dtype=dtype)
 
 
 @op("DequantizeLinear")
@@ -91,7 +94,7 @@ def dequantize_linear(
         return from_zero(value, origin) * step.to(DType.FLOAT32)
 
     spread = partial(spread_over, x=x, axis=axis, block_size=block_size)
-    return pointwise(element, x, spread(scale), spread(zero) if zero and not is_zero(zero) else None, dtype=dtype)
+    return pointwise(element, x, spread(scale), spread(zero) if zero and _matters(zero, x) else None, dtype=dtype)
 
 
 def from_zero(value: Expr, zero: Expr | None) -> Expr:
@@ -101,6 +104,23 @@ def from_zero(value: Expr, zero: Expr | None) -> Expr:
 def is_zero(zero: Tensor, offset: int = 0) -> bool:
     """Whether a zero point is known to be `offset` throughout."""
     return isinstance(zero.definition, Weight) and bool((zero.definition.array.astype(float) == offset).all())
+
+
+def _matters(zero: Tensor, x: Tensor, offset: int = 0) -> bool:
+    """Whether to apply the zero point of `x`, less `offset`. See `Program.is_asymmetric`."""
+    is_by_chance = scope().program.is_asymmetric and (zero.dtype is DType.INT8 or offset != 0)
+    return not is_zero(zero, offset) or (is_by_chance and not _is_weight(x))
+
+
+def _is_weight(x: Tensor) -> bool:
+    return isinstance((x.sources[0] if is_view(x) else x).definition, Weight)
+
+
+def has_asymmetric_activations(graph: Graph) -> bool:
+    """A symmetric quantizer puts zero in the middle of the codes, or at the least if nothing is negative."""
+    names = (node.inputs[2] for node in graph.nodes if node.origin.op_type == "QuantizeLinear" and node.inputs[2:])
+    zeros = (graph.initializers[name] for name in names if name in graph.initializers)
+    return any((zero.view("uint8") % 128).any() for zero in zeros if zero.dtype in ("int8", "uint8"))
 
 
 @op("DynamicQuantizeLinear")
@@ -137,11 +157,10 @@ def exact_quotient(value: Expr, divisor: Expr | int) -> Expr:
 def as_signed(x: Tensor, zero: Tensor | None) -> tuple[Tensor, Tensor | None]:
     """An int8 tensor and an int32 zero point that differ by as much as these 8-bit ones do. None stands for 0."""
     shift = 0 if x.dtype is DType.INT8 else 128
-    if shift:
-        x = scope().once(less_128, x)
+    signed = scope().once(less_128, x) if shift else x
     if zero is None:
-        return x, full((), -shift, DType.INT32) if shift else None
-    return x, None if is_zero(zero, shift) else pointwise(lambda value: value.to(DType.INT32) - shift, zero)
+        return signed, full((), -shift, DType.INT32) if shift else None
+    return signed, pointwise(lambda value: value.to(DType.INT32) - shift, zero) if _matters(zero, x, shift) else None
 
 
 def centered_product(a: Tensor, b: Tensor, a_zero: Tensor | None, b_zero: Tensor | None) -> Tensor:
@@ -157,8 +176,8 @@ def centered_product(a: Tensor, b: Tensor, a_zero: Tensor | None, b_zero: Tensor
         return reshape(reduce("sum", converted(x, DType.INT32), [x.rank - 1]), (*x.shape[:-2], *shape))
 
     zeros = (zero and broadcast_to(zero, total.shape) for zero in (a_zero, b_zero))
-    a_sums, b_sums = sums(a, (a.shape[-2], 1)), sums(b, (1, b.shape[-2]))
-    return pointwise(partial(centered, length=a.shape[-1]), total, a_sums, b_sums, *zeros)
+    excess = a_zero and pointwise(operator.mul, a_zero, sums(b, (1, b.shape[-2])))
+    return pointwise(partial(centered, k=a.shape[-1]), total, sums(a, (a.shape[-2], 1)), excess, *zeros)
 
 
 def requantized(total: Tensor, a_scale: Tensor, b_scale: Tensor, scale: Tensor, zero: Tensor) -> Tensor:

@@ -82,6 +82,25 @@ def test_a_scalar_that_differs_between_layers_is_an_argument(build):
     assert loops(model) == [5] and "(0.3, 0.4, 0.5, 0.6, 0.7)" in model.text("model.py")
 
 
+@pytest.mark.parametrize("codes", [np.int8, np.uint8])
+def test_quantized_layers_are_alike_though_a_zero_point_happens_to_be_0_or_1(build, codes):
+    def quantized(source, result, step):
+        name, grid = f"{step}{{i}}", f"{step}_scale{{i}}, {step}_zero{{i}}"
+        return f"{name} = QuantizeLinear({source}, {grid})  {result} = DequantizeLinear({name}, {grid}) "
+
+    layer = quantized("h{i}", "a{i}", "in") + "d{i} = DequantizeLinear(w{i}, step)  p{i} = MatMul(a{i}, d{i}) "
+    layer += quantized("p{i}", "q{i}", "mid") + "r{i} = Relu(q{i}) " + quantized("r{i}", "s{i}", "out")
+    weights = {"step": np.float32(2**-6)}
+    for i, zero in enumerate([3, -2, 0, 1, 5, 0]):
+        weights[f"w{i}"] = (normal(WIDTH, WIDTH, seed=i) * 16).astype(np.int8)
+        for step, shift in {"in": 0, "mid": 2, "out": -1}.items():
+            weights[f"{step}_zero{i}"] = codes(zero + shift + 128 * (codes is np.uint8))
+            weights[f"{step}_scale{i}"] = np.float32(2.0 ** -(3 + i % 3))
+    model = build(stack(6, layer + "h{j} = Add(s{i}, h{i})", **weights))
+    model.check(X)
+    assert max(loops(model)) >= 5 and model.text("model.py").count("matmul(") <= 2
+
+
 def caches(count, order=lambda ports: ports):
     layer = (
         MLP

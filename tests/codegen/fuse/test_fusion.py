@@ -180,3 +180,12 @@ def test_a_single_row_is_worked_out_inside_each_product(build_tiled, norm):
     model = build_tiled(parse(graph, opset=23, **weights))
     model.check(normal(1, 40))
     assert model.launchers == ["matvec", "matvec"]
+
+
+def test_a_scale_from_a_static_extent_is_a_constant(build):
+    graph = """(float[n,16] x, float[m,16] u) => (y, z) {
+        shape = Shape(x)  depth = Gather(shape, last)  real = Cast<to=1>(depth)  root = Sqrt(real)
+        scale = Reciprocal(root)  y = Mul(x, scale)  z = Add(u, scale) }"""
+    model = build(parse(graph, last=[1]))
+    model.check(normal(3, 16), normal(2, 16))
+    assert "sqrt" not in model.text("fused.py") and "0.25" in model.text("fused.py")
