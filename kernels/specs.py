@@ -1,6 +1,6 @@
 """The contract between the compiler and this library: all that generated code may call, and what both rely on.
 
-This is the only module here that the compiler imports, so it needs neither torch nor Triton.
+The compiler imports only this and `costs.py` of the library, so they need neither torch nor Triton.
 `tests/kernels/test_specs.py` holds it against the real signatures.
 """
 
@@ -106,7 +106,7 @@ LAUNCHERS = {
     "topk": Launcher("ops.topk", "x", "values indices", "rows length k largest dtype"),
 }
 
-SCHEDULES = dict.fromkeys(["elementwise", "transposing", "reduce_rows", "loop_rows"], "core.generated")
+SCHEDULES = dict.fromkeys(["elementwise", "transposing", "sliding", "reduce_rows", "loop_rows"], "core.generated")
 """The launchers of generated kernels, `name(recorder, kernel, extents, *arguments)`, with their module."""
 
 
@@ -128,6 +128,10 @@ INTRINSICS = {
     "max_of": Function("core.numerics", "tile"),
     "min_of": Function("core.numerics", "tile"),
     "prod_of": Function("core.numerics", "tile"),
+    "reduce_row": Function("core.rows", "tile KIND partials SPLITS"),
+    "no_moments": Function("core.rows", "ROWS COLS DTYPE"),
+    "add_moments": Function("core.rows", "moments x live"),
+    "reduce_moments": Function("core.rows", "moments partials SPLITS"),
     "quick_erf": Function("core.numerics", "x"),
     "quick_tanh": Function("core.numerics", "x"),
     "encode_float": Function("core.narrow_types", "x EXPONENT MANTISSA KIND"),

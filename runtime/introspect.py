@@ -16,6 +16,7 @@ import torch
 
 from ..kernels.core.launch import Target
 from ..kernels.core.table import SLOT_WORDS
+from ..kernels.costs import Grid
 from .cpu.interpreter import Interpreter
 from .cuda.profiling import launch_times, sweep
 from .dims import Dims
@@ -48,8 +49,8 @@ class Launch:
     launcher: str
     line: int | None
     """Where `model.py` makes it."""
-    kernels: int = 0
-    """How many it starts."""
+    grids: list[Grid] = field(default_factory=list)
+    """That of each kernel that it starts."""
     touches: set[str] = field(default_factory=set)
     """The names of the tensors that those are handed, less the weights."""
     creates: list[str] = field(default_factory=list)
@@ -92,7 +93,7 @@ class LaunchLog:
         self._launcher: FrameType | None = None
         self._by_kernel: list[Launch] = []
 
-    def add(self, kernel: Any, touches: Sequence[str]) -> None:
+    def add(self, kernel: Any, grid: Grid, touches: Sequence[str]) -> None:
         """It must be called while the launcher is still running."""
         stack = [(frame.f_globals.get("__name__", ""), frame) for frame, _ in traceback.walk_stack(sys._getframe())]
         launcher = next((frame for module, frame in reversed(stack) if module.startswith(self._kernels)), None)
@@ -101,7 +102,7 @@ class LaunchLog:
         else:
             line = next((frame.f_lineno for module, frame in stack if module == self._model), None)
             launch = Launch(launcher.f_code.co_name if launcher else kernel.__name__, line)
-        launch.kernels += 1
+        launch.grids.append(grid)
         launch.touches.update(touches)
         self._launcher = launcher
         self._by_kernel.append(launch)
@@ -131,7 +132,7 @@ class _Segments(Observer):
     def on_launch(self, launch: KernelLaunch) -> None:
         named = {each.name: each for each in leaves(launch.args) if isinstance(each, Buffer | Address) and each.name}
         self._current.named |= named
-        self._current.log.add(launch.kernel, [*named])
+        self._current.log.add(launch.kernel, launch.grid, [*named])
 
     def on_recording(self, recording: Recording) -> None:
         buffers = {each.name: each for each in recording.buffers if each.name and each.first >= 0}

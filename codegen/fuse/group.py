@@ -10,13 +10,21 @@ from dataclasses import dataclass
 
 from ..ir.bounds import at_most
 from ..ir.inline import has_complex_index, is_view
-from ..ir.poly import product
+from ..ir.poly import product, total
 from ..ir.program import Program
 from ..ir.scalars import Expr
-from ..ir.tensors import KernelCall, Load, Pointwise, Reduce, Result, Tensor, repeats
+from ..ir.tensors import KernelCall, Load, Pointwise, Reduce, Result, Tensor, readers_of, repeats
 from ..ir.terms import substitute, walk
 from .legality import Loops, fits_loops, loops_for_epilogue, loops_for_reduction, moves_freely, rows_of, tile_loops
-from .profit import MAX_STEPS, REDUCTION_STEPS, is_embedding, measure_chains, steps_of, why_not_inline
+from .profit import (
+    MAX_STEPS,
+    REDUCTION_STEPS,
+    is_embedding,
+    measure_chains,
+    outweighs_storing,
+    steps_of,
+    why_not_inline,
+)
 from .sites import Group, Site, Use, evaluations_of, is_full, suits_side_output
 
 
@@ -36,6 +44,7 @@ class _Grouper:
     def __init__(self, program: Program) -> None:
         self.tensors, self.roots = program.tensors(), set(program.roots)
         self.blocks = program.blocks_by_segment()
+        self.readers = readers_of(self.tensors)
         self.chains = measure_chains(self.tensors)
         self.sites: dict[Tensor, dict[Site, None]] = defaultdict(dict)
         self.decided: set[Tensor] = set()
@@ -115,6 +124,8 @@ class _Grouper:
         )
         if reason or any(is_full(site) for site, _ in uses if not is_view(tensor)):
             return reason or "fusing it would make its reader's kernel too large"
+        if self._repeats_too_much(tensor, uses):
+            return "it is broadcast, so its reader would repeat its work"
         if is_embedding(tensor, self.chains[tensor]) and suits_side_output(tensor, uses):
             return "it has several readers, and the first stores it for the others"
         if any(has_complex_index(load) for _, load in uses):
@@ -125,24 +136,22 @@ class _Grouper:
             self._read(site, definition(load.indices, load.guard))
         return None
 
+    def _repeats_too_much(self, tensor: Tensor, uses: list[Use]) -> bool:
+        """The last steps on a norm's statistics, or a gate's activation, are best left to the kernel before."""
+        chain, evaluations = self.chains[tensor], total(evaluations_of(*use) for use in uses)
+        if chain.host is None or is_view(tensor):
+            return False
+        if not outweighs_storing(tensor, chain, evaluations, needs_launch=len(self.readers[chain.host]) > 1):
+            return False
+        host = chain.host.definition
+        return not (isinstance(host, Reduce) and len(uses) == 1 and isinstance(_loops_with(host, *uses[0]), Loops))
+
     def _inline_reduction(self, definition: Reduce, site: Site, use: Load) -> str | None:
-        group = site.group
-        if site.steps >= MAX_STEPS:
-            return "fusing it would make its reader's kernel too large"
-        if (hook := site.hook) and hook.is_one_row and (use.tensor.numel, definition.length) == hook.extents[1:]:
-            site.steps += REDUCTION_STEPS
-            site.join(use.tensor)
-            self._read(site, definition((*use.indices, hook.axes[2].size), use.guard))
-            return None
-        if group.call:
-            return "a reduction cannot fuse into a library kernel, such as a matmul"
-        loops = group.loops if group.reduces else loops_for_reduction(group.result, use, definition.length)
-        if loops is None or (group.reduces and not fits_loops(use, definition.length, loops)):
-            return "it reduces along other axes than its reader's kernel"
-        row, col = loops.variables
-        if not at_most(row.extent, use.tensor.numel):
-            return "it is broadcast, so its reader would repeat its work"
-        if not group.reduces:
+        group, loops = site.group, _loops_with(definition, site, use)
+        if isinstance(loops, str):
+            return loops
+        row, col = loops.variables[-2:]
+        if not (group.reduces or site.hook):
             renaming = loops.renaming(group.result)
             pending = [load for loads in site.loads.values() for load in loads]
             site.loads, site.evaluations = {}, row.extent * col.extent
@@ -164,6 +173,23 @@ class _Grouper:
         site.join(use.tensor)
         self._host(group, call)
         return None
+
+
+def _loops_with(reduction: Reduce, site: Site, use: Load) -> Loops | str:
+    """The loops in which the site could compute the reduction for itself, or why there are none."""
+    group, hook = site.group, site.hook
+    if site.steps >= MAX_STEPS:
+        return "fusing it would make its reader's kernel too large"
+    if hook and hook.is_one_row and (use.tensor.numel, reduction.length) == hook.extents[1:]:
+        return Loops(hook.axes, ())
+    if group.call:
+        return "a reduction cannot fuse into a library kernel, such as a matmul"
+    loops = group.loops if group.reduces else loops_for_reduction(group.result, use, reduction.length)
+    if loops is None or (group.reduces and not fits_loops(use, reduction.length, loops)):
+        return "it reduces along other axes than its reader's kernel"
+    if not at_most(loops.variables[0].extent, use.tensor.numel):
+        return "it is broadcast, so its reader would repeat its work"
+    return loops
 
 
 def _copies(uses: list[Use]) -> int:

@@ -3,13 +3,16 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from ...kernels.costs import LAUNCH, Work, busy_time
 from ..ir.bounds import at_most
 from ..ir.exactness import bodies_of, may_end_in_product
 from ..ir.inline import is_view
+from ..ir.poly import Size
 from ..ir.primitives import PRIMITIVES
 from ..ir.scalars import Apply, Cast, Expr
 from ..ir.tensors import Input, Load, Lookup, Pointwise, Reduce, Tensor, Weight, WindowReduction, repeats
 from ..ir.terms import Term, subterms, walk
+from ..ir.typical import typical
 
 # Work is counted in additions for each element. A memory-bound kernel can do this much at no cost.
 SPARE_WORK = 32
@@ -36,6 +39,8 @@ class Chain(NamedTuple):
     """Whether it reads a reduction or a call, whose kernel could compute it at no cost."""
     on_weights_alone: bool
     checks_indices: bool = False
+    host: Tensor | None = None
+    """The reduction or the call of its own size that it is computed from, if there is just one."""
 
 
 def measure_chains(tensors: Iterable[Tensor]) -> dict[Tensor, Chain]:
@@ -44,11 +49,13 @@ def measure_chains(tensors: Iterable[Tensor]) -> dict[Tensor, Chain]:
         definition = tensor.definition
         if not isinstance(definition, Pointwise):
             is_weight = isinstance(definition, Weight)
-            chains[tensor] = Chain(0, 1, not (is_weight or isinstance(definition, Input)), is_weight)
+            is_kernel = not (is_weight or isinstance(definition, Input))
+            chains[tensor] = Chain(0, 1, is_kernel, is_weight, host=tensor if is_kernel else None)
             continue
         loads = [term for term in walk(definition.body) if isinstance(term, Load)]
         sources = [load.tensor for load in loads for _ in range(repeats(load))]
         large = [source for source in sources if not _is_broadcast(source, tensor)]
+        hosts = {host for source in sources if source.numel == tensor.numel and (host := chains[source].host)}
         # The counts are of a tree, which can double at each step, so they stop once they are too large to matter.
         chains[tensor] = Chain(
             min(work_of(definition.body) + sum(chains[source].work for source in sources), SPARE_WORK + 1),
@@ -57,6 +64,7 @@ def measure_chains(tensors: Iterable[Tensor]) -> dict[Tensor, Chain]:
             all(chains[source].on_weights_alone for source in sources),
             any(isinstance(term, Lookup) and term.checker for term in walk(definition.body))
             or any(chains[source].checks_indices for source in sources),
+            hosts.pop() if len(hosts) == 1 else None,
         )
     return chains
 
@@ -118,6 +126,12 @@ def _narrows(tensor: Tensor) -> bool:
         and source.dtype.bits > tensor.dtype.bits
         and isinstance(source.definition, Pointwise | Reduce)
     )
+
+
+def outweighs_storing(tensor: Tensor, chain: Chain, evaluations: Size, *, needs_launch: bool) -> bool:
+    """Whether to compute the tensor that often takes longer than to store it. Waiting for memory hides about half."""
+    repeated = chain.work * (typical(evaluations) - typical(tensor.numel))
+    return busy_time(Work(additions=repeated / 2)) > (LAUNCH if needs_launch else LAUNCH / 10)
 
 
 def why_not_inline(tensor: Tensor, chain: Chain, *, copies: int, repeated: bool, reread: bool) -> str | None:

@@ -14,7 +14,7 @@ from .dtypes import DType
 from .poly import Shape, Size
 from .scalars import Expr
 from .sizes import Dim, dims_in
-from .tensors import Origin, Tensor, in_order
+from .tensors import KernelCall, Origin, Tensor, in_order
 from .terms import Term
 
 DeclaredShape = tuple[int | str | None, ...]
@@ -187,6 +187,8 @@ class Program:
     outputs: list[tuple[Port, Value]] = field(default_factory=list)
     segment_of: dict[Dim, int] = field(default_factory=dict)
     """Every dim, in the order of definition, with the first segment in which the host knows it."""
+    unfused_attention: dict[KernelCall, str] = field(default_factory=dict)
+    """For the first product of each attention that is not one kernel, why not."""
     is_asymmetric: bool = False
     """Whether its activations are quantized with zero points that differ from layer to layer.
 

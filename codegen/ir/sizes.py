@@ -39,6 +39,8 @@ class Knowledge:
     least: int = 0
     greatest: int = MAX_SIZE
     same_as: Size | None = None
+    typical: int = 64
+    """A guess, which only the cost model goes by."""
 
     def __setattr__(self, name: str, value: Size | None) -> None:
         if vars(self).get(name, value) != value:

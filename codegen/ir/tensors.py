@@ -22,6 +22,9 @@ from .scalars import FALSE, TRUE, Expr, apply, const, size_of
 from .sizes import Index, Position, recombined
 from .terms import Term, expand, postorder, substitute, walk
 
+MAX_UNROLLED_TAPS = 32
+"""Triton's compile time grows with the square of a kernel's loads, so a larger window keeps its outer loops."""
+
 
 @dataclass(frozen=True, eq=False)
 class Origin:
@@ -240,7 +243,7 @@ class Tap(Index):
 
 @dataclass(frozen=True, eq=False)
 class WindowReduction(Expr):
-    """`value`, combined over the few `taps` of a window by a loop that each element runs for itself."""
+    """`value`, combined over the `taps` of a window by a loop that each element runs for itself."""
 
     kind: str
     value: Expr

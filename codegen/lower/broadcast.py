@@ -72,7 +72,7 @@ def broadcast_index(tensor: Tensor, index: Shape, shape: Shape) -> Shape:
     """Where `tensor` holds the element that lands at `index` when it is broadcast to `shape`."""
     skipped = len(shape) - tensor.rank
     return tuple(
-        place * clamp(own - 1, 0, 1) if own != refreshed(extent) and _can_stretch(own) else place
+        place * clamp(own - 1, 0, 1) if _can_stretch(own) and not at_most(refreshed(extent), own) else place
         for place, own, extent in zip(index[skipped:], map(refreshed, tensor.shape), shape[skipped:], strict=True)
     )
 

@@ -15,6 +15,7 @@ from ..ir.poly import Size
 from ..ir.program import Argument, Port
 from ..ir.sizes import Dim
 from ..ir.tensors import Input, Tensor
+from ..ir.typical import BATCH, LENGTH
 from ..limits import refuse_elements, refuse_rank
 from ..names import MAX_NAME_LENGTH, snake_case
 from ..options import Options
@@ -70,6 +71,7 @@ def _argument(port: Port, dtype: DType, default: Array | None, scope: Scope) -> 
             continue
         label = None if declared in NOT_LABELS else declared
         dims[axis] = dim = scope.new_dim(_dim_name(port, axis, label, scope), stretches=True)
+        dim.known.typical = LENGTH if axis else BATCH if len(port.shape) > 1 else BATCH * LENGTH
         if label:
             scope.labels[dim] = label
         shape.append(dim.size)

@@ -16,7 +16,7 @@ from ..ir.indexing import flatten, unflatten
 from ..ir.poly import Size
 from ..ir.primitives import COMBINERS
 from ..ir.scalars import SMALL_CONSTANT, TRUE, Apply, Const, Expr, Reinterpret, SizeValue, apply, const, number
-from ..ir.tensors import Input, Load, Lookup, Pointwise, Reduce, Tensor, in_order, tensors_in
+from ..ir.tensors import Input, Load, Lookup, Pointwise, Reduce, Tensor, Weight, in_order, tensors_in
 from ..ir.terms import Term, expand, substitute, walk
 from ..limits import MAX_LIST_LENGTH, MAX_SCRATCH
 from .refusals import const_flag, must_be_static
@@ -193,3 +193,8 @@ def axes_in(axes: Integers, rank: int) -> list[int]:
     if len(set(found)) < len(found):
         raise CompileError(f"its axes {found} repeat an axis")
     return found
+
+
+def is_uniform(tensor: Tensor, value: float) -> bool:
+    """Whether it is a weight that has this value throughout."""
+    return isinstance(tensor.definition, Weight) and bool((tensor.definition.array.astype(float) == value).all())

@@ -21,7 +21,8 @@ from ..ir.scalars import TRUE, Cast, Expr
 from ..ir.tensors import Input, Load, Lookup, Origin, Tensor, Weight, tensors_in
 from ..ir.terms import substitute, walk
 from ..plan import Plan
-from .costs import bytes_moved, operations
+from ..plan.costs import costs_of
+from ..plan.floors import bytes_moved, operations
 
 REPORT, REPORT_VERSION = "report.json", 2
 
@@ -69,6 +70,8 @@ class LaunchEntry(TypedDict):
     dot: str | None
     bytes: str
     operations: str
+    sector_bytes: str
+    additions: str
 
 
 class ReadBackEntry(TypedDict):
@@ -123,6 +126,7 @@ def _node(origin: Origin) -> NodeEntry:
 def _launch(placed: Placed, plan: Plan, emitted: Emitted, values: Mapping[Tensor, list[ValueEntry]]) -> LaunchEntry:
     call, function, index, count = placed
     kernel, memory = call.launch.kernel, plan.memory
+    costs = costs_of(call.launch, memory)
     writes: list[BufferEntry] = [
         {
             "name": emitted.names[tensor],
@@ -144,6 +148,8 @@ def _launch(placed: Placed, plan: Plan, emitted: Emitted, values: Mapping[Tensor
         "dot": memory.dots.get(kernel.call) if kernel.call else None,
         "bytes": formula(bytes_moved(kernel, memory)),
         "operations": formula(operations(kernel)),
+        "sector_bytes": formula(costs.sector_bytes),
+        "additions": formula(costs.additions),
     }
 
 

@@ -1,15 +1,14 @@
-"""A schedule for each kernel: the launcher in `kernels/` that runs it, and the loops of what is generated."""
+"""Each kernel as a call of a launcher in `kernels/`, with what is generated for it ready to emit."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from enum import Enum
+from functools import cached_property
 
 from ...kernels.specs import LAUNCHERS
 from ..fuse.kernels import Kernel
-from ..fuse.profit import MAX_BLOCK_COLS
 from ..ir.build import reshaped_index
 from ..ir.dtypes import DType
-from ..ir.indexing import flatten, inverse, permuted, positions, typical_stride, unflatten
+from ..ir.indexing import flatten, inverse, permuted, positions
 from ..ir.poly import Size, lone_atom, product
 from ..ir.scalars import TRUE, Expr, Parameter
 from ..ir.sizes import Index
@@ -17,18 +16,9 @@ from ..ir.tensors import Load, Lookup, Origin, Tensor, TileFunction
 from ..ir.terms import free_indices, substitute, walk
 from .access import Lanes, Write
 from .memory import MemoryPlan
+from .passes import Accumulator, passes_for
 from .precision import NARROW
-
-MAX_STRIDED_BLOCK_COLS = 128
-
-
-class Schedule(Enum):
-    """The values name the launchers of `SCHEDULES` in `kernels/specs.py`."""
-
-    FLAT = "elementwise"
-    TILED = "transposing"
-    BLOCK = "reduce_rows"
-    LOOP = "loop_rows"
+from .schedules import Schedule, choose_loops, renamed
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +34,18 @@ class GeneratedLaunch:
     @property
     def launcher(self) -> str:
         return self.schedule.value
+
+    @cached_property
+    def passes(self) -> list[list[Accumulator]]:
+        """For a kernel that walks along its rows."""
+        return passes_for(self.writes, self.variables[1]) if self.schedule is Schedule.LOOP else []
+
+    @property
+    def options(self) -> dict[str, object]:
+        """The launcher's keywords."""
+        numbers = tuple(number for number, accumulators in enumerate(self.passes) for _ in accumulators)
+        options: dict[str, object] = {"passes": numbers} if self.schedule is Schedule.LOOP else {}
+        return options | ({"strided": True} if self.strided else {})
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,58 +83,23 @@ Launch = GeneratedLaunch | LibraryLaunch
 def plan_launch(kernel: Kernel, memory: MemoryPlan) -> Launch:
     if kernel.call:
         return _call(kernel, memory)
-    if kernel.reduces:
-        return _reduction(kernel, memory)
-    return _lone_gather(kernel, memory) or _pointwise(kernel, memory)
+    return (None if kernel.reduces else _lone_gather(kernel, memory)) or _generated(kernel, memory)
 
 
-def _offsets(kernel: Kernel, memory: MemoryPlan) -> list[Size]:
-    return [memory.offset(term.tensor, term.indices) for term in walk(*kernel.values) if isinstance(term, Load)]
-
-
-def _pointwise(kernel: Kernel, memory: MemoryPlan) -> GeneratedLaunch:
-    """One flat index; or tiles, where a load runs along another axis than the store does."""
-    axes, shape = kernel.variables, kernel.result.shape
-    order = [axis for axis in memory.order(kernel.result) if shape[axis] != 1]
-    across = [
-        axis
-        for offset in _offsets(kernel, memory)
-        for axis in order[:-1]
-        if abs(typical_stride(offset, axes[order[-1]])) > 1 and typical_stride(offset, axes[axis]) == 1
-    ]
-    if across:
-        outer = [*(axis for axis in order[:-1] if axis != across[0]), across[0]]
-        loops = {Index("row", product(permuted(shape, outer))): outer, Index("col", shape[order[-1]]): order[-1:]}
-    else:
-        loops = {Index("index", kernel.result.numel): order}
-    renaming: dict[Index, Size] = dict.fromkeys(axes, 0)
-    for variable, covered in loops.items():
-        renaming.update(
-            zip([axes[axis] for axis in covered], unflatten(variable.size, permuted(shape, covered)), strict=True)
-        )
-    lanes = Lanes(memory, tuple(loops))
+def _generated(kernel: Kernel, memory: MemoryPlan) -> GeneratedLaunch:
+    schedule, variables, renamings, strided, _ = choose_loops(kernel, memory)
+    length = variables[-1].extent
+    fills_its_tile = schedule is Schedule.BLOCK and isinstance(length, int) and length.bit_count() == 1
+    lanes = Lanes(memory, variables[:1] if fills_its_tile else variables)
     writes = []
     for tensor, index, value in kernel.stores:
-        renamed = tuple(substitute(place, renaming) for place in index)
-        writes.append(lanes.write(tensor, renamed, lanes.addressed(substitute(value, renaming)), loops))
-    return GeneratedLaunch(kernel, Schedule.TILED if across else Schedule.FLAT, tuple(loops), tuple(writes))
-
-
-def _reduction(kernel: Kernel, memory: MemoryPlan) -> GeneratedLaunch:
-    row, col = kernel.variables
-    steps = [(typical_stride(at, row), typical_stride(at, col)) for at in _offsets(kernel, memory)]
-    strided = any(down == 1 and across > 1 for down, across in steps) and not any(
-        down > 1 and across == 1 for down, across in steps
-    )
-    length = col.extent
-    fits = isinstance(length, int) and length <= (MAX_STRIDED_BLOCK_COLS if strided else MAX_BLOCK_COLS)
-    exact_fit = fits and isinstance(length, int) and length.bit_count() == 1
-    lanes = Lanes(memory, (row,) if exact_fit else (row, col))
-    writes = tuple(
-        lanes.write(tensor, index, lanes.addressed(value, col), {row}.union(*map(free_indices, index)))
-        for tensor, index, value in kernel.stores
-    )
-    return GeneratedLaunch(kernel, Schedule.BLOCK if fits else Schedule.LOOP, (row, col), writes, strided)
+        index, value = tuple(renamed(place, renamings) for place in index), renamed(value, renamings)
+        # A reduction may have one result for each row.
+        over = {variables[0]}.union(*map(free_indices, index)) if kernel.reduces else variables
+        writes.append(
+            lanes.write(tensor, index, lanes.addressed(value, variables[1] if kernel.reduces else None), over)
+        )
+    return GeneratedLaunch(kernel, schedule, variables, tuple(writes), strided)
 
 
 def _lone_gather(kernel: Kernel, memory: MemoryPlan) -> LibraryLaunch | None:
@@ -157,8 +124,8 @@ def _lone_gather(kernel: Kernel, memory: MemoryPlan) -> LibraryLaunch | None:
     row = Index("row", place.extent).size
     wanted = [(place.value, which), (load, flatten((outer, row, inner), (extents[0], place.extent, extents[2])))]
     for found, offset in wanted:
-        renamed = tuple(substitute(index, {**renaming, place: row}) for index in found.indices)
-        if memory.offset(found.tensor, renamed) != offset:
+        moved = tuple(substitute(index, {**renaming, place: row}) for index in found.indices)
+        if memory.offset(found.tensor, moved) != offset:
             return None
     sizes = {"outer": extents[0], "length": place.extent, "count": extents[1], "inner": extents[2]}
     return LibraryLaunch(

@@ -13,8 +13,9 @@ from ..ir.poly import Shape
 from ..ir.scalars import TRUE, Apply, Const, Expr, SizeValue
 from ..ir.tensors import Load, Tensor, Weight, repeats
 from ..ir.terms import Term, substitute, walk
-from .launches import GeneratedLaunch, Launch, Schedule, plan_launch
+from .launches import GeneratedLaunch, Launch, plan_launch
 from .memory import MemoryPlan
+from .schedules import Schedule
 
 MAX_RESULTS = 4
 MAX_UNRELATED_RESULTS = 2

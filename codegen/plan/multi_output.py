@@ -3,13 +3,13 @@
 A kernel joins its first reader, and its result becomes a side output there, as a residual does beside its norm. Or it
 joins a sibling that reads the same tensor or feeds the same kernel, as a sine does its cosine, and K does V.
 
-This comes after types and layouts are chosen, so it changes neither. A kernel only ever moves later, and never past a
+This comes after types and layouts are chosen, so it changes neither. To merge, a kernel moves later, and never past a
 reader. So no cycle can form, and a kernel stays inside its layer, which keeps equal layers equal.
 """
 
 from bisect import bisect_right
 from collections import defaultdict, deque
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from itertools import groupby
 
 from ..fuse.kernels import Kernel
@@ -24,7 +24,31 @@ def merge_launches(launches: Sequence[Launch], memory: MemoryPlan) -> list[Launc
         return launch.kernel.segment
 
     segments = groupby(sorted(launches, key=segment_of), segment_of)
-    return [launch for _, segment in segments for launch in _Segment(list(segment), memory).merged_launches()]
+    gathered = (_second_sums_first(segment) for _, segment in segments)
+    return [launch for segment in gathered for launch in _Segment(segment, memory).merged_launches()]
+
+
+def _second_sums_first(launches: Iterable[Launch]) -> list[Launch]:
+    """Move a reduction up to the one over the same rows that it waits for, as a variance does for its mean.
+
+    Another reader of the mean may stand between them, and would keep them apart.
+    """
+    runs: list[list[Launch]] = []
+    written_in: dict[Tensor, int] = {}
+    for launch in launches:
+        kernel = launch.kernel
+        run = max((written_in.get(tensor, -1) for tensor in kernel.reads), default=-1)
+        first = runs[run][0].kernel if run >= 0 else None
+        if not (first and first.reduces and first.variables == kernel.variables and _share_terms(first, kernel)):
+            run = len(runs)
+            runs.append([])
+        runs[run].append(launch)
+        written_in |= dict.fromkeys(kernel.writes, run)
+    return [launch for run in runs for launch in run]
+
+
+def _share_terms(first: Kernel, second: Kernel) -> bool:
+    return any(tensor in first.reads and not isinstance(tensor.definition, Weight) for tensor in second.reads)
 
 
 class _Segment:

@@ -2,6 +2,7 @@
 
 from ..ir.program import Program
 from .attention import find_attention
+from .factor import factor_reductions
 from .fold import fold_constants
 from .formulas import recover_formulas
 from .integers import multiply_in_int8
@@ -9,7 +10,7 @@ from .merge import merge_matmuls
 from .pack import pack_weights
 from .rows import take_single_rows
 from .shrink import shrink_broadcasts
-from .split import split_long_reductions
+from .tiny import unroll_tiny_products
 
 RULES = (
     multiply_in_int8,
@@ -17,9 +18,10 @@ RULES = (
     recover_formulas,
     shrink_broadcasts,
     find_attention,
+    unroll_tiny_products,
     merge_matmuls,
     take_single_rows,
-    split_long_reductions,
+    factor_reductions,
     pack_weights,
 )
 

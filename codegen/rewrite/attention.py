@@ -5,18 +5,19 @@ this one rule, and keeps its own meaning.
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 from ...kernels.specs import MASKED
-from ..ir.build import tile
+from ..ir.build import reshaped_index, tabulate, tile, transpose
 from ..ir.dtypes import DType
-from ..ir.indexing import flatten, positions, unflatten
+from ..ir.indexing import positions
 from ..ir.inline import inline, is_view
 from ..ir.poly import Shape, Size
-from ..ir.program import Program
-from ..ir.scalars import FALSE, TRUE, Apply, Cast, Const, Expr, Parameter, SizeValue, apply, number, where
+from ..ir.program import Check, Program
+from ..ir.scalars import FALSE, TRUE, Apply, Cast, Const, Expr, Parameter, SizeValue, apply, equal, number, where
 from ..ir.sizes import Index
 from ..ir.tensors import (
     Function,
@@ -27,6 +28,7 @@ from ..ir.tensors import (
     Result,
     Tensor,
     TileFunction,
+    Weight,
     call_of,
     readers_of,
     tensors_in,
@@ -43,58 +45,97 @@ class Softmax(NamedTuple):
     row_max: Expr
 
 
+class _DeclinedError(Exception):
+    """Why two products with a softmax between them stay apart."""
+
+
 def find_attention(program: Program) -> None:
     tensors, roots = program.tensors(), set(program.roots)
     readers = readers_of(tensors)
+    checked = {step.condition for step in program.main.steps if isinstance(step, Check)}
     for scores in tensors:
-        if call_of(scores, "matmul") and (found := _up_to_next_call(scores, readers)):
-            between, mixed = found
-            if roots.isdisjoint(between) and (call := _attention(scores, between, mixed)):
-                mixed.origins = tuple(origin for tensor in [*between, mixed] for origin in tensor.origins)
-                mixed.definition, call.results["out"] = Result(call), mixed
+        if not (first := call_of(scores, "matmul")):
+            continue
+        between, exits = _up_to_next_calls(scores, readers)
+        if sum(isinstance(tensor.definition, Reduce) for tensor in between) < 2:  # As a softmax has.
+            continue
+        try:
+            if len(exits) != 1 or len(between) > MAX_STEPS or not roots.isdisjoint(between):
+                raise _DeclinedError("its scores or their softmax are needed elsewhere too")
+            _fuse(scores, between, exits[0], checked)
+        except _DeclinedError as reason:
+            if _looks_like_attention(first, between, exits):
+                program.unfused_attention[first] = str(reason)
 
 
-def _up_to_next_call(scores: Tensor, readers: Mapping[Tensor, list[Tensor]]) -> tuple[list[Tensor], Tensor] | None:
-    """The scores with all that is computed from them, if one call is where it all ends."""
-    between, exits = [scores], set()
+def _up_to_next_calls(scores: Tensor, readers: Mapping[Tensor, list[Tensor]]) -> tuple[list[Tensor], list[Tensor]]:
+    """The scores with all that is computed from them, and the results of the calls at which that ends."""
+    between, exits = [scores], dict[Tensor, None]()
     for tensor in between:
         for reader in readers[tensor]:
             if not isinstance(reader.definition, Function):
-                exits.add(reader)
+                exits[reader] = None
             elif reader not in between:
                 between.append(reader)
-        if len(between) > MAX_STEPS or len(exits) > 1:
-            return None
-    return (between, exits.pop()) if exits else None
+        if len(between) > MAX_STEPS:
+            break
+    return between, [*exits]
 
 
-def _attention(scores: Tensor, between: Sequence[Tensor], mixed: Tensor) -> KernelCall | None:
-    first, second = call_of(scores, "matmul"), call_of(mixed, "matmul")
-    if not (first and second and first.tile) or any(source in between for source in second.hooks["b"].sources):
-        return None
-    has_reductions = sum(isinstance(tensor.definition, Reduce) for tensor in between) >= 2  # As a softmax has.
-    if not (has_reductions and scores.dtype.is_float and mixed.dtype.is_float):
-        return None
+def _looks_like_attention(first: KernelCall, between: Sequence[Tensor], exits: Sequence[Tensor]) -> bool:
+    kinds = {tensor.definition.kind for tensor in between if isinstance(tensor.definition, Reduce)}
+    has_weights = any(isinstance(source.definition, Weight) for source in first.sources)
+    return "max_ignoring_nan" in kinds and not has_weights and any(call_of(each, "matmul") for each in exits)
+
+
+def _fuse(scores: Tensor, between: Sequence[Tensor], mixed: Tensor, checked: Set[Expr]) -> None:
+    origins = tuple(origin for tensor in [*between, mixed] for origin in tensor.origins)
+    if not (second := call_of(mixed, "matmul")):
+        raise _DeclinedError("no product follows")
+    left, right = (any(source in between for source in second.hooks[name].sources) for name in "ab")
+    if left and right:
+        raise _DeclinedError("its values are computed from its scores")
+    if left:
+        call = _attention(scores, between, second, checked)
+        mixed.definition, mixed.origins, call.results["out"] = Result(call), origins, mixed
+        return
+    # The values come first, so this is the transpose of the usual product.
+    weights, values = second.hooks["b"], second.hooks["a"]
+    shape = (*weights.extents[:2], values.extents[1])
+    call = _attention(scores, between, replace(second, hooks={"a": weights, "b": values}, tile=tile(*shape)), checked)
+    usual = call.result("out", shape, mixed.dtype)
+    usual.origins, usual.segment = origins, mixed.segment
+    turned = transpose(usual, [0, 2, 1]).definition
+    assert isinstance(turned, Pointwise)
+    element = partial(reshaped_index, shape=mixed.shape, other=turned.extents)
+    mixed.definition = tabulate(mixed.shape, mixed.dtype, lambda index: turned(element(index))).definition
+
+
+def _attention(scores: Tensor, between: Sequence[Tensor], second: KernelCall, checked: Set[Expr]) -> KernelCall:
+    first = call_of(scores, "matmul")
+    assert first and first.tile
+    if not all(each.multiplies and each.multiplies.is_float for each in (first, second)):
+        raise _DeclinedError("its products are of integers")
     axes = second.hooks["a"].axes
     batch, queries, keys = second.hooks["a"].extents
     depth, value_depth = first.hooks["a"].extents[2], second.hooks["b"].extents[1]
     if not all(isinstance(width, int) and width <= MAX_HEAD_SIZE for width in (depth, value_depth)):
-        return None
+        raise _DeclinedError(f"its head size is dynamic, or over {MAX_HEAD_SIZE}")
     weight = inline(second.hooks["a"].body, between.__contains__)
-    if not (softmax := _find_softmax(weight, axes[2], between)):
-        return None
+    if not (softmax := _find_softmax(weight, axes[2], between, checked)):
+        raise _DeclinedError("its softmax is not along the axis that its second product sums over")
     loads = [term for term in walk(softmax.logit) if isinstance(term, Load) and term.tensor in between]
     if len(loads) != 1 or loads[0].tensor is not scores or loads[0].guard is not TRUE:
-        return None
-    group, query, key = unflatten(flatten(loads[0].indices, scores.shape), [axis.extent for axis in first.tile])
+        raise _DeclinedError("a logit does not come from exactly one score")
+    group, query, key = reshaped_index(loads[0].indices, scores.shape, [axis.extent for axis in first.tile])
     if not all(map(_depends_only_on, (group, query, key), (axes[:1], axes[:2], axes[::2]))):
-        return None
+        raise _DeclinedError("its scores are rearranged before the softmax")
 
     given = Parameter("weights", DType.FLOAT32, axes)
     weighed = _without_rounding(substitute(weight, {softmax.probability: given}), given)
     guards = {where(given.is_nan(), 0, given): "nan", where(softmax.row_max.equal(-math.inf), 0, given): "masked"}
     if weighed not in guards and any(tensor in between for tensor in tensors_in(weighed)):
-        return None
+        raise _DeclinedError("what follows its softmax reads its scores again")
     q, q_scale = _unscaled(_operand(first.hooks["a"], (group, query), axes[:2], tile(batch, queries, depth)))
     k, k_scale = _unscaled(_operand(first.hooks["b"], (group, key), axes[::2], tile(batch, keys, depth)))
     v_axes = tile(batch, keys, value_depth)
@@ -145,13 +186,17 @@ def _depends_only_on(index: Size, axes: Sequence[Index]) -> bool:
     return free_indices(index).issubset(axes) and not tensors_in(index)
 
 
-def _find_softmax(weight: Expr, key: Index, between: Sequence[Tensor]) -> Softmax | None:
-    """A term of the form `exp(logit - max(logit)) / sum(exp(...))`, with both reductions over the keys."""
+def _find_softmax(weight: Expr, key: Index, between: Sequence[Tensor], checked: Set[Expr]) -> Softmax | None:
+    """A term of the form `exp(logit - max(logit)) / sum(exp(...))`, with both reductions over the keys.
+
+    Their number may be known to be the same only by one of the conditions that each call has `checked`.
+    """
 
     def reduces(load: Expr, kinds: Sequence[str], term: Expr) -> bool:
         match load:
             case Load(tensor=Tensor(definition=Reduce() as whole)) if key not in load.free:
-                over_keys = whole.kind in kinds and whole.length == key.extent
+                lengths = equal(whole.length, key.extent), equal(key.extent, whole.length)
+                over_keys = whole.kind in kinds and (TRUE in lengths or not checked.isdisjoint(lengths))
                 return over_keys and inline(whole((*load.indices, key.size)), between.__contains__) is term
         return False
 

@@ -147,5 +147,8 @@ class Recorder(Protocol):
     def choose(self, problem: Sequence[object], candidates: Sequence[AnyTile]) -> AnyTile:
         """The tile for the next launch: the first, unless tuning found another to be faster for this problem."""
 
-    def launch(self, kernel: Any, programs: int, *args: Any, reach: int = 0, **options: Any) -> None:
-        """Run `kernel` on a grid of one axis. `reach` is its largest index, if that can pass its tensors' sizes."""
+    def launch(self, kernel: Any, programs: int, *args: Any, reach: int = 0, steps: int = 1, **options: Any) -> None:
+        """Run `kernel` on a grid of one axis.
+
+        `reach` is its largest index, if that can pass its tensors' sizes. `steps` is as in the cost model's `Grid`.
+        """

@@ -1,7 +1,8 @@
 """The k best of each row, in order, with ties going to the lower index.
 
 A long row is cut into parts, each of which keeps its k best in their order in the row, and so on until
-few are left. Each survivor then finds its rank by counting those that beat it. NaN counts as largest.
+few are left. Each survivor then finds its rank by counting those that beat it. Where that would take longer, they are
+sorted. NaN counts as largest.
 """
 
 import torch
@@ -11,6 +12,8 @@ import triton.language as tl
 from ..core.dense import Operand, loader
 from ..core.launch import Extent, Recorder, TensorRef, block_for, blocks, capacity, triton_type
 from ..core.table import fetch, fetch_all, wait_for_inputs
+from ..costs import LAUNCH, Grid, Work, busy_time, kernel_time
+from .merge_sort import RUN, WAYS, levels, merge_runs_kernel, sort_time
 
 SHORT_ROW = 256
 """A row of no more candidates than this is ranked directly."""
@@ -122,6 +125,58 @@ def rank_kernel(
     tl.store(indices_ptr + row * k + rank, place, mask)
 
 
+@triton.jit
+def sort_runs_kernel(
+    extents, x_args, given, runs,
+    LOAD: tl.constexpr, DTYPE: tl.constexpr, KEY: tl.constexpr, LARGEST: tl.constexpr,
+    RUN: tl.constexpr, BLOCK: tl.constexpr, INDEX: tl.constexpr,
+):  # fmt: skip
+    """Fill lists of `span` places and keys with sorted runs of the candidates. Those that are not there come last."""
+    rows, length, count, span = fetch_all(extents)
+    first = tl.program_id(0).to(INDEX) * BLOCK
+    source = given, first // span, count, length, fetch_all(x_args)
+    start = first % span // RUN * RUN
+    slot, rival = first % span + tl.arange(0, BLOCK), start + tl.arange(0, RUN)
+    wait_for_inputs()
+    if first // span >= rows:
+        return
+    place, key = _candidates(slot, source, LOAD, DTYPE, KEY, LARGEST)
+    _, rival_key = _candidates(rival, source, LOAD, DTYPE, KEY, LARGEST)
+    is_earlier = rival[:, None] < slot[None, :]
+    wins = (rival_key[:, None] > key[None, :]) | ((rival_key[:, None] == key[None, :]) & is_earlier)
+    at = first // span * span + start + tl.sum(wins.to(tl.int32), 0)
+    tl.store(runs[0] + at, place)
+    tl.store(runs[1] + at, key.to(runs[1].dtype.element_ty, bitcast=True))
+
+
+@triton.jit
+def take_best_kernel(
+    extents, x_args, places_ptr, values_ptr, indices_ptr, LOAD: tl.constexpr, BLOCK: tl.constexpr, INDEX: tl.constexpr
+):
+    rows, k, span = fetch_all(extents)
+    x_args, values_ptr, indices_ptr = fetch_all(x_args), fetch(values_ptr), fetch(indices_ptr)
+    first = tl.program_id(0).to(INDEX) * BLOCK
+    row, rank = first // span, first % span + tl.arange(0, BLOCK)
+    wait_for_inputs()
+    if row >= rows:
+        return
+    place = tl.load(places_ptr + row * span + rank, rank < k, 0).to(INDEX)
+    tl.store(values_ptr + row * k + rank, LOAD(0, row, place, x_args), rank < k)
+    tl.store(indices_ptr + row * k + rank, place, rank < k)
+
+
+def _ranking_time(rows: int, count: int) -> float:
+    return LAUNCH + busy_time(Work(additions=4 * rows * count * count))
+
+
+def _is_worth_selecting(rows: int, length: int, k: int) -> bool:
+    """A part is several times k. For each bit of a key, its program passes over all of it."""
+    if (span := block_for(4 * k, 8 * k)) <= 2 * PART:
+        return True
+    grid = Grid(rows * blocks(length, span), 16, 32 * blocks(min(span, length), 2 * PART))
+    return kernel_time(Work(additions=128 * rows * length), grid) + sort_time(rows, k) < sort_time(rows, length)
+
+
 def topk(
     recorder: Recorder,
     *,
@@ -142,12 +197,17 @@ def topk(
     place_type, key_type = (
         torch.int64 if is_wide else torch.int32 for is_wide in (capacity(length) >= 2**31, dtype.itemsize == 8)
     )
+
+    def lists(count: int) -> tuple[TensorRef, ...]:
+        return tuple(recorder.scratch(capacity(rows) * count, each) for each in (place_type, key_type))
+
     given: tuple[TensorRef, ...] = ()
     count, room = length, capacity(k)
-    while capacity(count) > max(SHORT_ROW, room):
+    selects = _is_worth_selecting(capacity(rows), capacity(length), room)
+    while selects and capacity(count) > max(SHORT_ROW, room):
         span = block_for(count, max(2**18 if huge else PART, block_for(4 * room, 8 * room)))
         parts, block = blocks(count, span), min(span, 2**18 if huge else 2 * PART)
-        kept = tuple(recorder.scratch(capacity(rows) * parts * room, each) for each in (place_type, key_type))
+        kept = lists(parts * room)
         recorder.launch(
             select_kernel,
             capacity(rows) * parts,
@@ -156,7 +216,20 @@ def topk(
             num_warps=block_for(block // 512, 16),
         )
         given, count = kept, parts * room
-    rivals = block_for(count, 1024)
-    block = block_for(count, 512 if huge else min(32, 8192 // rivals))
-    arguments = (rows, length, k, count), load.args, given, values, indices
-    recorder.launch(rank_kernel, capacity(rows) * blocks(count, block), *arguments, *order, block, rivals)
+    if _ranking_time(capacity(rows), capacity(count)) <= sort_time(capacity(rows), capacity(count)):
+        rivals = block_for(count, 1024)
+        block = block_for(count, 512 if huge else min(32, 8192 // rivals))
+        arguments = (rows, length, k, count), load.args, given, values, indices
+        recorder.launch(rank_kernel, capacity(rows) * blocks(count, block), *arguments, *order, block, rivals)
+        return
+    run, block = (1024, 1024) if huge else (RUN, 128)
+    span = blocks(count, run) * run
+    programs, runs = capacity(rows) * span // block, lists(span)
+    recorder.launch(sort_runs_kernel, programs, (rows, length, count, span), load.args, given, runs, *order, run, block)
+    for level in levels(span, run):
+        merged = lists(span)
+        recorder.launch(
+            merge_runs_kernel, programs, (rows, span), runs, merged, level, order[2], WAYS, block, steps=level
+        )
+        runs = merged
+    recorder.launch(take_best_kernel, programs, (rows, k, span), load.args, runs[0], values, indices, order[0], block)

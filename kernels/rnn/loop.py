@@ -13,7 +13,7 @@ from triton.language.extra import libdevice
 
 from ..core.dense import UNCHANGED, Operand, load_dense, loader, store_dense
 from ..core.dots import DOTS
-from ..core.launch import Extent, Hook, Recorder, Target, TensorRef, block_for, blocks
+from ..core.launch import Extent, Hook, Recorder, Target, TensorRef, block_for, blocks, capacity
 from ..core.table import fetch, fetch_all, wait_for_inputs
 from .cells import advance
 from .persistent import persistent_rnn, persistent_tiles
@@ -171,6 +171,7 @@ def recurrent(
         directions * blocks(batch, tile.rows),
         *(extents, tuple(range(gates)), states, *(hook.args for hook in hooks)),
         *(*(hook.function for hook in hooks), cell, planes, tile.rows, tile.cols, tile.depth),
+        steps=capacity(steps) * gates * blocks(hidden, tile.cols) * blocks(hidden, tile.depth) // tile.stages,
         num_warps=tile.warps,
         num_stages=tile.stages,
     )

@@ -1,7 +1,8 @@
-"""A persistent RNN: the time loop of a recurrent layer whose weights stay on chip, spread over several programs.
+"""A persistent RNN: the time loop of a recurrent layer whose units are spread over several programs.
 
-Each program computes a few units, and needs every other's from the step before. They meet with no barrier: the states
-start out as a NaN that no program stores, and a program loads the last step's until none of that is left.
+Each program computes a few units, keeps their weights on chip if it can, and needs every other's state from the step
+before. They meet with no barrier: the states start out as a NaN that no program stores, and a program loads the last
+step's until none of that is left.
 """
 
 from collections.abc import Sequence
@@ -18,8 +19,12 @@ from ..core.table import fetch, fetch_all, wait_for_inputs
 from .cells import advance
 
 UNWRITTEN = tl.constexpr(-1)
-MAX_ROW_BYTES = 1024
-"""A program keeps whole rows of the weights on chip, so they may be no longer than this."""
+REGISTER_ROW_BYTES = 1024
+"""A tile of few units keeps its rows of the weights in registers, so they may be no longer than this."""
+SHARED_MEMORY_COLS = 16
+"""From this many units on, Hopper's tensor cores read them from shared memory."""
+STREAMED_ROW_BYTES = 512
+"""Where the weights do not fit on the chip, each step loads them from L2 in pieces of this length."""
 TENSOR_MEMORY_ROWS = 8
 """From this many samples on, Triton keeps a product in tensor memory, on a chip that has it.
 
@@ -27,6 +32,7 @@ A cooperative launch does not count that memory. So a program could wait for it 
 """
 _SHAPES = (1, 4), (2, 4), (2, 8), (2, 16), (4, 16), (4, 32), (2, 64), (8, 16), (8, 32), (16, 16), (16, 32), (32, 32)
 """Samples by units, with a warp for every four units. The fewer samples, the less each program waits for."""
+_STREAMED_SHAPES = (*_SHAPES[2:], (64, 32), (64, 64))
 
 
 @triton.jit
@@ -60,13 +66,17 @@ def _await(slab, row, col, states, THREADS: tl.constexpr):
 
 
 @triton.jit
-def _by_gate(matrix, whole, PRECISION: tl.constexpr):
-    """Each gate's product with the whole state, as samples by units."""
+def _product(matrix, whole, PRECISION: tl.constexpr):
     if whole.shape[0] == 1:
-        sums = tl.sum(matrix.to(tl.float32) * whole.to(tl.float32), 1)
+        return tl.sum(matrix.to(tl.float32) * whole.to(tl.float32), 1)
     else:
-        sums = tl.dot(matrix, whole.T, input_precision=PRECISION).T
-    even, odd = tl.split(tl.reshape(sums, (whole.shape[0], matrix.shape[0] // 4, 2, 2)))
+        return tl.dot(matrix, whole.T, input_precision=PRECISION).T
+
+
+@triton.jit
+def _by_gate(sums, ROWS: tl.constexpr, COLS: tl.constexpr):
+    """Each gate's product with the whole state, as samples by units."""
+    even, odd = tl.split(tl.reshape(sums, (ROWS, COLS, 2, 2)))
     first, third = tl.split(even)
     second, fourth = tl.split(odd)
     return first, second, third, fourth
@@ -78,7 +88,8 @@ def persistent_rnn_kernel(
     INITIAL: tl.constexpr, X: tl.constexpr, R: tl.constexpr, UNIT: tl.constexpr,
     F: tl.constexpr, G: tl.constexpr, H: tl.constexpr, CELL: tl.constexpr, PLANES: tl.constexpr,
     DOT: tl.constexpr, PRECISION: tl.constexpr,
-    ROWS: tl.constexpr, COLS: tl.constexpr, DEPTH: tl.constexpr, THREADS: tl.constexpr, INDEX: tl.constexpr,
+    ROWS: tl.constexpr, COLS: tl.constexpr, DEPTH: tl.constexpr, PIECES: tl.constexpr, THREADS: tl.constexpr,
+    INDEX: tl.constexpr,
 ):  # fmt: skip
     steps, directions, batch, hidden = fetch_all(extents)
     states = fetch(states_ptr), batch, hidden
@@ -93,7 +104,8 @@ def persistent_rnn_kernel(
     if first_row >= batch:
         return
     # Each unit has four lines, one for each gate, so that a step is one product.
-    matrix = R(way * len(gates) + tl.minimum(line % 4, len(gates) - 1), first_col + line // 4, inner, r_args).to(DOT)
+    gate_of, unit_of = way * len(gates) + tl.minimum(line % 4, len(gates) - 1), first_col + line // 4
+    matrix = R(gate_of, unit_of, inner, r_args).to(DOT)
     state = INITIAL(way * PLANES, row, col, initial_args).to(tl.float32)
     cell = INITIAL(way * PLANES + PLANES - 1, row, col, initial_args).to(tl.float32)
     if PLANES == 2:
@@ -102,7 +114,13 @@ def persistent_rnn_kernel(
     for step in tl.range(0, steps, num_stages=1):
         turn = way + step * directions
         inputs = [X(turn * len(gates) + gate, row, col, x_args) for gate in gates]
-        products = _by_gate(matrix, _await(turn * PLANES, row, inner, states, THREADS).to(DOT), PRECISION)
+        sums = _product(matrix, _await(turn * PLANES, row, inner, states, THREADS).to(DOT), PRECISION)
+        if PIECES > 1:
+            for piece in tl.range(1, PIECES, num_stages=1):
+                further = piece * DEPTH + inner
+                streamed = R(gate_of, unit_of, further, r_args).to(DOT)
+                sums += _product(streamed, _await(turn * PLANES, row, further, states, THREADS).to(DOT), PRECISION)
+        products = _by_gate(sums, ROWS, COLS)
         state, cell = advance(inputs, products, state, cell, (way, row, col), cell_args, UNIT, F, G, H, CELL)
         _publish(state, (turn + directions) * PLANES, row, col, states)
         if PLANES == 2:
@@ -118,26 +136,45 @@ class Tile(NamedTuple):
         return directions * blocks(batch, self.rows) * blocks(hidden, self.cols)
 
 
+def _fits(target: Target, tile: Tile, depth: int, dot: Dot) -> bool:
+    """Whether a program can hold this much of each of its rows of the weights."""
+    row_bytes = depth * dot.bytes * (2 if dot.precision == "tf32x3" else 1)
+    is_in_shared_memory = target.capability == 90 and tile.cols >= SHARED_MEMORY_COLS and dot.bytes == 2
+    if depth * dot.bytes > REGISTER_ROW_BYTES and not (is_in_shared_memory and target.concurrent):
+        return False
+    return not target.concurrent or (4 * tile.cols + tile.rows) * row_bytes <= target.shared_bytes - 4096
+
+
+def _depth(target: Target, tile: Tile, hidden: int, dot: Dot) -> int:
+    whole = block_for(hidden, 2 * hidden, 16)
+    return whole if _fits(target, tile, whole, dot) else STREAMED_ROW_BYTES // dot.bytes
+
+
 def persistent_tiles(target: Target, directions: int, batch: Extent, hidden: Extent, dot: Dot) -> list[Tile]:
     """The best first, and none if the layer is too large. Each program must have an SM to itself."""
-    if not isinstance(hidden, int) or hidden * dot.bytes > MAX_ROW_BYTES:
+    if not isinstance(hidden, int):
         return []
-    depth = block_for(hidden, MAX_ROW_BYTES, 16)
+    whole = block_for(hidden, 2 * hidden, 16)
     if not target.concurrent:
-        return [Tile(block_for(batch, 64), block_for(hidden, MAX_ROW_BYTES))]
-    row_bytes = depth * dot.bytes * (2 if dot.precision == "tf32x3" else 1)
-    tiles = [
-        Tile(block_for(batch, rows, min(rows, 2)), block_for(hidden, cols), max(1, cols // 4))
-        for rows, cols in _SHAPES
-        if rows > 1 or cols * depth <= 1024
-    ]
-    return [
-        tile
-        for tile in tiles
-        if tile.programs(directions, batch, hidden) <= target.num_sms
-        and (4 * tile.cols + tile.rows) * row_bytes <= target.shared_bytes - 4096
-        and not (target.has_tensor_memory and tile.rows >= TENSOR_MEMORY_ROWS)
-    ]
+        # One program must take every unit, and Triton limits the size of a tile.
+        return [Tile(block_for(batch, 64), block_for(hidden, whole))] if whole <= 1024 else []
+
+    def offered(shapes: Sequence[tuple[int, int]], depth: int) -> list[Tile]:
+        tiles = [
+            Tile(block_for(batch, rows, min(rows, 2)), block_for(hidden, cols), max(1, cols // 4))
+            for rows, cols in shapes
+            if rows > 1 or cols * depth <= 1024
+        ]
+        return [
+            tile
+            for tile in tiles
+            if tile.programs(directions, batch, hidden) <= target.num_sms
+            and _fits(target, tile, depth, dot)
+            and not (target.has_tensor_memory and tile.rows >= TENSOR_MEMORY_ROWS)
+        ]
+
+    is_large = whole * dot.bytes > REGISTER_ROW_BYTES
+    return offered(_SHAPES, whole) or (offered(_STREAMED_SHAPES, STREAMED_ROW_BYTES // dot.bytes) if is_large else [])
 
 
 def persistent_rnn(
@@ -155,12 +192,14 @@ def persistent_rnn(
     count = (capacity(steps) + 1) * capacity(batch) * step_size
     recorder.launch(mark_unwritten_kernel, blocks(count, block), (steps, batch, step_size), states, block)
     tile = recorder.choose(("persistent_rnn", name, *map(capacity, extents), dot.storage), tiles)
+    depth = _depth(recorder.target, tile, capacity(hidden), dot)
     recorder.launch(
         persistent_rnn_kernel,
         tile.programs(directions, batch, hidden),
         *(extents, tuple(range(gates)), states, *(hook.args for hook in hooks), *(hook.function for hook in hooks)),
-        *(name, planes, dot.dtype, dot.precision, tile.rows, tile.cols, block_for(hidden, MAX_ROW_BYTES, 16)),
-        tile.warps * 32,
+        *(name, planes, dot.dtype, dot.precision, tile.rows, tile.cols),
+        *(depth, blocks(hidden, depth), tile.warps * 32),
+        steps=capacity(steps) * (2 + 2 * blocks(hidden, depth)),
         num_warps=tile.warps,
         launch_cooperative_grid=True,
     )

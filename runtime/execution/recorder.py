@@ -11,6 +11,7 @@ import triton.language as tl
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 from ...kernels.core.launch import AnyTile, Blocks, DynamicSize, Extent, Target, TensorRef, capacity, triton_type
+from ...kernels.costs import Grid
 
 # Indices are 32 bits wide below this, which leaves room for the spare lanes of a last tile.
 NARROW_LIMIT = 2**31 - 2**24
@@ -63,6 +64,11 @@ class KernelLaunch:
     args: tuple[Any, ...]
     options: dict[str, Any]
     choice: Choice | None = None
+    steps: int = 1
+
+    @property
+    def grid(self) -> Grid:
+        return Grid(self.programs, self.options.get("num_warps", 4), self.steps)
 
 
 @dataclass
@@ -102,7 +108,7 @@ class Recording:
         self._choice = Choice(name, list(tiles), taken)
         return tiles[taken]
 
-    def launch(self, kernel: Any, programs: int, *args: Any, reach: int = 0, **options: Any) -> None:
+    def launch(self, kernel: Any, programs: int, *args: Any, reach: int = 0, steps: int = 1, **options: Any) -> None:
         choice, self._choice = self._choice, None
         if programs == 0:
             return
@@ -112,7 +118,7 @@ class Recording:
                 value.first = value.last if value.first < 0 else value.first
             reach = max(reach, _reach_of(value))
         self.reach = max(self.reach, reach)
-        self.launches.append(KernelLaunch(kernel, programs, args, options, choice))
+        self.launches.append(KernelLaunch(kernel, programs, args, options, choice, steps))
         if self.on_launch:
             self.on_launch(self.launches[-1])
 

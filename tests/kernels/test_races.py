@@ -44,7 +44,17 @@ def recurrent_tile(tile):
 @pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 2e-5), ("fp16", 1e-2)])
 @pytest.mark.parametrize(
     ("hidden", "steps", "batch"),
-    [(5, 9, 70), (16, 3, 200), (32, 1, 128), (32, 9, 3), (64, 9, 128), (100, 9, 33), (256, 9, 1), (256, 3, 32)],
+    [
+        (5, 9, 70),
+        (16, 3, 200),
+        (32, 1, 128),
+        (32, 9, 3),
+        (64, 9, 128),
+        (100, 9, 33),
+        (256, 9, 1),
+        (256, 3, 32),
+        (600, 5, 16),
+    ],
 )
 def test_an_lstm_with_each_tile(build, check_repeatedly, hidden, steps, batch, precision, tolerance):
     model = build(recurrent("LSTM", hidden), precision=precision)
@@ -79,7 +89,15 @@ def test_scans_and_long_reductions(build, check_repeatedly, node, shape):
 
 @pytest.mark.parametrize(
     ("rows", "length", "k"),
-    [(1, 20, 20), (5, 300, 7), (1, 5000, 100), (3, 130_000, 50), (1, 130_000, 3000), (200, 1000, 1)],
+    [
+        (1, 20, 20),
+        (5, 300, 7),
+        (1, 5000, 100),
+        (3, 130_000, 50),
+        (1, 130_000, 3000),
+        (2, 70_000, 70_000),
+        (200, 1000, 1),
+    ],
 )
 def test_top_k(build, check_repeatedly, rows, length, k):
     model = build(parse("(float[r,n] x) => (y, places) { y, places = TopK(x, k) }", k=[k]))

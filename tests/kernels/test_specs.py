@@ -13,7 +13,7 @@ import triton
 
 import onnx2triton
 from onnx2triton.codegen import library
-from onnx2triton.codegen.plan.launches import Schedule
+from onnx2triton.codegen.plan.schedules import Schedule
 from onnx2triton.kernels import specs
 from onnx2triton.kernels.core.dense import Operand
 from onnx2triton.kernels.core.launch import Hook, TensorRef
@@ -84,9 +84,12 @@ def test_the_files_for_a_name_are_enough_to_import_it(tmp_path, name):
     assert hasattr(import_package(tmp_path / "pkg"), name)
 
 
+SHARED = "__init__", "costs"
+
+
 def families(folder):
     files = (path.relative_to(folder / "kernels") for path in (folder / "kernels").rglob("*.py"))
-    return {path.with_suffix("").as_posix() for path in files if path.parts[0] != "core" and path.stem != "__init__"}
+    return {path.with_suffix("").as_posix() for path in files if path.parts[0] != "core" and path.stem not in SHARED}
 
 
 def test_a_package_holds_only_the_kernels_that_it_imports(tmp_path):

@@ -163,3 +163,10 @@ def input_addresses(model):
     play = device.play
     device.play = lambda *args, **lists: (addresses.append(args[2].data_ptr()), play(*args, **lists))
     return addresses
+
+
+def kernels_of(model, *inputs):
+    """Each kernel that one call starts, with its grid and options."""
+    with RunsOn.device_of(model).watched(dry=True) as executables:
+        model(*inputs)
+    return [launch for executable in executables for launch in executable.launches]

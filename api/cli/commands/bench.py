@@ -85,7 +85,7 @@ def launch_times(
     folder: Folder, steps: Sequence[Step], microseconds: Sequence[float], roofline: Roofline
 ) -> list[LaunchTime]:
     """`microseconds` has the time of each kernel that the steps started."""
-    if sum(step.kernels for step in steps) != len(microseconds):
+    if sum(len(step.grids) for step in steps) != len(microseconds):
         raise CompileError(
             "the kernels cannot be timed, as they differ from call to call: a Loop, an If or a size depends on random"
             " numbers; turn those off with --value or --inputs, if the model has an input for that"
@@ -93,7 +93,7 @@ def launch_times(
     remaining = iter(microseconds)
     runs: dict[int | None, list[tuple[Step, float]]] = defaultdict(list)
     for step in steps:
-        runs[step.launch].append((step, sum(islice(remaining, step.kernels))))
+        runs[step.launch].append((step, sum(islice(remaining, len(step.grids)))))
     return [_launch_time(folder, launch, timed, roofline) for launch, timed in runs.items()]
 
 

@@ -1,10 +1,11 @@
-"""A call with an H100's tiles that is recorded and not run, which tells the arena's size and the launches' lines."""
+"""A call with an H100's tiles that is recorded and not run, which tells the arena's size and each launch's cost."""
 
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from ...codegen.errors import CompileError
+from .estimates import Estimate, estimates
 from .folder import Feed, Folder
 from .samples import Given, Guess, Shapes, advising, guessed_feeds, shapes_of
 from .tracing import Trace
@@ -26,6 +27,7 @@ class DryRun:
     arena: Arena
     lines: dict[int, int | None]
     """Where `model.py` makes each launch that the call reached, by its place in the report."""
+    estimates: dict[int, Estimate]
 
 
 class _NeedsValuesError(Exception):
@@ -64,4 +66,6 @@ def _recorded(folder: Folder, device: Any, model: Any, feed: Feed) -> DryRun:
         trace.call(model, feed)
         is_whole = True
     lines = {step.launch: step.line for step in trace.steps if step.launch is not None}
-    return DryRun(Arena(shapes_of(feed), trace.arena_bytes, is_whole), lines)
+    return DryRun(
+        Arena(shapes_of(feed), trace.arena_bytes, is_whole), lines, estimates(folder.report["launches"], trace.steps)
+    )

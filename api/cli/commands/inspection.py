@@ -17,7 +17,7 @@ from ...codegen.package.report import ReadBackEntry
 from ...codegen.package.write import write
 from ...codegen.pipeline import OnPass, build
 from .bench import Benchmark, stored
-from .dry_run import Arena, dry_run
+from .dry_run import Arena, DryRun, dry_run
 from .folder import Folder
 from .listing import Site
 from .samples import Given
@@ -38,7 +38,7 @@ class Inspection:
     arena: Arena | None
     read_backs: list[ReadBackEntry]
     launches: list[dict[str, Any]]
-    """Each entry of the report, with its `kernel` and its `line` in `model.py`."""
+    """Each entry of the report, with its `kernel`, its `line` in `model.py` and its `estimate`."""
     bench: Benchmark | None
 
 
@@ -96,10 +96,11 @@ def inspect(folder: Folder, given: Given) -> Inspection:
         report["weight_bytes"],
         dry.arena if dry else None,
         report["read_backs"],
-        [_launch(folder, place, site) for place, site in enumerate(sites)],
+        [_launch(folder, place, site, dry) for place, site in enumerate(sites)],
         stored(folder),
     )
 
 
-def _launch(folder: Folder, place: int, site: Site | None) -> dict[str, Any]:
-    return {"kernel": folder.kernel_name(place), "line": site and site.lines.start, **folder.report["launches"][place]}
+def _launch(folder: Folder, place: int, site: Site | None, dry: DryRun | None) -> dict[str, Any]:
+    line, estimate = site and site.lines.start, dry and dry.estimates.get(place)
+    return {"kernel": folder.kernel_name(place), "line": line, "estimate": estimate, **folder.report["launches"][place]}

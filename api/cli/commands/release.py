@@ -14,6 +14,7 @@ from itertools import chain
 from types import FrameType
 from typing import Any
 
+from ...kernels.costs import Grid
 from ...runtime.introspect import Launch, LaunchLog, Segment
 
 OnSegment = Callable[[Segment], None]
@@ -56,7 +57,7 @@ class _Recorded:
         def launch(kernel: Any, programs: int, *args: Any, **options: Any) -> None:
             type(stage).launch(stage, kernel, programs, *args, **options)
             if programs:
-                self._log.add(kernel, [*filter(None, map(self._name, self._stage.leaves(args)))])
+                self._log.add(kernel, Grid(programs), [*filter(None, map(self._name, self._stage.leaves(args)))])
 
         stage.launch = launch
         forward(stage, weights, *arguments)

@@ -1,10 +1,11 @@
 """The launches of one call, as the package's runtime tells of them, each with its place in the report."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from ...codegen.errors import CompileError
+from ...kernels.costs import Grid
 from .folder import Folder
 from .matching import Matcher
 
@@ -22,8 +23,8 @@ class Step:
     """Its place in the report, unless an edit added it."""
     line: int | None
     """In `model.py`."""
-    kernels: int
-    """How many kernels it started."""
+    grids: Sequence[Grid]
+    """That of each kernel that it started."""
     dims: Mapping[str, int]
     written: "Mapping[str, torch.Tensor]"
     """Its buffers by the report's names, flat and on the host, if they were asked for."""
@@ -63,4 +64,4 @@ class Trace:
         for launch, place in zip(segment.launches, self._matcher.places(segment), strict=True):
             names = self._matcher.written(launch, place) if self._keep and place is not None else {}
             written = {name: segment.tensors[own].reshape(-1).to("cpu", copy=True) for name, own in names.items()}
-            self.steps.append(Step(place, launch.line, launch.kernels, dims, written))
+            self.steps.append(Step(place, launch.line, launch.grids, dims, written))

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from operator import attrgetter
 
 from ...codegen.package.report import BufferEntry, NodeEntry, ReadBackEntry
+from ..commands.estimates import Estimate
 from ..commands.inspection import Inspection
 from ..commands.samples import spelled_shapes
 from ..commands.signature import Typed, source_of
@@ -37,6 +38,12 @@ def read_back(read: ReadBackEntry) -> tuple[str, str]:
     return ", ".join(read["dims"]), f"from {source_of(read)}"
 
 
+def estimate(found: Sequence[Estimate]) -> str:
+    """Of these launches together."""
+    time, floor = sum(each.microseconds for each in found), sum(each.floor for each in found)
+    return f"about {time:,.0f} us, over a floor of {floor:,.0f}"
+
+
 def options(found: Inspection) -> str:
     chosen = found.options
     fixed: Sequence[str] = [f"{name}={value}" for kind in ("dims", "consts") for name, value in chosen[kind].items()]
@@ -57,6 +64,10 @@ def totals(found: Inspection) -> Iterator[tuple[str, str]]:
         yield "Arena", "unknown, as an input is a sequence"
     else:
         yield "Arena", "unknown, as the model takes none of the inputs that were tried; give --shape or --inputs"
+    if estimates := [launch["estimate"] for launch in found.launches if launch["estimate"]]:
+        cliffs = sum(each.is_cliff for each in estimates)
+        flagged = f"; {counted(cliffs, 'launch')} far above {'its' if cliffs == 1 else 'their'} floor" * bool(cliffs)
+        yield "Estimate", f"{estimate(estimates)}, at those shapes on an H100{flagged}"
     if bench := found.bench:
         figures = f"{bench.latency_ms['p50']:.3f} ms a call and {scaled(bench.arena_bytes, 'B')} of arena"
         yield "Measured", f"{figures} on {bench.device}, at {spelled_shapes(bench.shapes)}"

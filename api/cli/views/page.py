@@ -95,6 +95,8 @@ def _facts(launch: dict[str, Any], time: LaunchTime | None) -> Iterator[tuple[st
     if time:
         yield "Time", f"{time.microseconds:.1f} µs, which is {time.share_of_limit:.0%} of the {time.bound} limit"
         yield "Work", f"{scaled(time.bytes, 'B')} moved, {scaled(time.operations)} operations"
+    if estimate := launch["estimate"]:
+        yield "Estimate", formatting.estimate([estimate]) + ": far above it" * estimate.is_cliff
     yield "Reads", ", ".join(launch["reads"]) or "only weights"
     for buffer in launch["writes"]:
         yield "Writes", f"{buffer['name']}: {formatting.buffer_type(buffer)}"

@@ -1,5 +1,6 @@
 """The statements of one Triton function, from its terms."""
 
+import math
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
@@ -9,14 +10,14 @@ from ...ir.poly import Poly, lone_atom
 from ...ir.primitives import COMBINERS
 from ...ir.scalars import Apply, Const, Conversion, SizeValue
 from ...ir.sizes import Binary, Index
-from ...ir.tensors import Lookup, Reduction, Tap, WindowReduction
+from ...ir.tensors import MAX_UNROLLED_TAPS, Lookup, Reduction, Tap, WindowReduction
 from ...ir.terms import Term, postorder
 from ...plan.access import Read, Write, in_bounds
 from ..syntax import Code, literal
 from . import triton_syntax
 from .context import Context, Rounding
 from .expressions import Expressions, bare
-from .kernel_ir import Line, Local, Node, Operation, filled_in
+from .kernel_ir import Line, Local, Node, Operation, call, filled_in
 from .value_names import condition_names, idiom_name, value_name
 
 MAX_LINE_OPERATIONS = 7
@@ -57,6 +58,13 @@ class Body:
         """Give `term` a line of its own, as `code`."""
         self._code[term], self._length[term] = Local(self.name_of(term)), 0
         self.add(code, self._code[term])
+
+    def unpack(self, terms: Mapping[Term, str], code: Node) -> None:
+        """Give `terms` these names and one line together, as the members of the tuple `code`."""
+        for term, wish in terms.items():
+            self._names[term] = self.namer.fresh(wish)
+            self._code[term], self._length[term] = Local(self._names[term]), 0
+        self.add(code, filled_in(", ".join(["{}"] * len(terms)), *(self._code[term] for term in terms)))
 
     def define_coordinates(self, *roots: Term) -> None:
         """Give a line to each named index that the roots use, if the loops that it needs are open."""
@@ -122,16 +130,27 @@ class Body:
     def _loop_over_taps(self, window: WindowReduction) -> None:
         self.hoist([window.value], window.taps)
         total, start = Local(self.name_of(window)), identity_of(window.kind, window.dtype)
-        self.add(triton_syntax.typed(start, triton_syntax.constant(start)), total)
+        if math.prod(tap.count for tap in window.taps) <= MAX_UNROLLED_TAPS:
+            self.add(triton_syntax.typed(start, triton_syntax.constant(start)), total)
+        else:
+            # A loop that is not unrolled must find its variable in the shape that it leaves it in.
+            shape = self.expressions.shape_of(window)
+            self.add(call("tl.full", shape, triton_syntax.constant(start), triton_syntax.type_name(start.dtype)), total)
         with ExitStack() as loops:
-            for tap in window.taps:
+            for place, tap in enumerate(window.taps):
                 variable = Local(self.name_of(tap))
-                header = filled_in("for {} in tl.static_range({})", variable, literal(tap.count))
+                header = filled_in("for {} in {}", variable, self._range(tap, window.taps[place + 1 :]))
                 loops.enter_context(self.block(header))
                 self._code[tap] = variable
                 self.define_coordinates(window.value)
             self.accumulate(window, total)
         self._code[window] = total
+
+    def _range(self, tap: Tap, inner: Sequence[Tap]) -> Node:
+        if math.prod(each.count for each in (tap, *inner)) <= MAX_UNROLLED_TAPS:
+            return call("tl.static_range", literal(tap.count))
+        count = call("tl.cast", literal(tap.count), self.expressions.index_type)
+        return call("range", count) if inner else call("tl.range", count, Code("loop_unroll_factor=8"))
 
     def _deserves_line(self, term: Term) -> bool:
         if isinstance(term, Const | Write | SizeValue):

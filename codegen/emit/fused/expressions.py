@@ -17,8 +17,10 @@ from .addresses import Access, Sum, written_offsets
 from .context import Context, Rounding
 from .coordinates import Coordinates
 from .indices import IndexTerm, Indices, is_known_to_host, primitive
-from .kernel_ir import Node, Slot, call, infix, method, plus_each
+from .kernel_ir import Node, Slot, call, filled_in, infix, method, plus_each
 from .operand_names import constant_role, operand_names, result_name
+
+_FIXED_NAMES = "start", "acc", "tile", "block", "first_row", "first_col", "partials"
 
 
 class Expressions:
@@ -35,7 +37,7 @@ class Expressions:
         self._tile = [variable for variable in variables if variable.name != "batch"]
         self._bounds = {in_bounds(variable): variable for variable in self._tile}
         is_hook = len(self._tile) < len(variables)
-        self._index_type = Code(f"{variables[self._tile[0]]}.dtype" if is_hook else "INDEX")
+        self.index_type = Code(f"{variables[self._tile[0]]}.dtype" if is_hook else "INDEX")
         values = list(walk(*roots))
         accesses = [term for term in values if isinstance(term, Read | Write)]
         self._offsets = written_offsets(accesses, context.memory, context.axes)
@@ -44,7 +46,7 @@ class Expressions:
         self.readers = {part: term for term in reversed(self.terms) for part in self.operands[term]}
         self._only_moved = self._find_only_moved()
         given = [term.name for term in values if isinstance(term, Parameter)]
-        self.namer = Namer([*variables.values(), "start", "acc", "tile", "block", *given])
+        self.namer = Namer([*variables.values(), *_FIXED_NAMES, *given])
         wishes = operand_names(self.terms, self.readers)
         writes = [root for root in roots if isinstance(root, Write)]
         wishes |= {write.tensor: result_name(write) if len(writes) > 1 else "out" for write in writes}
@@ -102,6 +104,11 @@ class Expressions:
         assert isinstance(term, IndexTerm), f"no spelling for {term}"
         return self.indices.spell(term)
 
+    def shape_of(self, term: Term) -> Node:
+        variables = [self._code(variable) for variable in self._tile if variable in term.free]
+        template = ("()", "{}.shape", "({} + {}).shape")[len(variables)]
+        return filled_in(template, *variables)
+
     def _apply(self, term: Apply) -> Node:
         if term in self._bounds:
             args = [self._code(self._bounds[term]), self.indices.extent(self._bounds[term])]
@@ -123,7 +130,7 @@ class Expressions:
         if term.checker:
             checked = triton_syntax.typed(term.value, value), self._code(term.extent), self._code(term.guard)
             value = call("checked_index", *checked, Slot(term.checker, "fault_ptr"))
-        return method(value, "to", self._index_type)
+        return method(value, "to", self.index_type)
 
     def _read(self, term: Read) -> Node:
         code = call("tl.load", self._address(term), *() if term.mask is TRUE else (self._code(term.mask), literal(0)))

@@ -1,18 +1,20 @@
 """Whole Triton functions: a kernel for each schedule, and the hooks of library kernels."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
+from itertools import count
 from typing import NamedTuple
 
 from ...ir.build import identity_of
 from ...ir.poly import Poly, linear_in
 from ...ir.scalars import Expr
-from ...ir.tensors import Lookup, Reduction, Weight, repeats
-from ...ir.terms import Term, subterms, walk
+from ...ir.tensors import Lookup, Weight, repeats
+from ...ir.terms import Term, walk
 from ...names import Namer
-from ...plan.access import Read, Write
-from ...plan.launches import GeneratedLaunch, HookPlan, LibraryLaunch, Schedule
+from ...plan.access import Read, Write, in_bounds
+from ...plan.launches import GeneratedLaunch, HookPlan, LibraryLaunch
+from ...plan.passes import Accumulator
+from ...plan.schedules import Schedule
 from ..syntax import Code
 from . import triton_syntax
 from .addresses import Scaled
@@ -23,7 +25,7 @@ from .kernel_ir import Line, Local, Node, call, filled_in
 _PROGRAM = "tl.program_id(0).to(INDEX)"
 _ATTENTION_AXES = dict.fromkeys(["q", "k", "v", "epilogue", "out"], ("token", "col"))
 _ATTENTION_AXES |= dict.fromkeys(["score", "weigh"], ("query", "key"))
-_ROW, _COL = Code("row"), Code("col")
+_ROW, _COL, _SPLITS = Code("row"), Code("col"), Code("SPLITS")
 
 
 class Function(NamedTuple):
@@ -60,18 +62,22 @@ def _store(writes: Sequence[Write], body: Body) -> None:
 
 
 def _open(launch: GeneratedLaunch, body: Body) -> list[str]:
-    """Define the loop variables, and return the block sizes that they take."""
+    """Define the loop variables, and return the parameters that the launcher passes for them."""
     if launch.schedule is Schedule.FLAT:
         body.add(Code(f"{_PROGRAM} * BLOCK + tl.arange(0, BLOCK)"), Code("index"))
         return ["BLOCK"]
-    if launch.schedule is Schedule.TILED:
+    if launch.schedule is Schedule.LOOP:
+        body.add(Code(f"{_PROGRAM} // SPLITS * ROWS"), Code("first_row"))
+        body.add(Code(f"{_PROGRAM} % SPLITS * COLS"), Code("first_col"))
+        body.add(Code("first_row + tl.arange(0, ROWS)[:, None]"), _ROW)
+        return ["partials", "ROWS", "COLS", "SPLITS", "PASS"]
+    if launch.schedule in (Schedule.TILED, Schedule.SLIDING):
         across = Local(body.namer.fresh("tiles_across"))
         body.add(call("tl.cdiv", body.expressions.indices.extent(launch.variables[1]), Code("COLS")), across)
         body.add(filled_in(_PROGRAM + " // {} * ROWS + tl.arange(0, ROWS)[:, None]", across), _ROW)
         body.add(filled_in(_PROGRAM + " % {} * COLS + tl.arange(0, COLS)[None, :]", across), _COL)
     else:
         body.add(Code(f"{_PROGRAM} * ROWS + tl.arange(0, ROWS)[:, None]"), _ROW)
-    if launch.schedule is Schedule.BLOCK:
         body.add(Code(_columns(launch, body)), _COL)
     return ["ROWS", "COLS"]
 
@@ -96,44 +102,57 @@ def _needs_no_input(term: Term) -> bool:
 
 
 def _loop_over_columns(launch: GeneratedLaunch, body: Body) -> None:
-    """One pass along the row for each round of reductions, and one more if a result is a whole row."""
+    """One pass along the row for each round of reductions, and one that stores. A split kernel runs just one."""
     row, col = launch.variables
-    with body.block(filled_in(f"if {_PROGRAM} * ROWS >= {{}}", body.expressions.indices.extent(row))):
+    with body.block(filled_in("if first_row >= {}", body.expressions.indices.extent(row))):
         body.add(Code("return"))
 
+    def in_pass(number: int) -> AbstractContextManager[None]:
+        return body.block(Code(f"if SPLITS == 1 or PASS == {number}"))
+
     @contextmanager
-    def one_pass() -> Iterator[None]:
-        with body.block(filled_in("for start in range(0, {}, COLS)", body.expressions.indices.extent(col))):
+    def along_row() -> Iterator[None]:
+        extent = body.expressions.indices.extent(col)
+        with body.block(filled_in("for start in range(first_col, {}, SPLITS * COLS)", extent)):
             body.add(Code(f"start + {_columns(launch, body)}"), _COL)
             yield
 
-    for reductions in _rounds(body.terms):
-        body.hoist([reduction.value for reduction in reductions], [col])
-        partials = {each: Local(body.namer.fresh(f"partial_{body.name_of(each)}")) for each in reductions}
-        for reduction, partial in partials.items():
-            start = triton_syntax.constant(identity_of(reduction.kind, reduction.dtype))
-            body.add(call("tl.full", Code("(ROWS, COLS)"), start, triton_syntax.type_name(reduction.dtype)), partial)
-        with one_pass():
-            for reduction, partial in partials.items():
-                body.accumulate(reduction, partial)
-        for reduction, partial in partials.items():
-            body.define(reduction, triton_syntax.reduction(reduction.kind, partial, reduction.dtype))
-    body.hoist([part for write in launch.writes for part in body.expressions.operands[write]], [col])
-    _store([write for write in launch.writes if col not in write.free], body)
-    if whole_rows := [write for write in launch.writes if col in write.free]:
-        with one_pass():
-            _store(whole_rows, body)
+    partials = (Code(f"partials[{number}]") for number in count())
+    for number, accumulators in enumerate(launch.passes):
+        variables = {accumulator: _start(accumulator, body) for accumulator in accumulators}
+        with in_pass(number):
+            body.hoist([accumulator.reduction.value for accumulator in accumulators], [col])
+            with along_row():
+                for (reduction, squares), variable in variables.items():
+                    if squares is None:
+                        body.accumulate(reduction, variable)
+                    else:
+                        terms, live = body.code(reduction.value), body.code(in_bounds(col))
+                        body.add(call("add_moments", variable, terms, live), variable)
+        for (reduction, squares), variable in variables.items():
+            if squares is not None:
+                both = call("reduce_moments", variable, next(partials), _SPLITS)
+                body.unpack({reduction: "total", squares: "squared_deviations"}, both)
+            else:
+                whole = call("reduce_row", variable, Code(f'"{reduction.kind}"'), next(partials), _SPLITS)
+                body.define(reduction, triton_syntax.narrowed(whole, reduction.dtype))
+    with in_pass(len(launch.passes)):
+        body.hoist([part for write in launch.writes for part in body.expressions.operands[write]], [col])
+        _store([write for write in launch.writes if col not in write.free], body)
+        if whole_rows := [write for write in launch.writes if col in write.free]:
+            with along_row():
+                _store(whole_rows, body)
 
 
-def _rounds(terms: Sequence[Term]) -> list[list[Reduction]]:
-    """Reductions that need nothing of each other share a pass."""
-    depth: dict[Term, int] = {}
-    rounds: dict[int, list[Reduction]] = defaultdict(list)
-    for term in terms:
-        depth[term] = max((depth.get(part, 0) for part in subterms(term)), default=0) + isinstance(term, Reduction)
-        if isinstance(term, Reduction):
-            rounds[depth[term]].append(term)
-    return [rounds[number] for number in sorted(rounds)]
+def _start(accumulator: Accumulator, body: Body) -> Local:
+    reduction, dtype = accumulator.reduction, triton_syntax.type_name(accumulator.reduction.dtype)
+    if accumulator.squares is not None:
+        wish, start = "moments", call("no_moments", Code("ROWS"), Code("COLS"), dtype)
+    else:
+        identity = triton_syntax.constant(identity_of(reduction.kind, reduction.dtype))
+        wish, start = f"partial_{body.name_of(reduction)}", call("tl.full", Code("(ROWS, COLS)"), identity, dtype)
+    body.add(start, variable := Local(body.namer.fresh(wish)))
+    return variable
 
 
 def hook_function(launch: LibraryLaunch, role: str, hook: HookPlan, context: Context) -> Function:

@@ -145,7 +145,8 @@ def structure(lines: Sequence[Line]) -> tuple[Hashable, list[Slot]]:
     pending = list(reversed(lines))
     while pending:
         line = pending.pop()
-        tokens += [line.target and token(line.target), len(line.body), *map(token, _nodes(line.value))]
+        targets = _nodes(line.target) if line.target else ()
+        tokens += [*map(token, targets), len(line.body), *map(token, _nodes(line.value))]
         pending += reversed(line.body)
     return tuple(tokens), slots
 

@@ -104,7 +104,7 @@ class FusedModule:
         ]
         own = [parameter.name + ": tl.constexpr" * parameter.is_constant for parameter in parameters]
         fetches = [Statement(call("fetch", each), (each,)) for each in fetched]
-        return own + [f"{block}: tl.constexpr" for block in blocks], fetches
+        return own + [block + ": tl.constexpr" * block.isupper() for block in blocks], fetches
 
 
 def _take_from_args(parameters: Sequence[Parameter], fixed: Sequence[str]) -> tuple[list[str], list[Statement]]:

@@ -9,7 +9,7 @@ from ...ir.tensors import Input, Lookup, Reduction, Tensor, Weight, repeats
 from ...ir.terms import Term, walk
 from ...names import snake_case
 from ...plan.access import Read, Write
-from .idioms import is_dequantization, is_weight, rotation_in, rounding_in
+from .idioms import is_dequantization, is_weight, rotation_in, rounding_in, squared
 
 Readers = Mapping[Term, Term]
 """The first reader of each term of a function."""
@@ -121,6 +121,12 @@ def result_name(write: Write) -> str:
             return f"out_{op}"
         case Apply("add", args) if not any(map(is_fixed, args)):
             return "out_sum"
+        case Reduction("sum") as total:
+            return "out_sum" if squared(total) is None else "out_squares"
+        case Apply("div", (Reduction("sum"), _)):
+            return "out_mean"
+        case Apply("div", (Const(1), Apply("sqrt"))):
+            return "out_rstd"
         case Cast() if rounding_in(write.value) is not None:
             return "out_quantized"
         case Read(offset=offset) if any(isinstance(term, Lookup) for term in walk(offset)):

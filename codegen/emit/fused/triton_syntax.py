@@ -151,7 +151,11 @@ def reduction(kind: str, terms: Node, dtype: DType) -> Node:
         code = call(f"{kind}_of", terms)
     else:
         code = call("tl.max" if kind == "max_ignoring_nan" else f"tl.{kind}", terms, literal(1), Code("keep_dims=True"))
+    return narrowed(code, dtype)
+
+
+def narrowed(reduced: Node, dtype: DType) -> Node:
+    """Triton widens what is narrower than 32 bits before it reduces."""
     if dtype is DType.BOOL:
-        return infix(code, "!=", literal(0))
-    # Triton widens what is narrower than 32 bits before it reduces.
-    return to(code, dtype) if dtype.numpy.itemsize < 4 else code
+        return infix(reduced, "!=", literal(0))
+    return to(reduced, dtype) if dtype.numpy.itemsize < 4 else reduced

@@ -85,7 +85,8 @@ def idiom_name(term: Term, names: Mapping[Term, str], readers: Readers) -> str |
 def _statistic(total: Reduction, names: Mapping[Term, str]) -> str:
     if (base := squared(total)) is None:
         return "mean"
-    return "variance" if names.get(base, "").startswith("centered") else "mean_square"
+    is_centered = isinstance(base, Apply) and base.op == "sub" and names.get(base.args[1], "").startswith("mean")
+    return "variance" if is_centered or names.get(total, "").startswith("squared_deviations") else "mean_square"
 
 
 def value_name(term: Term, names: Mapping[Term, str], readers: Readers) -> str:

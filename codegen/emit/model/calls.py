@@ -66,7 +66,7 @@ class Call:
         if len(self.writes) == 1:
             return self.functions.get("kernel", self.launch.launcher)
         parameter = next(slot.parameter for slot in self.slots if slot.operand is result)
-        return parameter.removeprefix("out_").removesuffix("_ptr")
+        return parameter.removesuffix("_ptr").removeprefix("out_")
 
     def origins_of(self, result: Tensor) -> Sequence[Origin]:
         return result.origins or self.launch.kernel.origins
@@ -83,7 +83,7 @@ class Call:
         if isinstance(launch, GeneratedLaunch) and isinstance(use := self.settings["kernel"], Use):
             function, *arguments = _function_and_arguments(use, remaining, size)
             extents = tupled([size(variable.extent) for variable in launch.variables])
-            options = {"strided": True} if launch.strided else {}
+            options = {keyword: Code(repr(value)) for keyword, value in launch.options.items()}
             return call(launch.launcher, name("recorder"), function, extents, *arguments, **options)
         keywords = {role: _setting(setting, remaining, size) for role, setting in self.settings.items()}
         return call(launch.launcher, name("recorder"), **keywords)

@@ -14,7 +14,7 @@ from ..broadcast import broadcast_to, pointwise
 from ..refusals import require_at_least
 from ..registry import op
 from ..scope import require_shape
-from ..values import axes_in, axis_in
+from ..values import axes_in, axis_in, is_uniform
 from .channels import per_channel, share_of, spatial_axes
 from .conversion import converted
 from .pooling import lp_norm, pooled
@@ -106,7 +106,12 @@ def _affine(x: Tensor, scale: Tensor, bias: Tensor, dtype: DType) -> Tensor:
 
 @op("InstanceNormalization")
 def instance_norm(x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float = 1e-5) -> Tensor:
-    return _affine(_standardized(x, spatial_axes(x), epsilon), per_channel(scale, x), per_channel(bias, x), x.dtype)
+    standard, gain, shift = _standardized(x, spatial_axes(x), epsilon), per_channel(scale, x), per_channel(bias, x)
+    # Torch exports a group norm as this operator with neither, and then scales each channel.
+    is_plain = is_uniform(scale, 1) and is_uniform(bias, 0)
+    return (
+        pointwise(lambda value: value, standard, dtype=x.dtype) if is_plain else _affine(standard, gain, shift, x.dtype)
+    )
 
 
 @op("GroupNormalization")

@@ -22,7 +22,7 @@ from ..broadcast import broadcast_to, pointwise
 from ..refusals import require_at_least
 from ..registry import op
 from ..scope import require, require_equal, require_shape, scope
-from ..values import axis_in
+from ..values import axis_in, is_uniform
 from .conversion import converted, rounded
 from .linear import as_matmul, times_transposed
 
@@ -101,15 +101,10 @@ def from_zero(value: Expr, zero: Expr | None) -> Expr:
     return value.to(DType.FLOAT32) if zero is None else value.to(DType.FLOAT32) - zero.to(DType.FLOAT32)
 
 
-def is_zero(zero: Tensor, offset: int = 0) -> bool:
-    """Whether a zero point is known to be `offset` throughout."""
-    return isinstance(zero.definition, Weight) and bool((zero.definition.array.astype(float) == offset).all())
-
-
 def _matters(zero: Tensor, x: Tensor, offset: int = 0) -> bool:
     """Whether to apply the zero point of `x`, less `offset`. See `Program.is_asymmetric`."""
     is_by_chance = scope().program.is_asymmetric and (zero.dtype is DType.INT8 or offset != 0)
-    return not is_zero(zero, offset) or (is_by_chance and not _is_weight(x))
+    return not is_uniform(zero, offset) or (is_by_chance and not _is_weight(x))
 
 
 def _is_weight(x: Tensor) -> bool:

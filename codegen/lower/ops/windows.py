@@ -5,18 +5,22 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from ....kernels.costs import LOAD_LATENCY, Work, busy_time
 from ...ir.build import combine, identity_of, tabulate
 from ...ir.geometry import Geometry, image_axes
 from ...ir.indexing import positions
 from ...ir.poly import Shape, Size, product
 from ...ir.scalars import TRUE, Expr, all_of, less, number, where
 from ...ir.sizes import ceildiv, floordiv, maximum, minimum, mod, refreshed
-from ...ir.tensors import Tap, Tensor, window_reduction
+from ...ir.tensors import MAX_UNROLLED_TAPS, Tap, Tensor, window_reduction
+from ...ir.typical import typical
 from ..refusals import require_one_of
 from ..scope import require, require_at_most
 
-MAX_UNROLLED_TAPS = 27
-"""Up to this many steps, each element loops over its own window, so that no lane of a tile is spent on padding."""
+MAX_TAPS = 1024
+"""A larger window is always a reduction, whose steps are the lanes of a tile."""
+ADDITIONS = {"loop": 3, "lanes": 20}
+"""For each tap. A lane has to work out which tap it is, and its share of the sum across lanes."""
 
 
 class AxisTap(NamedTuple):
@@ -110,12 +114,21 @@ def over_windows(kind: str, leading: Shape, windows: Sequence[Window], term: Cal
         value = term(index, taps)
         return where(taps.inside, value, identity_of(kind, value.dtype))
 
-    if not (isinstance(total := product(steps), int) and 0 < total <= MAX_UNROLLED_TAPS):
+    if not _suits_loop(product(shape), steps):
         return described(combine(kind, shape, steps, padded), windows)
     names, identity = (image_axes(len(shape)) or [str(axis) for axis in range(len(shape))])[len(leading) :], object()
     axes = [Tap(f"k{name}", count, identity) for name, count in zip(names, steps, strict=True)]
     taps, step = tuple(tap for tap in axes if tap.extent != 1), positions(axes)
     return described(tabulate(shape, None, lambda index: window_reduction(kind, padded(index, step), taps)), windows)
+
+
+def _suits_loop(count: Size, steps: Sequence[Size]) -> bool:
+    """Whether each of `count` elements should loop over its own window. If they are few, the GPU would wait."""
+    if not (isinstance(taps := product(steps), int) and 0 < taps <= MAX_TAPS):
+        return False
+    terms, waits = typical(count) * taps, (taps - 1) // MAX_UNROLLED_TAPS
+    looping = busy_time(Work(additions=terms * ADDITIONS["loop"])) + waits * LOAD_LATENCY
+    return looping <= busy_time(Work(additions=terms * ADDITIONS["lanes"]))
 
 
 def described(result: Tensor, windows: Sequence[Window]) -> Tensor:

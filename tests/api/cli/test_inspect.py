@@ -43,6 +43,15 @@ def test_the_text_shows_launches_reasons_and_the_arena_at_a_shape(package, run):
     assert f"Arena {8192 * (128 + 64) * 4 / 1e6:.2f} MB at x: 8x1000x64" in lines
 
 
+def test_a_launch_is_flagged_if_its_estimate_is_far_above_its_floor(package, run):
+    graph = "(float[n,4096] x, int32[m,4096] i) => (y, z) { y = Relu(x)  z = GatherElements(x, i) }"
+    folder, shapes = package(parse(graph)).folder, ["--shape", "x=2048x4096", "--shape", "i=1024x4096"]
+    stream, scattered = (launch["estimate"] for launch in run("inspect", folder, *shapes, "--json").json["launches"])
+    assert stream["floor"] == pytest.approx(1.5 + 2 * 4 * 2048 * 4096 / 2.7e6)
+    assert stream["microseconds"] < 1.2 * stream["floor"] and not stream["is_cliff"]
+    assert scattered["is_cliff"] and "1 launch far above its floor" in run("inspect", folder, *shapes).stdout
+
+
 def test_read_backs_are_listed_with_the_dims_that_they_give(package, run):
     folder = package(parse('(float[n] x) => (y) { ["find"] y = NonZero(x) }')).folder
     shown = run("inspect", folder).stdout

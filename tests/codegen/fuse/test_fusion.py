@@ -93,13 +93,6 @@ def test_costly_work_with_several_readers_is_done_once(build):
     assert model.text("fused.py").count("libdevice.tanh") == 1
 
 
-@pytest.mark.parametrize(("declared", "shape", "axes"), [("n", (20_001,), [0]), ("40000,3", (40_000, 3), [0])])
-def test_a_long_reduction_with_few_results_is_split(build_tiled, declared, shape, axes):
-    model = build_tiled(parse(f"(float[{declared}] x) => (y) {{ y = ReduceMax(x, axes) }}", axes=axes))
-    model.check(normal(*shape), tolerance=0)
-    assert len(model.launchers) == 2
-
-
 def test_a_transpose_moves_in_tiles(build_tiled):
     model = build_tiled("(float[a,b,c] x) => (y) { y = Transpose<perm=[2,0,1]>(x) }")
     model.check(normal(3, 50, 70), tolerance=0)

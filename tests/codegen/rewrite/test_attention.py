@@ -96,3 +96,35 @@ def test_tiles_past_a_causal_diagonal_are_skipped_unless_a_query_sees_nothing(bu
     real = np.arange(keys) >= np.reshape([0, cached + 3], (2, 1, 1))
     model.check(normal(2, 60, 8), normal(2, 8, keys), normal(2, keys, 8), real)
     assert f"diagonal={cached}" in model.text("model.py")
+
+
+def test_a_mask_that_is_sliced_to_the_keys(build_tiled):
+    graph = """(float[b,2,m,8] q, float[b,2,8,n] k, float[b,2,n,8] v, float[b,1,1,all] mask) => (y) {
+        keys = Shape<start=3>(k)  cut = Slice(mask, start, keys, last)
+        scores = MatMul(q, k)  logits = Add(scores, cut)  p = Softmax(logits)  y = MatMul(p, v) }"""
+    model = build_tiled(parse(graph, start=[0], last=[3]))
+    for keys, length in (1, 1), (1, 4), (70, 70), (70, 90):
+        model.check(normal(2, 2, 5, 8), normal(2, 2, 8, keys), normal(2, 2, keys, 8), normal(2, 1, 1, length))
+    assert model.launchers == ["attention"]
+
+
+def test_values_that_come_first(build_tiled):
+    model = build_tiled("""(float[b,2,m,8] q, float[b,2,8,n] k, float[b,2,24,n] v) => (y) {
+        scores = MatMul(q, k)  p = Softmax(scores)  turned = Transpose<perm=[0,1,3,2]>(p)
+        mixed = MatMul(v, turned)  y = Relu(mixed) }""")
+    model.check(normal(2, 2, 19, 8), normal(2, 2, 8, 70), normal(2, 2, 24, 70))
+    assert model.launchers == ["attention"]
+
+
+@pytest.mark.parametrize(
+    ("depth", "softmax", "outputs", "reason"),
+    [
+        (300, "Softmax", "y", "its head size is dynamic, or over 256"),
+        (8, "Softmax<axis=2>", "y", "its softmax is not along the axis that its second product sums over"),
+        (8, "Softmax", "y, p", "its scores or their softmax are needed elsewhere too"),
+    ],
+)
+def test_the_report_says_why_an_attention_is_not_fused(build, depth, softmax, outputs, reason):
+    model = build(f"""(float[b,2,m,{depth}] q, float[b,2,{depth},n] k, float[b,2,n,8] v) => ({outputs}) {{
+        scores = MatMul(q, k)  p = {softmax}(scores)  y = MatMul(p, v) }}""")
+    assert model.launches[0]["stored_because"] == f"this attention is not one kernel, as {reason}"

@@ -55,3 +55,10 @@ def test_infinities_pass_through(build):
     left = np.array([[np.inf, 1], [1, 2]], np.float32)
     y = build("(float[2,2] a, float[2,2] b) => (y) { y = MatMul(a, b) }")(left, np.ones((2, 2), np.float32))
     assert y.tolist() == [[np.inf, np.inf], [3, 3]]
+
+
+@pytest.mark.parametrize(("batch", "launcher"), [("n", "elementwise"), ("3", "matmul")])
+def test_many_tiny_products_are_pointwise(build_tiled, batch, launcher):
+    model = build_tiled(f"(float[{batch},2,4,3] a, float[{batch},1,3,5] b) => (y) {{ y = MatMul(a, b) }}")
+    model.check(normal(3, 2, 4, 3), normal(3, 1, 3, 5))
+    assert model.launchers == [launcher]

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from support import normal, parse
+from support.devices import kernels_of
 
 
 def top_k(name="float", shape="a,b", attributes="axis=-1"):
@@ -53,3 +54,12 @@ def test_a_long_row_is_narrowed_in_rounds(build_for_gpu, k):
     x = (300 * normal(1, 20_000)).round()
     x[0, -5000:] = -np.inf
     build_for_gpu(parse("(float[1,n] x) => (v, i) { v, i = TopK(x, k) }", k=[k])).check(x, tolerance=0)
+
+
+@pytest.mark.parametrize(("name", "length", "k"), [("float", 4100, 4100), ("int64", 5000, 4500), ("float", 9000, 3000)])
+def test_a_large_k_is_a_stable_sort(build_tiled, name, length, k):
+    x = (30 * normal(2, length)).round().astype(np.int64 if name == "int64" else np.float32)
+    x[1, ::7] = np.iinfo(x.dtype).min if name == "int64" else -np.inf
+    model = build_tiled(top_k(name))
+    model.check(x, np.array([k]), tolerance=0)
+    assert "merge_runs_kernel" in [each.kernel.__name__ for each in kernels_of(model.model, x, np.array([k]))]

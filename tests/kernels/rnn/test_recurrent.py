@@ -4,6 +4,7 @@ from onnx.reference import ReferenceEvaluator
 
 from onnx2triton import CompileError
 from support import assert_close, normal, parse
+from support.devices import H100, compile_for
 
 GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
 
@@ -89,3 +90,11 @@ def test_the_state_stays_float32_when_a_narrow_product_reads_it(build):
     graph = "(float[s,1,5] x) => (y) { states = GRU<hidden_size=7>(x, w, r)  y = MatMul(states, head) }"
     model = build(parse(graph, w=normal(1, 21, 5), r=normal(1, 21, 7), head=normal(7, 3)), precision="fp16")
     model.check(normal(9, 1, 5), tolerance=1e-2)
+
+
+@pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-5), ("fp16", 5e-3)])
+def test_a_layer_too_large_for_registers_still_spreads_over_the_gpu(build_for_gpu, precision, tolerance):
+    graph = "(float[s,b,8] x) => (y) { y = LSTM<hidden_size=600>(x, w, r) }"
+    model = build_for_gpu(parse(graph, w=normal(1, 2400, 8) / 3, r=normal(1, 2400, 600) / 50), precision=precision)
+    model.check(x := normal(3, 16, 8), tolerance=tolerance)
+    assert "persistent_rnn_kernel" in [each.name for each in compile_for(H100, model.package, x)]

@@ -12,10 +12,10 @@ from ...refusals import require_at_least, require_one_of, require_rank
 from ...registry import op
 from ...scope import require, require_at_most, require_equal, require_shape
 from ...type_constraints import MICROSOFT, Indices, Int32, Real, UInt8
-from ...values import axis_in
+from ...values import axis_in, is_uniform
 from ..indexing import checked_from_front
 from ..linear import times_transposed
-from ..quantization import from_zero, is_zero
+from ..quantization import from_zero
 from .attention import refuse_if_given
 from .fused import plus_bias
 
@@ -105,7 +105,7 @@ def gather_block_quantized(
     block = block_size or data.shape[blocked]
     blocks = replaced(data.shape, blocked, ceildiv(data.shape[blocked], block))
     require_shape(scales := broadcast_to(scales, blocks) if is_float else scales, blocks, "a scale for each block")
-    zeros = None if zero_points and is_zero(zero_points) else zero_points
+    zeros = None if zero_points and is_uniform(zero_points, 0) else zero_points
     if zeros:
         stored = (*blocks[:-1], ceildiv(blocks[-1] * bits, 8)) if is_packed else blocks
         require_shape(zeros, stored, "a zero point for each block")

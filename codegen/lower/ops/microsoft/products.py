@@ -12,9 +12,10 @@ from ...broadcast import broadcast_to, pointwise
 from ...registry import op
 from ...scope import require, require_shape
 from ...type_constraints import MICROSOFT, Bytes, Float32, Int32, Real, ResultBytes, WeightBytes
+from ...values import is_uniform
 from ..integer_convolution import scalar
 from ..linear import as_matmul, swapped
-from ..quantization import dynamic_quantize_linear, exact_product, from_zero, is_zero, requantized
+from ..quantization import dynamic_quantize_linear, exact_product, from_zero, requantized
 from ..recurrent import lstm
 from .fused import plus_bias
 
@@ -114,13 +115,13 @@ def dynamic_quantize_lstm(
     def project(inputs: Tensor, rows: Tensor) -> Tensor:
         levels, step, origin = dynamic_quantize_linear(inputs)
         scale, zero = (reshape(_per_unit(each, w), rows.shape[:1]) for each in (w_scale, w_zero))
-        is_centered = w.dtype is DType.INT8 and is_zero(w_zero)
+        is_centered = w.dtype is DType.INT8 and is_uniform(w_zero, 0)
         return _rescaled(exact_product(levels, rows, origin, None if is_centered else zero), step, scale)
 
     steps, origins = _per_unit(r_scale, r), _per_unit(r_zero, r)
 
     def recurrence(index: Shape) -> Expr:
-        return from_zero(r.at(index), None if is_zero(r_zero) else origins.at(index[:2])) * steps.at(index[:2])
+        return from_zero(r.at(index), None if is_uniform(r_zero, 0) else origins.at(index[:2])) * steps.at(index[:2])
 
     return lstm(
         *(x, w, tabulate(r.shape, DType.FLOAT32, recurrence), bias, lengths, initial_h, initial_c, peepholes),

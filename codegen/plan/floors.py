@@ -10,7 +10,7 @@ from ..ir.scalars import Apply, Expr
 from ..ir.sizes import minimum
 from ..ir.tensors import Load, Reduction, Tensor, WindowReduction, repeats
 from ..ir.terms import walk
-from ..plan.memory import MemoryPlan
+from .memory import MemoryPlan
 
 
 def bytes_moved(kernel: Kernel, memory: MemoryPlan) -> Size:

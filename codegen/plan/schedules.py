@@ -1,0 +1,118 @@
+"""The loops of a generated kernel: of the ways to walk through its elements, the one with the least traffic."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from enum import Enum
+from itertools import product as every
+from typing import NamedTuple, TypeVar
+
+from ..fuse.kernels import Kernel, Store
+from ..fuse.profit import MAX_BLOCK_COLS
+from ..ir.indexing import axes_of, flatten, order_giving, permuted, positions, unflatten
+from ..ir.poly import Size, product
+from ..ir.sizes import Index
+from ..ir.tensors import Load, WindowReduction, repeats
+from ..ir.terms import free_indices, substitute, walk
+from .memory import MemoryPlan
+from .traffic import Access, Walk, traffic
+
+Renaming = Mapping[Index, Size]
+AnyTerm = TypeVar("AnyTerm")
+
+MAX_STRIDED_BLOCK_COLS = 128
+TILE_COST = 1.25
+"""A tile of many rows takes more registers, and may have to pass through shared memory to be transposed."""
+
+
+class Schedule(Enum):
+    """The values name the launchers of `SCHEDULES` in `kernels/specs.py`."""
+
+    FLAT = "elementwise"
+    TILED = "transposing"
+    SLIDING = "sliding"
+    BLOCK = "reduce_rows"
+    LOOP = "loop_rows"
+
+
+class Loops(NamedTuple):
+    schedule: Schedule
+    variables: tuple[Index, ...]
+    renamings: Sequence[Renaming]
+    """From the kernel's own variables to these, in turn."""
+    strided: bool
+    """Whether neighbours in memory lie in different rows."""
+    cost: float
+    """The traffic of each step."""
+
+
+def choose_loops(kernel: Kernel, memory: MemoryPlan) -> Loops:
+    places: list[Load | Store] = [*(term for term in walk(*kernel.values) if isinstance(term, Load)), *kernel.stores]
+    accesses = [
+        Access(each.tensor, memory.offset(each.tensor, each.indices), repeats(each) if isinstance(each, Load) else 1)
+        for each in places
+    ]
+    return _rows(kernel, places, accesses, memory) if kernel.reduces else _elements(kernel, accesses, memory)
+
+
+def _cost(accesses: Sequence[Access], way: Walk, memory: MemoryPlan) -> float:
+    return traffic(accesses, way, memory) * (TILE_COST if way.is_tiled else 1)
+
+
+def _elements(kernel: Kernel, accesses: Sequence[Access], memory: MemoryPlan) -> Loops:
+    """One flat index in the order of the result's memory, or tiles whose rows run along any other axis."""
+    axes = tuple(
+        axis for axis in (kernel.variables[place] for place in memory.order(kernel.result)) if axis.extent != 1
+    )
+    ways = [Walk(axes)]
+    for across in reversed(axes[:-1]):
+        ways.append(Walk((*(axis for axis in axes[:-1] if axis is not across), across, axes[-1]), is_tiled=True))
+    has_window = any(isinstance(term, WindowReduction) for term in walk(*kernel.values))
+    # Sharing a load among rows pays for a tile only inside a window's loop.
+    decisive = [each for each in accesses if has_window or not free_indices(each.offset).isdisjoint(axes[:-1])]
+    best = min(ways, key=lambda way: _cost(decisive, way, memory))
+    covered = {"row": best.variables[:-1], "col": best.variables[-1:]} if best.is_tiled else {"index": axes}
+    variables, renaming = [], dict[Index, Size].fromkeys(kernel.variables, 0)
+    for name, group in covered.items():
+        extents = [axis.extent for axis in group]
+        variables.append(Index(name, product(extents)))
+        renaming.update(zip(group, unflatten(variables[-1].size, extents), strict=True))
+    schedule = Schedule.FLAT if not best.is_tiled else Schedule.SLIDING if has_window else Schedule.TILED
+    return Loops(schedule, tuple(variables), [renaming], False, _cost(accesses, best, memory))
+
+
+def _rows(kernel: Kernel, places: Sequence[Load | Store], accesses: Sequence[Access], memory: MemoryPlan) -> Loops:
+    """Rows and columns each count through their axes as the graph has them, or as some tensor lies in memory."""
+    row, col = kernel.variables
+    decisive = [each for each in accesses if free_indices(each.offset) >= {row, col}]
+    found = []
+    for down, along in every(*(_recountings(variable, places, memory) for variable in (row, col))):
+        renamings = (*down, *along)
+        moved = [each._replace(offset=renamed(each.offset, renamings)) for each in decisive]
+        for strided in (False, True):
+            fits = isinstance(col.extent, int) and col.extent <= (MAX_STRIDED_BLOCK_COLS if strided else MAX_BLOCK_COLS)
+            cost = _cost(moved, Walk((row, col), strided), memory)
+            found.append(Loops(Schedule.BLOCK if fits else Schedule.LOOP, (row, col), renamings, strided, cost))
+    return min(found, key=lambda loops: loops.cost)
+
+
+def _recountings(variable: Index, places: Sequence[Load | Store], memory: MemoryPlan) -> Iterator[Sequence[Renaming]]:
+    """No change; and for each tensor that the variable counts through whole axes of, the change to its memory's order.
+
+    That goes by way of a variable for each axis, as the algebra would not see through it in one step.
+    """
+    yield ()
+    seen = set()
+    for each in places:
+        axes = [axis for axis in memory.order(each.tensor) if variable in free_indices(each.indices[axis])]
+        indices, shape = permuted(each.indices, axes), permuted(each.tensor.shape, axes)
+        order = order_giving(variable.size, indices, shape) if product(shape) == variable.extent else None
+        if order and list(order) != sorted(order) and (shape, order) not in seen:
+            seen.add((shape, order))
+            digits = axes_of(shape)
+            apart = flatten(permuted(positions(digits), order), permuted(shape, order))
+            yield {variable: apart}, dict(zip(digits, unflatten(variable.size, shape), strict=True))
+
+
+def renamed(term: AnyTerm, renamings: Sequence[Renaming]) -> AnyTerm:
+    for renaming in renamings:
+        term = substitute(term, renaming)
+    return term

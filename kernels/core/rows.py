@@ -1,0 +1,101 @@
+"""Reductions along rows that a kernel walks through in passes, and that may be split among several programs.
+
+A split kernel is launched once for each pass, so no program waits for another, and sums stay in a fixed order. Each
+reduction then has `partials`: its scratch memory, and how many passes ago its own pass ran.
+"""
+
+import triton
+import triton.language as tl
+
+from .numerics import max_of, min_of, prod_of
+
+SLABS = 5
+"""The most values that one reduction keeps in scratch memory, for each row of each program."""
+
+
+@triton.jit
+def _slab(like, partials, SLAB: tl.constexpr):
+    """Where the first program keeps a value for each of its rows."""
+    start = partials[0] + SLAB * tl.num_programs(0) * like.shape[0]
+    return start.to(tl.pointer_type(like.dtype)) + tl.arange(0, like.shape[0])[:, None]
+
+
+@triton.jit
+def _of_each_split(value, partials, SLAB: tl.constexpr, SPLITS: tl.constexpr):
+    """A reduction's own pass stores each split's value, and the next loads them all, as columns."""
+    if partials[1] == 0:
+        tl.store(_slab(value, partials, SLAB) + tl.program_id(0) * value.shape[0], value)
+    if partials[1] == 1:
+        programs = tl.program_id(0) // SPLITS * SPLITS + tl.arange(0, SPLITS)[None, :]
+        return tl.load(_slab(value, partials, SLAB) + programs * value.shape[0])
+    else:
+        return value
+
+
+@triton.jit
+def _settled(value, partials, SLAB: tl.constexpr):
+    """Only one pass combines the splits. Another might do so in another order, and get other bits."""
+    place = _slab(value, partials, SLAB) + tl.program_id(0) * value.shape[0]
+    if partials[1] == 1:
+        tl.store(place, value)
+    if partials[1] > 1:
+        value = tl.load(place)
+    return value
+
+
+@triton.jit
+def _reduced(tile, KIND: tl.constexpr):
+    if KIND == "sum":
+        return tl.sum(tile, 1, keep_dims=True)
+    elif KIND == "prod":
+        return prod_of(tile)
+    elif KIND == "min":
+        return min_of(tile) if tile.dtype.is_floating() else tl.min(tile, 1, keep_dims=True)
+    elif KIND == "max" and tile.dtype.is_floating():
+        return max_of(tile)
+    else:
+        return tl.max(tile, 1, keep_dims=True)
+
+
+@triton.jit
+def reduce_row(tile, KIND: tl.constexpr, partials, SPLITS: tl.constexpr):
+    """Combine the columns of a pass's accumulator, in every program of the row."""
+    value = _reduced(tile, KIND)
+    if SPLITS > 1:
+        value = _settled(_reduced(_of_each_split(value, partials, 0, SPLITS), KIND), partials, 1)
+    return value
+
+
+@triton.jit
+def no_moments(ROWS: tl.constexpr, COLS: tl.constexpr, DTYPE: tl.constexpr):
+    """The steps so far, and for each lane its count, its sum, and the sum of its squared deviations from its mean."""
+    zeros = tl.zeros((ROWS, COLS), DTYPE)
+    return tl.zeros((), DTYPE), tl.zeros((1, COLS), DTYPE), zeros, zeros
+
+
+@triton.jit
+def add_moments(moments, x, live):
+    """Youngs and Cramer's update, which is as stable as Welford's. `x` is 0 in the lanes that are not `live`."""
+    steps, count, total, squares = moments
+    deviation = tl.where(live & (steps > 0), x - total * (1 / tl.maximum(steps, 1)), 0)
+    return steps + 1, count + live, total + x, squares + deviation * (steps / (steps + 1)) * deviation
+
+
+@triton.jit
+def _pooled(count, total, squares):
+    """The moments of the columns together, by Chan's formula."""
+    whole_count, whole = tl.sum(count, 1, keep_dims=True), tl.sum(total, 1, keep_dims=True)
+    deviation = tl.where(count > 0, total / tl.maximum(count, 1) - whole / tl.maximum(whole_count, 1), 0)
+    return whole_count, whole, tl.sum(squares + count * deviation * deviation, 1, keep_dims=True)
+
+
+@triton.jit
+def reduce_moments(moments, partials, SPLITS: tl.constexpr):
+    """A row's sum, and the sum of its squared deviations from its mean."""
+    count, total, squares = _pooled(moments[1], moments[2], moments[3])
+    if SPLITS > 1:
+        counts = _of_each_split(tl.broadcast_to(count, total.shape), partials, 0, SPLITS)
+        totals = _of_each_split(total, partials, 1, SPLITS)
+        _, total, squares = _pooled(counts, totals, _of_each_split(squares, partials, 2, SPLITS))
+        total, squares = _settled(total, partials, 3), _settled(squares, partials, 4)
+    return total, squares
