@@ -11,7 +11,7 @@ OLDEST_TESTS ?= tests/kernels tests/runtime tests/api/cli/test_compile.py tests/
 INSTALL = install --quiet --no-compile
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-oldest shipping interop conformance operators models fuzz fuzz-gpu sanitize lint bench report chromium
+.PHONY: demo test test-oldest shipping interop conformance operators models fuzz fuzz-gpu sanitize lint bench survey report chromium
 
 demo: .venv/demo.installed
 	.venv/bin/python examples/rank_sentences.py
@@ -67,6 +67,9 @@ lint: .venv/lint.installed
 
 bench: .venv/bench.installed
 	.venv/bin/python -m benchmarks --json benchmarks/results.json
+
+survey: .venv/bench.installed
+	.venv/bin/python -m benchmarks.survey
 
 report:
 	$(PYTHON) -m benchmarks.report

@@ -33,7 +33,7 @@ def timed(folder, feed):
     device = folder.device("cpu")
     model, trace = folder.load(device), Trace(folder, device)
     trace.call(model, feed)
-    return bench.launch_times(folder, trace.steps, [1e3] * sum(step.kernels for step in trace.steps), ROOFLINE)
+    return bench.launch_times(folder, trace.steps, [1e3] * sum(len(step.grids) for step in trace.steps), ROOFLINE)
 
 
 def benchmark(launches):

@@ -44,10 +44,10 @@ def test_the_text_shows_launches_reasons_and_the_arena_at_a_shape(package, run):
 
 
 def test_a_launch_is_flagged_if_its_estimate_is_far_above_its_floor(package, run):
-    graph = "(float[n,4096] x, int32[m,4096] i) => (y, z) { y = Relu(x)  z = GatherElements(x, i) }"
-    folder, shapes = package(parse(graph)).folder, ["--shape", "x=2048x4096", "--shape", "i=1024x4096"]
+    graph = "(float[8388608] x, int32[m] i) => (y, z) { y = Relu(x)  g = Gather(x, i)  z = Neg(g) }"
+    folder, shapes = package(parse(graph)).folder, ["--shape", "i=4000000"]
     stream, scattered = (launch["estimate"] for launch in run("inspect", folder, *shapes, "--json").json["launches"])
-    assert stream["floor"] == pytest.approx(1.5 + 2 * 4 * 2048 * 4096 / 2.7e6)
+    assert stream["floor"] == pytest.approx(1.5 + 2 * 4 * 8388608 / 2.7e6)
     assert stream["microseconds"] < 1.2 * stream["floor"] and not stream["is_cliff"]
     assert scattered["is_cliff"] and "1 launch far above its floor" in run("inspect", folder, *shapes).stdout
 
