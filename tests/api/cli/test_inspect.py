@@ -44,7 +44,7 @@ def test_the_text_shows_launches_reasons_and_the_arena_at_a_shape(package, run):
 
 
 def test_a_launch_is_flagged_if_its_estimate_is_far_above_its_floor(package, run):
-    graph = "(float[8388608] x, int32[m] i) => (y, z) { y = Relu(x)  g = Gather(x, i)  z = Neg(g) }"
+    graph = "(float[8388608] x, int8[8388608] t, int32[m] i) => (y, z) { y = Relu(x)  g = Gather(t, i)  z = Neg(g) }"
     folder, shapes = package(parse(graph)).folder, ["--shape", "i=4000000"]
     stream, scattered = (launch["estimate"] for launch in run("inspect", folder, *shapes, "--json").json["launches"])
     assert stream["floor"] == pytest.approx(1.5 + 2 * 4 * 8388608 / 2.7e6)
