@@ -31,7 +31,7 @@ def export(name: str, path: Path) -> None:
 def inspected(path: Path) -> dict[str, Any]:
     shapes = json.loads(path.with_suffix(".json").read_text())
     flags = [f"--shape={name}={'x'.join(map(str, shape))}" for name, shape in shapes.items()]
-    command = [sys.executable, "-P", "-m", "onnx2triton", "inspect", path, "--precision", "fp16", "--json", *flags]
+    command = [sys.executable, "-P", "-m", "onnx2triton", "inspect", str(path), "--precision", "fp16", "--json", *flags]
     found: dict[str, Any] = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
     return found
 

@@ -39,7 +39,7 @@ def bytes_per_step(offset: Size, walk: tuple[Index, ...], itemsize: int) -> floa
     addresses = np.broadcast_to(sampled(offset, places) * itemsize, LANES)[lanes == 0]
     sectors, lines = (len(np.unique(addresses // size)) for size in (SECTOR_BYTES, LINE_BYTES))
     gaps = np.diff(addresses)
-    moved = max(sectors * SECTOR_BYTES, lines * LINE_BYTES / 2) / addresses.size
+    moved: float = max(sectors * SECTOR_BYTES, lines * LINE_BYTES / 2) / addresses.size
     if not gaps.size or (gaps == 0).mean() >= 7 / 8:
         return moved
     # A window that slides along its lanes leaves its loads out of line.

@@ -70,7 +70,7 @@ def _elements(kernel: Kernel, accesses: Sequence[Access], memory: MemoryPlan) ->
     decisive = [each for each in accesses if has_window or not free_indices(each.offset).isdisjoint(axes[:-1])]
     best = min(ways, key=lambda way: _cost(decisive, way, memory))
     covered = {"row": best.variables[:-1], "col": best.variables[-1:]} if best.is_tiled else {"index": axes}
-    variables, renaming = [], dict[Index, Size].fromkeys(kernel.variables, 0)
+    variables, renaming = [], dict[Index, Size](dict.fromkeys(kernel.variables, 0))
     for name, group in covered.items():
         extents = [axis.extent for axis in group]
         variables.append(Index(name, product(extents)))

@@ -38,11 +38,17 @@ def factor_reductions(program: Program) -> None:
     for tensor in tensors:
         if isinstance(whole := tensor.definition, Reduce) and tensor not in done and (factors := _factors(whole)):
             variances = list(_variances(tensor, whole, readers))
-            totals = _by_part(tensor, whole.kind, factors, lambda at, step, whole=whole: whole((*at[:-1], step)))
-            _combine_parts(tensor, whole.kind, factors, totals.at)
+            totals = _factor(tensor, whole, factors)
             for squares in variances:
                 _factor_variance(squares, whole, factors, totals)
-                done.add(squares)
+            done.update(variances)
+
+
+def _factor(tensor: Tensor, whole: Reduce, factors: Factors) -> Tensor:
+    """Redefine the tensor, and return the result for each part."""
+    parts = _by_part(tensor, whole.kind, factors, lambda at, step: whole((*at[:-1], step)))
+    _combine_parts(tensor, whole.kind, factors, parts.at)
+    return parts
 
 
 def _factors(whole: Reduce) -> Factors | None:
@@ -94,7 +100,7 @@ def _variances(total: Tensor, whole: Reduce, readers: Mapping[Tensor, list[Tenso
         for centered, squared in ((first, second) for first in readers[mean] for second in readers[first]):
             for squares in readers[squared]:
                 if isinstance(other := squares.definition, Reduce) and (other.kind, other.axes) == ("sum", whole.axes):
-                    terms = inline(other.body, lambda each, own=(centered, squared): each in own or is_view(each))
+                    terms = inline(inline(other.body, {centered, squared}.__contains__), is_view)
                     if terms is deviation * deviation:
                         yield squares
 
