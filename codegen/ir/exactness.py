@@ -6,9 +6,10 @@ A decision magnifies the least difference, so such a value must have the same bi
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import permutations
 
 from .scalars import Apply, Cast, Const, Expr, Reinterpret, const, is_const
-from .tensors import Function, Load, Pointwise, Reduction, Result, Tensor, WindowReduction, is_product, is_sum
+from .tensors import Function, Load, Pointwise, Reduce, Reduction, Result, Tensor, WindowReduction, is_product, is_sum
 from .terms import Term, postorder, subterms, walk
 
 ROUNDINGS = frozenset({"floor", "ceil", "rint", "rem"})
@@ -117,6 +118,15 @@ def may_contract(root: Term) -> bool:
     return may_end_in_product(*addends_in(root))
 
 
+def shifts_product_by_extreme(root: Term) -> bool:
+    """Whether it takes a maximum or a minimum from a product, as a softmax of scaled logits does.
+
+    A fused multiply-add would leave the product's rounding error in place of 0, which is huge in a masked row.
+    """
+    pairs = (term.args for term in walk(root) if isinstance(term, Apply) and _adds_floats(term))
+    return any(may_end_in_product(one) and _is_extreme(other) for pair in pairs for one, other in permutations(pair))
+
+
 def addends_in(*roots: Term) -> set[Term]:
     """The floats that these terms add up, seen through casts and selections."""
     sums = [term for term in walk(*roots) if _adds_floats(term)]
@@ -137,6 +147,21 @@ def _adds_floats(term: Term) -> bool:
 
 def _sums_window(term: Term) -> bool:
     return isinstance(term, WindowReduction) and _adds_floats(term)
+
+
+def _is_extreme(value: Expr) -> bool:
+    """Whether it may be a reduction's maximum or minimum, from this kernel or another."""
+
+    def sources(item: object) -> Sequence[object]:
+        match item:
+            case Load(tensor):
+                return [tensor.definition]
+            case Pointwise(body=body):
+                return [body]
+        return _selected(item) if isinstance(item, Term) else []
+
+    reached = postorder([value], sources)
+    return any(isinstance(each, Reduce | Reduction) and each.kind not in ("sum", "prod") for each in reached)
 
 
 def _is_rectifier(term: Apply) -> bool:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import triton
 import triton.language as tl
+from triton.language.extra import libdevice
 
 from ..core.dense import UNCHANGED, Operand, loader, storer
 from ..core.dots import DOTS, Dot
@@ -36,6 +37,12 @@ def _logits(q, k, batch, row, key, keys, score_args, SCORE: tl.constexpr, PRECIS
 def _exp(x):
     """`tl.exp` takes three more instructions, to give results below 1e-38."""
     return tl.exp2(x * 1.4426950408889634)
+
+
+@triton.jit
+def _less_max(logits, row_max):
+    """A plain `-` could merge with the product that gave a logit, and a huge logit would then exceed its maximum."""
+    return libdevice.sub_rn(logits, row_max)
 
 
 @triton.jit
@@ -84,7 +91,7 @@ def attention_kernel(
                 v = LOAD_V(batch, key[:, None], col, v_args)
             logits = _logits(q, k, batch, row, key[None, :], keys, score_args, SCORE, PRECISION)
             new_max = tl.maximum(row_max, tl.max(logits, 1, keep_dims=True))
-            weights, decay = _exp(logits - _shift(new_max)), _exp(row_max - _shift(new_max))
+            weights, decay = _exp(_less_max(logits, _shift(new_max))), _exp(row_max - _shift(new_max))
             if WEIGH is None:
                 # Summed as the product will round them, the weights add up to 1 and their errors mostly cancel.
                 weights = weights.to(DOT).to(tl.float32)
@@ -106,7 +113,7 @@ def attention_kernel(
             key = start + tl.arange(0, KEYS).to(INDEX)
             k = LOAD_K(batch, key[None, :], depth[:, None], k_args)
             logits = _logits(q, k, batch, row, key[None, :], keys, score_args, SCORE, PRECISION)
-            weights = WEIGH(tl.div_rn(tl.exp(logits - row_max), total), batch, row, key[None, :], weigh_args)
+            weights = WEIGH(tl.div_rn(tl.exp(_less_max(logits, row_max)), total), batch, row, key[None, :], weigh_args)
             weights = tl.where(key[None, :] < keys, weights, 0.0)
             v = LOAD_V(batch, key[:, None], col, v_args)
             acc = _times(weights.to(DOT), v, acc, PRECISION)

@@ -22,8 +22,9 @@ from ..forking import FORK_LOCK, after_fork
 
 Ranges = list[tuple[int, int]]
 
-_LIBDEVICE = "acos acosh asin asinh atan atanh cosh expm1 fmod log1p pow rint sinh tan tanh".split()
-"""The functions that generated kernels take from libdevice, and that NumPy has under the same names."""
+_SAME_NAMES = "acos acosh asin asinh atan atanh cosh expm1 fmod log1p pow rint sinh tan tanh".split()
+_LIBDEVICE = {name: getattr(np, name) for name in _SAME_NAMES} | {"sub_rn": np.subtract}
+"""The functions that kernels take from libdevice, with NumPy's for each."""
 
 _builder = interpreter.interpreter_builder
 
@@ -115,8 +116,8 @@ def _add_libdevice(patches: Any) -> None:
         result = function(*(each.handle.data for each in (first, *others)))
         return tl.tensor(interpreter.TensorHandle(result, first.dtype), first.type)
 
-    for name in _LIBDEVICE:
-        patches.set_attr(libdevice, name, functools.partial(apply, getattr(np, name)))
+    for name, function in _LIBDEVICE.items():
+        patches.set_attr(libdevice, name, functools.partial(apply, function))
 
 
 def _add_bfloat16(patches: Any) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence, Set
 from typing import NamedTuple
 
-from ...ir.exactness import computes, may_contract
+from ...ir.exactness import computes, may_contract, shifts_product_by_extreme
 from ...ir.poly import Poly, Size
 from ...ir.scalars import Apply, Parameter
 from ...ir.terms import Term, subterms, walk
@@ -48,7 +48,7 @@ class Rounding:
         # What follows from a kernel's own tile is computed nowhere else, and after a quick function no tie is exact.
         shared = (term for term in walk(*roots) if isinstance(term, Apply) and term not in own)
         self.is_exact = is_exact and (not self.quick or computes(*shared))
-        self.forbids_fma = self.is_exact and any(map(may_contract, roots))
+        self.forbids_fma = any(map(may_contract if self.is_exact else shifts_product_by_extreme, roots))
 
 
 def _from_parameters(roots: Sequence[Term]) -> set[Term]:

@@ -1,5 +1,7 @@
 """Whatever is compared, sorted or rounded has the same bits wherever it is computed or stored."""
 
+import re
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -34,6 +36,36 @@ def test_no_kernel_merges_a_decided_product_into_its_sum(build, tail):
 def test_other_arithmetic_may_still_merge(build):
     model = build(mixed("y = LeakyRelu(s)  z = IsNaN(s)"))
     assert "without_fma" not in model.text("fused.py")
+
+
+SHIFTS = {
+    "Softmax": "y = Softmax(s)",
+    "LogSoftmax": "y = LogSoftmax(s)",
+    "ReduceLogSumExp": "y = ReduceLogSumExp(s, last)",
+    "spelled out": "m = ReduceMax(s, last)  d = Sub(s, m)  y = Exp(d)",
+    "negated": "m = ReduceMax(s, last)  n = Neg(m)  d = Add(n, s)  y = Exp(d)",
+    "whole tensor": "m = ReduceMax(s)  d = Sub(s, m)  y = Exp(d)",
+    "minimum": "m = ReduceMin(s, last)  y = Sub(m, s)",
+    "attention": "p = Softmax(s)  y = MatMul(p, x)",
+    "attention with a hook on its weights": "p = Softmax(s)  r = Sqrt(p)  y = MatMul(r, x)",
+}
+
+
+@pytest.mark.parametrize("tail", SHIFTS.values(), ids=SHIFTS)
+def test_a_scaled_logit_is_rounded_before_its_maximum_is_taken_from_it(build, tail):
+    graph = f"""(float[2,128,16] x, float[2,16,128] k, float[128,1] mask) => (y) {{
+        a = MatMul(x, k)  b = Add(a, mask)  s = Mul(b, scale)  {tail}
+    }}"""
+    model = build(parse(graph, scale=np.float32(0.2), last=[2]))
+    mask = np.where(np.arange(128)[:, None] < 3, np.finfo(np.float32).min, 0).astype(np.float32)
+    inputs = normal(2, 128, 16), normal(2, 16, 128), mask
+    model.check(*inputs)
+    scale = "0f[3B]E4CCCCD"  # 0.2, with either sign.
+    for kernel in compile_for(H100, model.package, *inputs):
+        products = re.findall(rf"mul\.f32\s+(%\w+),.*{scale}", ptx := kernel.asm["ptx"])
+        # ptxas may merge a product and a sum too, unless one names its rounding.
+        addends = re.findall(r"%\w+", " ".join(re.findall(r"\b(?:add|sub)\.f32.*", ptx)))
+        assert not re.search(rf"fma.*{scale}", ptx) and set(products).isdisjoint(addends)
 
 
 def test_a_quotient_is_exact_though_another_kernel_rounds_it(build):
