@@ -116,7 +116,7 @@ def caches(count, order=lambda ports: ports):
 
 
 def cache_feed(count, old):
-    return [X / 4, normal(3, old + 3) / 8, *(normal(old, WIDTH, seed=seed) / 4 for seed in range(2 * count))]
+    return [X / 4, normal(3, old + 3) / 64, *(normal(old, WIDTH, seed=seed) / 4 for seed in range(2 * count))]
 
 
 @pytest.mark.parametrize("old", [0, 5])
