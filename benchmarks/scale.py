@@ -74,8 +74,8 @@ def _first_call(folder: Path) -> Row:
     launches, builds = len(executable.launches), []
     distinct = {launch.kernel.src: launch for launch in executable.launches}
     for source in sorted(distinct, key=len)[-3:]:
-        executable.launches, before = [distinct[source]], _seconds()
-        devices._built(devices.H100, executable)
+        before = _seconds()
+        devices.built_for(devices.H100, [distinct[source]])
         builds.append(_seconds() - before)
     times = {"import_seconds": imported - start, "record_seconds": recorded - imported, "kernel_seconds": max(builds)}
     return {"launches": launches, "kernels": len(distinct)} | {name: round(time, 2) for name, time in times.items()}

@@ -75,7 +75,7 @@ def _driver(driver):
         triton.runtime.driver.set_active(previous)
 
 
-def _built(chip, launches):
+def built_for(chip, launches):
     """What the JIT would build on `chip` for each launch. Triton does not compare shared memory with the chip's."""
     with _driver(_AbsentGpu(chip["capability"])), ptx_workarounds():
         kernels = [each.kernel.warmup(*each.args, grid=(1,), **each.options) for each in launches]
@@ -87,7 +87,7 @@ def _built(chip, launches):
 def compile_for(chip, package, *inputs):
     """The kernels of one call on `chip`. Nothing runs, so the model must read no size back."""
     device, kernels = interpreter(package, chip | {"concurrent": True}), []
-    device.execute = lambda executable, tensors: kernels.extend(_built(chip, executable.launches))
+    device.execute = lambda executable, tensors: kernels.extend(built_for(chip, executable.launches))
     package.load(device)(*inputs)
     return kernels
 
@@ -99,7 +99,7 @@ def load_compiling_for(chip, package):
 
     def execute(executable, tensors):
         # The interpreter runs a cooperative kernel as one program, with a tile that no chip would get.
-        _built(chip, [launch for launch in executable.launches if "launch_cooperative_grid" not in launch.options])
+        built_for(chip, [launch for launch in executable.launches if "launch_cooperative_grid" not in launch.options])
         interpret(executable, tensors)
 
     device.execute = execute
