@@ -40,7 +40,8 @@ def find_exactness(tensors: Sequence[Tensor]) -> Exactness:
         """A copy, such as a maximum, may be stored in 16 bits and then meet its source."""
         bodies = bodies_of(tensor)
         whole = bodies if tensor in exact and may_copy(tensor) else _sorted_by(tensor)
-        return [*whole, *rounded_in(*bodies), *compared_in(*bodies)]
+        shifted = (value for value, extreme in _shifts_in(*bodies) if _is_16_bit(extreme))
+        return [*whole, *rounded_in(*bodies), *compared_in(*bodies), *shifted]
 
     return Exactness(exact, set(filter(_has_spare_bits, upstream(tensors, taken_as_is, _selected, may_copy))))
 
@@ -123,8 +124,7 @@ def shifts_product_by_extreme(root: Term) -> bool:
 
     A fused multiply-add would leave the product's rounding error in place of 0, which is huge in a masked row.
     """
-    pairs = (term.args for term in walk(root) if isinstance(term, Apply) and _adds_floats(term))
-    return any(may_end_in_product(one) and _is_extreme(other) for pair in pairs for one, other in permutations(pair))
+    return may_end_in_product(*(value for value, _ in _shifts_in(root)))
 
 
 def addends_in(*roots: Term) -> set[Term]:
@@ -149,18 +149,26 @@ def _sums_window(term: Term) -> bool:
     return isinstance(term, WindowReduction) and _adds_floats(term)
 
 
+def _shifts_in(*roots: Term) -> list[tuple[Expr, Expr]]:
+    """Each value that a maximum or a minimum is taken from, with that extreme."""
+    sums = (term for term in walk(*roots) if isinstance(term, Apply) and _adds_floats(term))
+    return [(value, other) for term in sums for value, other in permutations(term.args, 2) if _is_extreme(other)]
+
+
+def _is_16_bit(value: Expr) -> bool:
+    loaded = (term.tensor.dtype for term in postorder([value], _selected) if isinstance(term, Load))
+    return any(dtype is not dtype.compute for dtype in loaded)
+
+
 def _is_extreme(value: Expr) -> bool:
     """Whether it may be a reduction's maximum or minimum, from this kernel or another."""
 
-    def sources(item: object) -> Sequence[object]:
-        match item:
-            case Load(tensor):
-                return [tensor.definition]
-            case Pointwise(body=body):
-                return [body]
-        return _selected(item) if isinstance(item, Term) else []
+    def sources(term: Expr) -> list[Expr]:
+        if isinstance(term, Load) and isinstance(term.tensor.definition, Pointwise):
+            return [term.tensor.definition.body]
+        return _selected(term)
 
-    reached = postorder([value], sources)
+    reached = (term.tensor.definition if isinstance(term, Load) else term for term in postorder([value], sources))
     return any(isinstance(each, Reduce | Reduction) and each.kind not in ("sum", "prod") for each in reached)
 
 

@@ -96,6 +96,15 @@ def test_a_16_bit_value_is_rounded_before_it_meets_its_extreme(build, name, dtyp
     assert found.any(2).all()
 
 
+@pytest.mark.parametrize("shift", ["y = Sub(a, m)", "n = Neg(m)  y = Add(n, a)"])
+@pytest.mark.parametrize("extreme", ["ReduceMax(a, last)", "ReduceMin(a, first)", "ReduceMax(a)"])
+@pytest.mark.parametrize(("name", "dtype"), [("float16", np.float16), ("bfloat16", ml_dtypes.bfloat16)])
+def test_a_16_bit_value_less_its_own_extreme_is_zero(build, name, dtype, extreme, shift):
+    graph = f"({name}[2,4,n] x) => (y, m) {{ a = Mul(x, k)  m = {extreme}  {shift} }}"
+    model = build(parse(graph, 24, k=np.array(0.7, dtype), last=[2], first=[0]))
+    assert not model(np.full((2, 4, 50), -60000, dtype))[0].any()
+
+
 def test_a_16_bit_product_is_rounded_before_an_epilogue_compares_it(build):
     graph = "(float16[n,2] x) => (y) { p = MatMul(x, w)  y = Equal(p, one) }"
     model = build(parse(graph, w=np.float16([[1], [2**-13]]), one=np.float16(1)))
