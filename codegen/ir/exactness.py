@@ -4,12 +4,24 @@ A decision magnifies the least difference, so such a value must have the same bi
 """
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence, Set
 from dataclasses import dataclass
 from itertools import permutations
 
 from .scalars import Apply, Cast, Const, Expr, Reinterpret, const, is_const
-from .tensors import Function, Load, Pointwise, Reduce, Reduction, Result, Tensor, WindowReduction, is_product, is_sum
+from .tensors import (
+    ACCUMULATIONS,
+    Function,
+    Load,
+    Pointwise,
+    Reduce,
+    Reduction,
+    Result,
+    Tensor,
+    WindowReduction,
+    is_product,
+    is_sum,
+)
 from .terms import Term, postorder, subterms, walk
 
 ROUNDINGS = frozenset({"floor", "ceil", "rint", "rem"})
@@ -32,6 +44,7 @@ class Exactness:
 
 def find_exactness(tensors: Sequence[Tensor]) -> Exactness:
     exact = upstream(tensors, lambda tensor: [*_sorted_by(tensor), *decided_in(*bodies_of(tensor))])
+    extremes = find_extremes(tensors)
 
     def may_copy(tensor: Tensor) -> bool:
         return not (is_product(tensor) or is_sum(tensor))
@@ -40,10 +53,22 @@ def find_exactness(tensors: Sequence[Tensor]) -> Exactness:
         """A copy, such as a maximum, may be stored in 16 bits and then meet its source."""
         bodies = bodies_of(tensor)
         whole = bodies if tensor in exact and may_copy(tensor) else _sorted_by(tensor)
-        shifted = (value for value, extreme in _shifts_in(*bodies) if _is_16_bit(extreme))
+        shifted = (value for value, extreme in _shifts_in(bodies, extremes) if _is_16_bit(extreme))
         return [*whole, *rounded_in(*bodies), *compared_in(*bodies), *shifted]
 
     return Exactness(exact, set(filter(_has_spare_bits, upstream(tensors, taken_as_is, _selected, may_copy))))
+
+
+def find_extremes(tensors: Sequence[Tensor]) -> set[Tensor]:
+    """The tensors that may hold a reduction's maximum or minimum. `tensors` are `in_order`."""
+    found: set[Tensor] = set()
+    for tensor in tensors:
+        match tensor.definition:
+            case Reduce() if not is_sum(tensor):
+                found.add(tensor)
+            case Pointwise(body=body) if _is_extreme(body, found):
+                found.add(tensor)
+    return found
 
 
 def bodies_of(tensor: Tensor) -> list[Expr]:
@@ -119,12 +144,12 @@ def may_contract(root: Term) -> bool:
     return may_end_in_product(*addends_in(root))
 
 
-def shifts_product_by_extreme(root: Term) -> bool:
+def shifts_product_by_extreme(root: Term, extremes: Set[Tensor]) -> bool:
     """Whether it takes a maximum or a minimum from a product, as a softmax of scaled logits does.
 
     A fused multiply-add would leave the product's rounding error in place of 0, which is huge in a masked row.
     """
-    return may_end_in_product(*(value for value, _ in _shifts_in(root)))
+    return may_end_in_product(*(value for value, _ in _shifts_in([root], extremes)))
 
 
 def addends_in(*roots: Term) -> set[Term]:
@@ -149,10 +174,11 @@ def _sums_window(term: Term) -> bool:
     return isinstance(term, WindowReduction) and _adds_floats(term)
 
 
-def _shifts_in(*roots: Term) -> list[tuple[Expr, Expr]]:
+def _shifts_in(roots: Sequence[Term], extremes: Set[Tensor]) -> list[tuple[Expr, Expr]]:
     """Each value that a maximum or a minimum is taken from, with that extreme."""
     sums = (term for term in walk(*roots) if isinstance(term, Apply) and _adds_floats(term))
-    return [(value, other) for term in sums for value, other in permutations(term.args, 2) if _is_extreme(other)]
+    pairs = (pair for term in sums for pair in permutations(term.args, 2))
+    return [(value, other) for value, other in pairs if _is_extreme(other, extremes)]
 
 
 def _is_16_bit(value: Expr) -> bool:
@@ -160,16 +186,12 @@ def _is_16_bit(value: Expr) -> bool:
     return any(dtype is not dtype.compute for dtype in loaded)
 
 
-def _is_extreme(value: Expr) -> bool:
-    """Whether it may be a reduction's maximum or minimum, from this kernel or another."""
-
-    def sources(term: Expr) -> list[Expr]:
-        if isinstance(term, Load) and isinstance(term.tensor.definition, Pointwise):
-            return [term.tensor.definition.body]
-        return _selected(term)
-
-    reached = (term.tensor.definition if isinstance(term, Load) else term for term in postorder([value], sources))
-    return any(isinstance(each, Reduce | Reduction) and each.kind not in ("sum", "prod") for each in reached)
+def _is_extreme(value: Expr, extremes: Set[Tensor]) -> bool:
+    return any(
+        (isinstance(term, Load) and term.tensor in extremes)
+        or (isinstance(term, Reduction) and term.kind not in ACCUMULATIONS)
+        for term in postorder([value], _selected)
+    )
 
 
 def _is_rectifier(term: Apply) -> bool:

@@ -24,6 +24,8 @@ from .terms import Term, expand, postorder, substitute, walk
 
 MAX_UNROLLED_TAPS = 32
 """Triton's compile time grows with the square of a kernel's loads, so a larger window keeps its outer loops."""
+ACCUMULATIONS = frozenset({"sum", "prod"})
+"""Every other kind of reduction picks one of its elements."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -355,7 +357,7 @@ def is_product(tensor: Tensor) -> bool:
 
 def is_sum(tensor: Tensor) -> bool:
     """Whether it is a reduction that accumulates, and does not just pick one element."""
-    return isinstance(tensor.definition, Reduce) and tensor.definition.kind in ("sum", "prod")
+    return isinstance(tensor.definition, Reduce) and tensor.definition.kind in ACCUMULATIONS
 
 
 def call_of(tensor: Tensor, kernel: str) -> KernelCall | None:

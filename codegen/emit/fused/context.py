@@ -3,9 +3,10 @@
 from collections.abc import Sequence, Set
 from typing import NamedTuple
 
-from ...ir.exactness import computes, may_contract, shifts_product_by_extreme
+from ...ir.exactness import computes, find_extremes, may_contract, shifts_product_by_extreme
 from ...ir.poly import Poly, Size
 from ...ir.scalars import Apply, Parameter
+from ...ir.tensors import Tensor
 from ...ir.terms import Term, subterms, walk
 from ...plan import Plan
 from ...plan.memory import MemoryPlan
@@ -23,6 +24,8 @@ class Context(NamedTuple):
     """The dynamic sizes that launches are given anyway, each without its constant factor."""
     sequence_lengths: Set[Size]
     """The dynamic ones that attention takes."""
+    extremes: Set[Tensor]
+    """The tensors that may hold a reduction's maximum or minimum."""
 
     @staticmethod
     def of(plan: Plan) -> "Context":
@@ -36,19 +39,23 @@ class Context(NamedTuple):
         lengths = {
             size for call in calls for role in ("queries", "keys") if isinstance(size := call.settings[role], Poly)
         }
-        return Context(plan.memory, name_axes(plan), extents, lengths)
+        return Context(plan.memory, name_axes(plan), extents, lengths, find_extremes(plan.program.tensors()))
 
 
 class Rounding:
     """How carefully a function must round."""
 
-    def __init__(self, roots: Sequence[Term], *, is_exact: bool, fast_math: bool = False) -> None:
+    def __init__(
+        self, roots: Sequence[Term], extremes: Set[Tensor], *, is_exact: bool, fast_math: bool = False
+    ) -> None:
         own = _from_parameters(roots) if fast_math else set()
         self.quick = {term for term in own if triton_syntax.has_quick_form(term)}
         # What follows from a kernel's own tile is computed nowhere else, and after a quick function no tie is exact.
         shared = (term for term in walk(*roots) if isinstance(term, Apply) and term not in own)
         self.is_exact = is_exact and (not self.quick or computes(*shared))
-        self.forbids_fma = any(map(may_contract if self.is_exact else shifts_product_by_extreme, roots))
+        self.forbids_fma = any(
+            may_contract(root) if self.is_exact else shifts_product_by_extreme(root, extremes) for root in roots
+        )
 
 
 def _from_parameters(roots: Sequence[Term]) -> set[Term]:

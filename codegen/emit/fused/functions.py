@@ -40,7 +40,7 @@ class Function(NamedTuple):
 
 
 def kernel_function(launch: GeneratedLaunch, context: Context) -> Function:
-    rounding = Rounding(launch.writes, is_exact=launch.kernel.is_exact)
+    rounding = Rounding(launch.writes, context.extremes, is_exact=launch.kernel.is_exact)
     body = Body(launch.writes, {variable: variable.name for variable in launch.variables}, context, rounding)
     blocks = _open(launch, body)
     if launch.schedule is Schedule.LOOP:
@@ -158,7 +158,8 @@ def _start(accumulator: Accumulator, body: Body) -> Local:
 def hook_function(launch: LibraryLaunch, role: str, hook: HookPlan, context: Context) -> Function:
     is_attention = launch.launcher == "attention"
     names = "batch", *(_ATTENTION_AXES[role] if is_attention else ("row", "col"))
-    root, rounding = hook.body, Rounding([hook.body], is_exact=hook.is_exact, fast_math=hook.fast_math)
+    root = hook.body
+    rounding = Rounding([root], context.extremes, is_exact=hook.is_exact, fast_math=hook.fast_math)
     body = Body([root], dict(zip(hook.variables, names, strict=True)), context, rounding)
     given = [hook.given] if hook.given else []
     body.namer.taken.update(given)
