@@ -36,7 +36,7 @@ def bytes_per_step(offset: Size, walk: tuple[Index, ...], itemsize: int) -> floa
     lanes, places = np.arange(LANES, dtype=float), {}
     for variable in reversed(walk):
         lanes, places[variable] = np.divmod(lanes, typical(variable.extent))
-    addresses = np.broadcast_to(sampled(offset, places) * itemsize, LANES)[lanes == 0]
+    addresses = sampled(offset, places)[lanes == 0] * itemsize
     sectors, lines = (len(np.unique(addresses // size)) for size in (SECTOR_BYTES, LINE_BYTES))
     gaps = np.diff(addresses)
     moved: float = max(sectors * SECTOR_BYTES, lines * LINE_BYTES / 2) / addresses.size

@@ -30,7 +30,8 @@ def sampled(size: Size, places: Mapping[Index, Any]) -> Any:
     with np.errstate(all="ignore"):
         for term in walk(size):
             values[term] = _value(term, values, places)
-    return values.get(size, size)
+    # A size need not vary with each variable that it names, as when only an index's guard reads that.
+    return np.broadcast_arrays(values.get(size, size), *places.values())[0]
 
 
 def _value(term: Term, values: Mapping[Any, Any], places: Mapping[Index, Any]) -> Any:

@@ -29,3 +29,8 @@ def test_a_comparison_of_scalars_joins_one_of_vectors(build):
 def test_one_checked_index_under_a_guard_that_varies(build):
     graph = """(float[n] x) => (y) { late = Gather(x, back)  raised = Max(x, late)  y = Concat<axis=0>(raised, x) }"""
     build(parse(graph, back=-2)).check(normal(9))
+
+
+def test_a_gathered_place_that_only_a_guard_ties_to_its_loop(build):
+    graph = "(float[8] x) => (y) { picked = GatherND(x, equal_rows)  y = Pad(picked, pads) }"
+    build(parse(graph, equal_rows=np.tile([[-5], [-6], [-7], [-8]], (5, 1, 1)), pads=[3, 2, -1, 3])).check(normal(8))
