@@ -12,9 +12,10 @@ import torch._inductor.config
 
 from .figures import compiles, figure
 from .models import MAX_ERROR, exporting, reference
+from .networks import encoder, minilm
 from .packages import checked_error, compiled
 from .timing import Measure, median_ms, seconds
-from .workloads import WORKLOADS, Workload, encoder, minilm, on_gpu
+from .workloads import WORKLOADS, Workload, on_gpu
 
 CACHED, TOKENS = 256, 256
 CALLS, BATCHES, LENGTHS = 1000, range(1, 33), range(4, 257)

@@ -11,7 +11,8 @@ from typing import Any
 import torch
 
 from .architectures import ARCHITECTURES
-from .workloads import Flat, Workload
+from .networks import Flat
+from .workloads import Workload
 
 MIN_SHARE = 0.05
 """A kernel that takes less of the call than this is not listed."""

@@ -4,7 +4,7 @@ import ctypes
 import functools
 import weakref
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from ctypes import byref, c_void_p
 
 import torch
@@ -34,12 +34,21 @@ def _primary_context(index: int) -> c_void_p:
     return context
 
 
+@contextmanager
+def _in_context(index: int) -> Iterator[None]:
+    """The thread's current context may be another device's, or none."""
+    _library().cuCtxPushCurrent_v2(_primary_context(index))
+    try:
+        yield
+    finally:
+        _library().cuCtxPopCurrent_v2(None)
+
+
 @functools.cache
 def private_stream(index: int) -> torch.cuda.Stream:
     """A stream of our own. Torch's come from a small shared pool, so a capture on one could take in unrelated work."""
     handle = c_void_p()
-    with torch.cuda.device(index):
-        torch.cuda.current_stream().query()  # This gives the thread its context.
+    with _in_context(index):
         _check(_library().cuStreamCreate(byref(handle), _NON_BLOCKING), "create a stream")
     return torch.cuda.ExternalStream(handle.value, index)
 
@@ -66,8 +75,8 @@ class CudaGraph:
         self._cuda, self._context, self._executable = _library(), _primary_context(index), c_void_p()
         stream, graph = private_stream(index), c_void_p()
         handle = c_void_p(stream.cuda_stream)
-        self._cuda.cuCtxPushCurrent_v2(self._context)
-        try:
+        with _in_context(index), ExitStack() as cleanup:
+            cleanup.callback(self._cuda.cuGraphDestroy, graph)
             # The garbage collector may free another model meanwhile, which a stricter mode would forbid.
             _check(self._cuda.cuStreamBeginCapture_v2(handle, _RELAXED), "begin a capture")
             try:
@@ -78,13 +87,10 @@ class CudaGraph:
             _check(status, "capture a graph")
             flags = ctypes.c_ulonglong(0)
             _check(self._cuda.cuGraphInstantiateWithFlags(byref(self._executable), graph, flags), "build a graph")
-        finally:
-            self._cuda.cuGraphDestroy(graph)
-            self._cuda.cuCtxPopCurrent_v2(None)
         weakref.finalize(self, _destroy, self._executable).atexit = False
 
     def replay(self, stream: int) -> None:
-        # The default stream means that of the thread's current context, which may be another device's, or none.
+        # As `_in_context`, whose generator would add a microsecond to each call.
         self._cuda.cuCtxPushCurrent_v2(self._context)
         try:
             _check(self._cuda.cuGraphLaunch(self._executable, c_void_p(stream)), "launch a graph")

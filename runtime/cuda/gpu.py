@@ -18,7 +18,7 @@ from ..lock import TRITON_LOCK
 from ..requirements import require_card
 from .capture import CapturedCall
 from .compiling import Compiler
-from .driver import CudaGraph, private_stream, relaxed_capture
+from .driver import CudaGraph, relaxed_capture
 
 MAX_POLLS = 1000
 """How often to poll for a call's index checks before sleeping until it ends. A poll takes about 0.1 microseconds."""
@@ -34,7 +34,6 @@ class Gpu(Device):
         target = Target(capability, chip.multi_processor_count, shared_bytes, concurrent=True)
         super().__init__(torch.device("cuda", index), target, chip.name)
         self._index, self._compiler = index, Compiler(index, shared_bytes)
-        private_stream(index)  # It cannot be made later, during a caller's own capture.
         self._stream = torch.cuda.current_stream(index)
         self._raw_stream = self._stream.cuda_stream
         self._finished, self._previous = torch.cuda.Event(), torch.cuda.Event()
