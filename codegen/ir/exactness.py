@@ -53,7 +53,8 @@ def find_exactness(tensors: Sequence[Tensor]) -> Exactness:
         """A copy, such as a maximum, may be stored in 16 bits and then meet its source."""
         bodies = bodies_of(tensor)
         whole = bodies if tensor in exact and may_copy(tensor) else _sorted_by(tensor)
-        shifted = (value for value, extreme in _shifts_in(bodies, extremes) if _is_16_bit(extreme))
+        shifts = _shifts_in(bodies, _loads_of(extremes, *bodies))
+        shifted = (value for value, extreme in shifts if _is_16_bit(extreme))
         return [*whole, *rounded_in(*bodies), *compared_in(*bodies), *shifted]
 
     return Exactness(exact, set(filter(_has_spare_bits, upstream(tensors, taken_as_is, _selected, may_copy))))
@@ -66,7 +67,7 @@ def find_extremes(tensors: Sequence[Tensor]) -> set[Tensor]:
         match tensor.definition:
             case Reduce() if not is_sum(tensor):
                 found.add(tensor)
-            case Pointwise(body=body) if _is_extreme(body, found):
+            case Pointwise(body=body) if _is_extreme(body, _loads_of(found, body)):
                 found.add(tensor)
     return found
 
@@ -144,12 +145,12 @@ def may_contract(root: Term) -> bool:
     return may_end_in_product(*addends_in(root))
 
 
-def shifts_product_by_extreme(root: Term, extremes: Set[Tensor]) -> bool:
-    """Whether it takes a maximum or a minimum from a product, as a softmax of scaled logits does.
+def shifts_product_by_extreme(root: Term, loads: Set[Term]) -> bool:
+    """Whether it takes an extreme, its own or one that it `loads`, from a product, as a softmax of scaled logits does.
 
     A fused multiply-add would leave the product's rounding error in place of 0, which is huge in a masked row.
     """
-    return may_end_in_product(*(value for value, _ in _shifts_in([root], extremes)))
+    return may_end_in_product(*(value for value, _ in _shifts_in([root], loads)))
 
 
 def addends_in(*roots: Term) -> set[Term]:
@@ -174,11 +175,11 @@ def _sums_window(term: Term) -> bool:
     return isinstance(term, WindowReduction) and _adds_floats(term)
 
 
-def _shifts_in(roots: Sequence[Term], extremes: Set[Tensor]) -> list[tuple[Expr, Expr]]:
+def _shifts_in(roots: Sequence[Term], loads: Set[Term]) -> list[tuple[Expr, Expr]]:
     """Each value that a maximum or a minimum is taken from, with that extreme."""
     sums = (term for term in walk(*roots) if isinstance(term, Apply) and _adds_floats(term))
     pairs = (pair for term in sums for pair in permutations(term.args, 2))
-    return [(value, other) for value, other in pairs if _is_extreme(other, extremes)]
+    return [(value, other) for value, other in pairs if _is_extreme(other, loads)]
 
 
 def _is_16_bit(value: Expr) -> bool:
@@ -186,10 +187,13 @@ def _is_16_bit(value: Expr) -> bool:
     return any(dtype is not dtype.compute for dtype in loaded)
 
 
-def _is_extreme(value: Expr, extremes: Set[Tensor]) -> bool:
+def _loads_of(tensors: Set[Tensor], *bodies: Expr) -> set[Term]:
+    return {term for term in walk(*bodies) if isinstance(term, Load) and term.tensor in tensors}
+
+
+def _is_extreme(value: Expr, loads: Set[Term]) -> bool:
     return any(
-        (isinstance(term, Load) and term.tensor in extremes)
-        or (isinstance(term, Reduction) and term.kind not in ACCUMULATIONS)
+        term in loads or (isinstance(term, Reduction) and term.kind not in ACCUMULATIONS)
         for term in postorder([value], _selected)
     )
 

@@ -9,6 +9,7 @@ from ...ir.scalars import Apply, Parameter
 from ...ir.tensors import Tensor
 from ...ir.terms import Term, subterms, walk
 from ...plan import Plan
+from ...plan.access import Read
 from ...plan.memory import MemoryPlan
 from . import triton_syntax
 from .axes import AxisNames, name_axes
@@ -53,8 +54,9 @@ class Rounding:
         # What follows from a kernel's own tile is computed nowhere else, and after a quick function no tie is exact.
         shared = (term for term in walk(*roots) if isinstance(term, Apply) and term not in own)
         self.is_exact = is_exact and (not self.quick or computes(*shared))
+        loads: set[Term] = {term for term in walk(*roots) if isinstance(term, Read) and term.tensor in extremes}
         self.forbids_fma = any(
-            may_contract(root) if self.is_exact else shifts_product_by_extreme(root, extremes) for root in roots
+            may_contract(root) if self.is_exact else shifts_product_by_extreme(root, loads) for root in roots
         )
 
 

@@ -98,11 +98,16 @@ def test_a_16_bit_value_is_rounded_before_it_meets_its_extreme(build, name, dtyp
 
 @pytest.mark.parametrize("shift", ["y = Sub(a, m)", "n = Neg(m)  y = Add(n, a)"])
 @pytest.mark.parametrize("extreme", ["ReduceMax(a, last)", "ReduceMin(a, first)", "ReduceMax(a)"])
-@pytest.mark.parametrize(("name", "dtype"), [("float16", np.float16), ("bfloat16", ml_dtypes.bfloat16)])
-def test_a_16_bit_value_less_its_own_extreme_is_zero(build, name, dtype, extreme, shift):
+@pytest.mark.parametrize(
+    ("name", "dtype"), [("float16", np.float16), ("bfloat16", ml_dtypes.bfloat16), ("float", np.float32)]
+)
+def test_a_value_less_its_own_extreme_is_zero(build, name, dtype, extreme, shift):
     graph = f"({name}[2,4,n] x) => (y, m) {{ a = Mul(x, k)  m = {extreme}  {shift} }}"
     model = build(parse(graph, 24, k=np.array(0.7, dtype), last=[2], first=[0]))
-    assert not model(np.full((2, 4, 50), -60000, dtype))[0].any()
+    x = np.full((2, 4, 50), -60000, dtype)
+    assert not model(x)[0].any()
+    subtracting = compile_for(H100, model.package, x)[-1]
+    assert "fma." not in subtracting.asm["ptx"] and not subtracting.metadata.enable_fp_fusion
 
 
 def test_a_16_bit_product_is_rounded_before_an_epilogue_compares_it(build):
