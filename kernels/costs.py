@@ -24,6 +24,8 @@ ARITHMETIC_RATE = 1.5e5
 """Additions that one SM does in a microsecond."""
 PRODUCT_RATES = {"fp16": 6e8, "bf16": 6e8, "int8": 1e9, "tf32": 2.5e8, "tf32x3": 8e7}
 """Operations that the whole card's tensor cores do in a microsecond."""
+SHUFFLING, EXCHANGING = 0.03, 0.15
+"""What a warp keeps its SM busy for, to reduce down a tile's columns: by itself, or with others in shared memory."""
 RESIDENT_WARPS = 32
 """About how many an SM runs at once, given the registers that generated kernels take."""
 
@@ -60,3 +62,8 @@ def kernel_time(work: Work, grid: Grid, num_sms: int = NUM_SMS) -> float:
     waves = max(1, grid.programs * grid.warps / (num_sms * RESIDENT_WARPS))
     waiting = waves * grid.steps * LOAD_LATENCY
     return LAUNCH + math.hypot(busy_time(work, grid.programs, num_sms), waiting)
+
+
+def column_reduction_time(grid: Grid, num_sms: int = NUM_SMS) -> float:
+    """What a reduction adds at the end, where lanes lie in different rows. Each of a thread's rows takes a turn."""
+    return math.ceil(grid.programs / num_sms) * grid.warps * (SHUFFLING if grid.warps == 1 else EXCHANGING)

@@ -106,7 +106,8 @@ LAUNCHERS = {
     "topk": Launcher("ops.topk", "x", "values indices", "rows length k largest dtype"),
 }
 
-SCHEDULES = dict.fromkeys(["elementwise", "transposing", "sliding", "reduce_rows", "loop_rows"], "core.generated")
+SCHEDULES = dict.fromkeys(["elementwise", "transposing", "sliding"], "core.generated")
+SCHEDULES |= dict.fromkeys(["reduce_rows", "loop_rows"], "core.reductions")
 """The launchers of generated kernels, `name(recorder, kernel, extents, *arguments)`, with their module."""
 
 

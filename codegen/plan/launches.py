@@ -43,9 +43,11 @@ class GeneratedLaunch:
     @property
     def options(self) -> dict[str, object]:
         """The launcher's keywords."""
-        numbers = tuple(number for number, accumulators in enumerate(self.passes) for _ in accumulators)
-        options: dict[str, object] = {"passes": numbers} if self.schedule is Schedule.LOOP else {}
-        return options | ({"strided": True} if self.strided else {})
+        options: dict[str, object] = {}
+        if self.schedule is Schedule.LOOP:
+            options["passes"] = tuple(number for number, accumulators in enumerate(self.passes) for _ in accumulators)
+            options["broadcasts"] = any(self.variables[1] in write.free for write in self.writes)
+        return {name: value for name, value in (options | {"strided": self.strided}).items() if value is not False}
 
 
 @dataclass(frozen=True, eq=False)

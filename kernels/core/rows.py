@@ -1,7 +1,8 @@
 """Reductions along rows that a kernel walks through in passes, and that may be split among several programs.
 
-A split kernel is launched once for each pass, so no program waits for another, and sums stay in a fixed order. Each
-reduction then has `partials`: its scratch memory, and how many passes ago its own pass ran.
+A split kernel is launched twice for each pass: to reduce each program's share, and to combine the shares. So no program
+waits for another, and sums stay in a fixed order. Each reduction then has `partials`: its scratch memory, its stage,
+how many shares a row has, and how many rows there is room for.
 """
 
 import triton
@@ -10,36 +11,36 @@ import triton.language as tl
 from .numerics import max_of, min_of, prod_of
 
 SLABS = 5
-"""The most values that one reduction keeps in scratch memory, for each row of each program."""
+"""The most values that one reduction keeps in scratch memory, for each share of each row."""
+SHARE, COMBINE, SETTLED = range(3)
+"""The stages of a reduction. Before the first, nothing reads it."""
+_SHARE, _COMBINE, _SETTLED = map(tl.constexpr, (SHARE, COMBINE, SETTLED))
 
 
 @triton.jit
-def _slab(like, partials, SLAB: tl.constexpr):
-    """Where the first program keeps a value for each of its rows."""
-    start = partials[0] + SLAB * tl.num_programs(0) * like.shape[0]
-    return start.to(tl.pointer_type(like.dtype)) + tl.arange(0, like.shape[0])[:, None]
+def _slab(like, partials, SLAB: tl.constexpr, SPLITS: tl.constexpr):
+    """Where the first share of each of this program's rows keeps a value."""
+    start = (partials[0] + SLAB * partials[2] * partials[3]).to(tl.pointer_type(like.dtype))
+    return start + tl.program_id(0) // SPLITS * like.shape[0] + tl.arange(0, like.shape[0])[:, None]
 
 
 @triton.jit
-def _of_each_split(value, partials, SLAB: tl.constexpr, SPLITS: tl.constexpr):
-    """A reduction's own pass stores each split's value, and the next loads them all, as columns."""
-    if partials[1] == 0:
-        tl.store(_slab(value, partials, SLAB) + tl.program_id(0) * value.shape[0], value)
-    if partials[1] == 1:
-        programs = tl.program_id(0) // SPLITS * SPLITS + tl.arange(0, SPLITS)[None, :]
-        return tl.load(_slab(value, partials, SLAB) + programs * value.shape[0])
+def _of_each_share(value, tile, partials, SLAB: tl.constexpr, SPLITS: tl.constexpr):
+    """Each program stores its own value. In the launch that combines them, the `tile` has a column for each."""
+    if partials[1] == _SHARE:
+        tl.store(_slab(value, partials, SLAB, SPLITS) + tl.program_id(0) % SPLITS * partials[3], value)
+    if partials[1] == _COMBINE:
+        return tl.load(_slab(value, partials, SLAB, SPLITS) + tl.arange(0, tile.shape[1])[None, :] * partials[3])
     else:
         return value
 
 
 @triton.jit
-def _settled(value, partials, SLAB: tl.constexpr):
-    """Only one pass combines the splits. Another might do so in another order, and get other bits."""
-    place = _slab(value, partials, SLAB) + tl.program_id(0) * value.shape[0]
-    if partials[1] == 1:
-        tl.store(place, value)
-    if partials[1] > 1:
-        value = tl.load(place)
+def _settled(value, partials, SLAB: tl.constexpr, SPLITS: tl.constexpr):
+    if partials[1] == _COMBINE:
+        tl.store(_slab(value, partials, SLAB, SPLITS), value)
+    if partials[1] == _SETTLED:
+        value = tl.load(_slab(value, partials, SLAB, SPLITS))
     return value
 
 
@@ -61,8 +62,8 @@ def _reduced(tile, KIND: tl.constexpr):
 def reduce_row(tile, KIND: tl.constexpr, partials, SPLITS: tl.constexpr):
     """Combine the columns of a pass's accumulator, in every program of the row."""
     value = _reduced(tile, KIND)
-    if SPLITS > 1:
-        value = _settled(_reduced(_of_each_split(value, partials, 0, SPLITS), KIND), partials, 1)
+    if partials is not None:
+        value = _settled(_reduced(_of_each_share(value, tile, partials, 0, SPLITS), KIND), partials, 1, SPLITS)
     return value
 
 
@@ -93,9 +94,9 @@ def _pooled(count, total, squares):
 def reduce_moments(moments, partials, SPLITS: tl.constexpr):
     """A row's sum, and the sum of its squared deviations from its mean."""
     count, total, squares = _pooled(moments[1], moments[2], moments[3])
-    if SPLITS > 1:
-        counts = _of_each_split(tl.broadcast_to(count, total.shape), partials, 0, SPLITS)
-        totals = _of_each_split(total, partials, 1, SPLITS)
-        _, total, squares = _pooled(counts, totals, _of_each_split(squares, partials, 2, SPLITS))
-        total, squares = _settled(total, partials, 3), _settled(squares, partials, 4)
+    if partials is not None:
+        counts = _of_each_share(tl.broadcast_to(count, total.shape), moments[2], partials, 0, SPLITS)
+        totals = _of_each_share(total, moments[2], partials, 1, SPLITS)
+        _, total, squares = _pooled(counts, totals, _of_each_share(squares, moments[2], partials, 2, SPLITS))
+        total, squares = _settled(total, partials, 3, SPLITS), _settled(squares, partials, 4, SPLITS)
     return total, squares

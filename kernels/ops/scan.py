@@ -9,9 +9,9 @@ import triton
 import triton.language as tl
 
 from ..core.dense import UNCHANGED, Operand, loader, storer
-from ..core.generated import walking_tile
 from ..core.launch import Extent, Hook, Recorder, block_for, blocks, capacity, triton_type
 from ..core.numerics import prod_of
+from ..core.reductions import walking_tile
 from ..core.table import fetch_all, wait_for_inputs
 
 MIN_STRETCH = 8

@@ -18,7 +18,7 @@ def splits(model, *inputs):
 def test_few_long_rows_are_split(build_for_gpu, operator, shape, axis):
     model = build_for_gpu(parse(f"(float[a,b] x) => (y) {{ y = {operator}(x, axes) }}", axes=[axis]))
     assert_close(*model.check(x := normal(*shape) + 1, tolerance=2e-5), model(x), tolerance=0)
-    assert len(model.launchers) == 1 and min(splits(model, x)) > 1
+    assert len(model.launchers) == 1 and max(splits(model, x)) > 1
 
 
 @pytest.mark.parametrize(("name", "dtype"), [("int64", "int64"), ("int8", "int8"), ("bool", "bool"), ("double", "f8")])
@@ -27,13 +27,13 @@ def test_split_rows_of_other_types(build_for_gpu, name, dtype):
     x[0, 123_456] = 1
     model = build_for_gpu(parse(f"({name}[a,b] x) => (y) {{ y = ReduceMax(x, axes) }}", axes=[1]))
     assert_close(model(x), x.max(1, keepdims=True), tolerance=0)
-    assert min(splits(model, x)) > 1
+    assert max(splits(model, x)) > 1
 
 
 def test_the_number_of_splits_follows_the_bucket(build_for_gpu):
     model = build_for_gpu("(float[r,n] x) => (y) { y = Softmax(x) }")
     assert splits(model, normal(3, 100)) == splits(model, np.zeros((4096, 5000), np.float32)) == [1]
-    assert len(splits(model, normal(2, 150_000))) == 3
+    assert len(splits(model, normal(2, 150_000))) == 5
     for length in (150_000, 131_073, 7):
         model.check(normal(2, length))
 
@@ -59,4 +59,4 @@ def test_mean_and_variance_take_one_stable_pass(build_for_gpu, length):
 @pytest.mark.parametrize("chip", ["sm_80", "sm_90"])
 def test_every_pass_compiles(build, chip):
     kernels = compile_for(CHIPS[chip], build(LAYER_NORM).package, normal(2, 200_000), normal(200_000))
-    assert len(kernels) == 2
+    assert len(kernels) == 3

@@ -108,7 +108,7 @@ def _loop_over_columns(launch: GeneratedLaunch, body: Body) -> None:
         body.add(Code("return"))
 
     def in_pass(number: int) -> AbstractContextManager[None]:
-        return body.block(Code(f"if SPLITS == 1 or PASS == {number}"))
+        return body.block(Code(f"if PASS is None or PASS == {number}"))
 
     @contextmanager
     def along_row() -> Iterator[None]:
