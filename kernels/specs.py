@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 
 MASKED = -6e4
 """An attention mask that adds this or less leaves a key no weight. It is about the least float16."""
+MIN_SKIPPING_KEYS = 257
+"""With fewer, looking up which keys a mask hides delays attention by more than skipping them could save."""
 MAX_MATVEC_DEPTH = 2**14
 """The longest row that `matvec` takes, as it holds the whole row in registers."""
 
@@ -59,14 +61,14 @@ def _recurrent_operations(sizes: Mapping[str, Any], minimum: Callable[[Any, Any]
     return 2 * products * sizes["hidden"] * sizes["hidden"]
 
 
-_MATMUL = Launcher("matmul.tiled", "a b", "out", "batch m n k dot", "epilogue?", _matmul_operations)
+_MATMUL = Launcher("matmul.tiled", "a b", "out", "batch m n k dot pairs?", "epilogue?", _matmul_operations)
 
 LAUNCHERS = {
     "matmul": _MATMUL,
     "matvec": _MATMUL._replace(module="matmul.matvec"),
     "attention": Launcher(
         "attention.flash",
-        operands="q k v",
+        operands="q k v first_key? end_key?",
         results="out",
         settings="batch queries keys depth value_depth dot zeroed? diagonal?",
         transforms="score? weigh? epilogue?",
@@ -133,6 +135,9 @@ INTRINSICS = {
     "no_moments": Function("core.rows", "ROWS COLS DTYPE"),
     "add_moments": Function("core.rows", "moments x live"),
     "reduce_moments": Function("core.rows", "moments partials SPLITS"),
+    "replaced": Function("core.numerics", "items PLACE item"),
+    "column_pairs": Function("core.numerics", "tile"),
+    "sigmoid": Function("core.numerics", "x"),
     "quick_erf": Function("core.numerics", "x"),
     "quick_tanh": Function("core.numerics", "x"),
     "encode_float": Function("core.narrow_types", "x EXPONENT MANTISSA KIND"),

@@ -21,11 +21,15 @@ from .profit import (
     REDUCTION_STEPS,
     is_embedding,
     measure_chains,
+    needs_own_loops,
     outweighs_storing,
+    stalls_epilogue,
     steps_of,
     why_not_inline,
 )
 from .sites import Group, Site, Use, evaluations_of, is_full, suits_side_output
+
+_KEEPS_ITS_LOOPS = "its reader has a window, which is quicker in loops of its own"
 
 
 @dataclass
@@ -46,6 +50,7 @@ class _Grouper:
         self.blocks = program.blocks_by_segment()
         self.readers = readers_of(self.tensors)
         self.chains = measure_chains(self.tensors)
+        self.gates = {tensor: gate for gate in program.gates for tensor in (gate.pairs, gate.unit, *gate.parts)}
         self.sites: dict[Tensor, dict[Site, None]] = defaultdict(dict)
         self.decided: set[Tensor] = set()
         self.groups: list[Group] = []
@@ -70,12 +75,17 @@ class _Grouper:
         return Grouping(self.groups[::-1], self.declined)
 
     def _place(self, tensor: Tensor, definition: Pointwise | Reduce | Result, uses: list[Use]) -> None:
+        gate = self.gates.get(tensor)
         if tensor in self.roots:
             reason: str | None = "it is an output, or the host reads it"
         elif any(self._is_deeper(site, tensor) for site, _ in uses) and not moves_freely(tensor):
             reason = "its reader is inside a branch or a loop"
+        elif gate and tensor is gate.unit:
+            reason = "it is the epilogue of its product"
         elif isinstance(definition, Pointwise):
             reason = self._inline_pointwise(tensor, definition, uses)
+        elif gate and isinstance(definition, Result) and _reads_pairs(uses):
+            reason = self._take_epilogue(definition.call, *uses[0], in_pairs=True)
         elif _copies(uses) != 1:
             reason = "it has several readers"
         elif isinstance(definition, Reduce):
@@ -101,6 +111,7 @@ class _Grouper:
             body = definition((*group.loops.index, group.loops.variables[1].size))
             self._read(Site(group, tensor.numel * definition.length), body)
         else:
+            group.slides = needs_own_loops(tensor)
             self._read(Site(group, tensor.numel), definition(group.loops.index))
 
     def _host(self, group: Group, call: KernelCall) -> None:
@@ -118,7 +129,7 @@ class _Grouper:
         reason = why_not_inline(
             tensor,
             self.chains[tensor],
-            copies=_copies(uses),
+            copies=1 if tensor in self.gates else _copies(uses),  # Each use takes another half.
             repeated=not all(at_most(evaluations_of(*use), tensor.numel) for use in uses),
             reread=any(site.hook and site.hook.rereads for site, _ in uses),
         )
@@ -126,12 +137,15 @@ class _Grouper:
             return reason or "fusing it would make its reader's kernel too large"
         if self._repeats_too_much(tensor, uses):
             return "it is broadcast, so its reader would repeat its work"
+        if (slides := needs_own_loops(tensor)) and any(site.group.reduces or site.group.call for site, _ in uses):
+            return "its window is quicker in loops of its own than in its reader's"
         if is_embedding(tensor, self.chains[tensor]) and suits_side_output(tensor, uses):
             return "it has several readers, and the first stores it for the others"
         if any(has_complex_index(load) for _, load in uses):
             return "fusing it would make its reader's indexing too complex"
         for site, load in uses:
             site.steps += steps_of(definition) * repeats(load)
+            site.group.slides |= slides
             site.join(tensor)
             self._read(site, definition(load.indices, load.guard))
         return None
@@ -163,11 +177,15 @@ class _Grouper:
         self._read(site, definition((*use.indices, col.size), use.guard))
         return None
 
-    def _take_epilogue(self, call: KernelCall, site: Site, use: Load) -> str | None:
+    def _take_epilogue(self, call: KernelCall, site: Site, use: Load, *, in_pairs: bool = False) -> str | None:
         group = site.group
         if group.call or group.reduces:
             return "its reader's kernel already has a reduction or a library kernel"
-        if (found := loops_for_epilogue(group.result, use, call)) is None:
+        if group.slides:
+            return _KEEPS_ITS_LOOPS
+        if any(isinstance(each.definition, Pointwise) and stalls_epilogue(each) for each in group.members):
+            return "its reader has a function that is slow in an epilogue"
+        if (found := loops_for_epilogue(group.result, use, call, in_pairs=in_pairs)) is None:
             return "its reader does not read each element once, as an epilogue must"
         group.loops, group.order = found
         site.join(use.tensor)
@@ -184,12 +202,20 @@ def _loops_with(reduction: Reduce, site: Site, use: Load) -> Loops | str:
         return Loops(hook.axes, ())
     if group.call:
         return "a reduction cannot fuse into a library kernel, such as a matmul"
+    if group.slides:
+        return _KEEPS_ITS_LOOPS
     loops = group.loops if group.reduces else loops_for_reduction(group.result, use, reduction.length)
     if loops is None or (group.reduces and not fits_loops(use, reduction.length, loops)):
         return "it reduces along other axes than its reader's kernel"
     if not at_most(loops.variables[0].extent, use.tensor.numel):
         return "it is broadcast, so its reader would repeat its work"
     return loops
+
+
+def _reads_pairs(uses: list[Use]) -> bool:
+    """Whether one kernel reads both elements along a last axis of 2, and nothing else."""
+    places = {(site, load.indices[:-1], load.guard) for site, load in uses}
+    return len(places) == 1 and len(uses) == 2 and {load.indices[-1] for _, load in uses} == {0, 1}
 
 
 def _copies(uses: list[Use]) -> int:

@@ -26,6 +26,9 @@ from ..ir.terms import expand, substitute
 from .group import Grouping
 from .sites import Group
 
+PAIR = "even", "odd"
+"""What an epilogue calls the columns of its product, if it takes them in pairs."""
+
 
 class Store(NamedTuple):
     """One result of a kernel: `tensor[indices] = value`, at each step of the kernel's loops."""
@@ -66,6 +69,11 @@ class Kernel:
     def steps(self) -> Size:
         """How many its loops take."""
         return product(variable.extent for variable in self.variables)
+
+    @property
+    def takes_pairs(self) -> bool:
+        """Whether its epilogue makes one result of two neighbouring columns."""
+        return self.call is not None and self.call.tile not in (None, self.variables)
 
     @property
     def values(self) -> list[Expr]:
@@ -119,7 +127,8 @@ def _expand(group: Group, stored: set[Tensor], exactness: Exactness) -> Kernel:
                 *indices, guard = (substitute(part, {col: 0}) for part in load.parts)
                 return Reduction(definition.kind, definition((*indices, col.size), guard), row, load.dtype)
             case Result() if definition.call is call:
-                return Parameter("acc", load.dtype, loops.variables)
+                is_whole = call.tile in (None, loops.variables)
+                return Parameter("acc" if is_whole else PAIR[load.indices[-1] == 1], load.dtype, loops.variables)
         return const(0, load.dtype)  # Grouping proved that no lane reads it.
 
     def expanded(value: Expr, variables: Sequence[Index]) -> Expr:

@@ -8,7 +8,7 @@ from ..ir.indexing import axes_of, flatten, inverse, order_giving, permuted, pos
 from ..ir.inline import is_view
 from ..ir.poly import Shape, Size, product
 from ..ir.scalars import TRUE
-from ..ir.sizes import Index, floordiv, mod
+from ..ir.sizes import Index, Quotient, Remainder, floordiv, mod
 from ..ir.tensors import KernelCall, Load, Lookup, Pointwise, Tensor
 from ..ir.terms import substitute, walk
 
@@ -79,36 +79,57 @@ def reads_in_order(use: Load, loops: Loops) -> bool:
     return is_whole and flatten(use.indices, use.tensor.shape) == flatten(positions(loops.variables), extents)
 
 
-def loops_for_epilogue(result: Tensor, use: Load, call: KernelCall) -> tuple[Loops, tuple[int, ...]] | None:
+def loops_for_epilogue(
+    result: Tensor, use: Load, call: KernelCall, *, in_pairs: bool
+) -> tuple[Loops, tuple[int, ...]] | None:
     """The call's tile as loops over `result`, and the order in which they run through its axes.
 
-    That needs each element of the result to read an element of its own from the call.
+    That needs each element of the result to read an element of its own from the call, or a pair of them.
     """
-    if call.tile is None or use.guard is not TRUE or result.numel != use.tensor.numel:
+    if call.tile is None or use.guard is not TRUE or result.numel * (1 + in_pairs) != use.tensor.numel:
         return None
-    order = order_giving(flatten(use.indices, use.tensor.shape), Loops.over(result).index, result.shape)
-    if order is None:
-        loops = _loops_merging_columns(result, use, call.tile)
-        return (loops, tuple(range(result.rank))) if loops else None
-    return tile_loops(call.tile, result, order), order
+    tile, rank = call.tile, use.tensor.rank - in_pairs
+    if in_pairs:
+        tile = *tile[:2], Index("col", floordiv(tile[2].extent, 2))
+    flat = flatten(use.indices[:rank], use.tensor.shape[:rank])
+    if (order := order_giving(flat, Loops.over(result).index, result.shape)) is None:
+        return _loops_over_digits(result, flat, tile)
+    return tile_loops(tile, result, order), order
 
 
-def _loops_merging_columns(result: Tensor, use: Load, tile: tuple[Index, ...]) -> Loops | None:
-    """For a result whose last axis holds the columns of several tiles side by side, as merged heads do."""
-    width = tile[-1].extent
-    if not result.rank or not isinstance(width, int) or width < 2 or mod(result.shape[-1], width) != 0:
+def _loops_over_digits(result: Tensor, flat: Size, tile: tuple[Index, ...]) -> tuple[Loops, tuple[int, ...]] | None:
+    """For a result whose axes each gather several of the call's, as merged heads, groups or a stride's phases do.
+
+    `flat` is the place in the call's result. A tile's columns must stay side by side, so that its stores are wide.
+    """
+    axes, width = axes_of(result.shape), tile[-1].extent
+    radices = [_radices(axis, flat, width) for axis in axes]
+    shape = tuple(radix for each in radices for radix in each)
+    owners = [place for place, each in enumerate(radices) for _ in each]
+
+    def merged(digits: Shape) -> Shape:
+        return tuple(
+            flatten([digit for digit, owner in zip(digits, owners, strict=True) if owner == place], each)
+            for place, each in enumerate(radices)
+        )
+
+    digits = positions(axes_of(shape))
+    order = order_giving(substitute(flat, dict(zip(axes, merged(digits), strict=True))), digits, shape)
+    if not order or width == 1 or shape[order[-1]] != width or owners[order[-1] + 1 :][:1] == [owners[order[-1]]]:
         return None
-    shape = (*result.shape[:-1], floordiv(result.shape[-1], width), width)
+    # An axis lies where its last digit does.
+    last_digits = {owner: digit for digit, owner in enumerate(owners)}
+    axis_order = tuple(owners[digit] for digit in order if digit in last_digits.values())
+    return Loops(tile, merged(_tile_index(tile, shape, order))), axis_order
 
-    def merged(index: Shape) -> Shape:
-        return *index[:-2], index[-2] * width + index[-1]
 
-    index = positions(axes_of(shape))
-    renaming = dict(zip(axes_of(result.shape), merged(index), strict=True))
-    flat = flatten([substitute(place, renaming) for place in use.indices], use.tensor.shape)
-    if (order := order_giving(flat, index, shape)) is None or order[-1] != result.rank:
-        return None
-    return Loops(tile, merged(_tile_index(tile, shape, order)))
+def _radices(axis: Index, flat: Size, width: Size) -> Shape:
+    """The extents of the axis's two digits, if `flat` takes them apart."""
+    divisions = (term for term in walk(flat) if isinstance(term, Quotient | Remainder) and term.free == {axis})
+    for radix in sorted((term.right for term in divisions), key=lambda radix: radix != width):
+        if isinstance(radix, int) and radix > 1 and radix != axis.extent and mod(axis.extent, radix) == 0:
+            return floordiv(axis.extent, radix), radix
+    return (axis.extent,)
 
 
 def tile_loops(tile: tuple[Index, ...], result: Tensor, order: tuple[int, ...]) -> Loops:

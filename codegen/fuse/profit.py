@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from ...kernels.costs import LAUNCH, Work, busy_time
 from ..ir.bounds import at_most
-from ..ir.exactness import bodies_of, may_end_in_product
+from ..ir.exactness import PERIODIC, bodies_of, may_end_in_product
 from ..ir.inline import is_view
 from ..ir.poly import Size
 from ..ir.primitives import PRIMITIVES
@@ -27,6 +27,11 @@ MAX_OPERANDS = 48
 MAX_BLOCK_COLS = 8192
 # A reduction counts as this many steps, as each pass along a long row repeats the steps before it.
 REDUCTION_STEPS = 16
+# The work that a tap takes more, where each place of a window makes its own loads.
+UNSHARED_TAP = 4
+# And what a function with branches takes more in an epilogue.
+STALL = 100
+_BRANCHING = PERIODIC | {"pow", "rem"}
 
 
 class Chain(NamedTuple):
@@ -132,6 +137,31 @@ def outweighs_storing(tensor: Tensor, chain: Chain, evaluations: Size, *, needs_
     """Whether to compute the tensor that often takes longer than to store it. Waiting for memory hides about half."""
     repeated = chain.work * (typical(evaluations) - typical(tensor.numel))
     return busy_time(Work(additions=repeated / 2)) > (LAUNCH if needs_launch else LAUNCH / 10)
+
+
+def needs_own_loops(tensor: Tensor) -> bool:
+    """Whether it is a window that gains more by sharing loads, which takes loops of its own, than storing it costs."""
+    assert isinstance(tensor.definition, Pointwise)
+    taps = sum(repeats(term) for term in walk(tensor.definition.body) if isinstance(term, WindowReduction))
+    return _outweighs_round_trip(tensor, taps * UNSHARED_TAP)
+
+
+def stalls_epilogue(tensor: Tensor) -> bool:
+    """Whether it has a function that branches. An epilogue has too few warps to hide that."""
+    assert isinstance(tensor.definition, Pointwise)
+    calls = sum(isinstance(term, Apply) and term.op in _BRANCHING for term in walk(tensor.definition.body))
+    return _outweighs_round_trip(tensor, calls * STALL)
+
+
+def _outweighs_round_trip(tensor: Tensor, work: int) -> bool:
+    """Whether this much work for each element takes longer than storing and loading it.
+
+    A dynamic tensor may be far larger than is typical, so the launch does not count for it.
+    """
+    if not work:
+        return False
+    count, launch = typical(tensor.numel), LAUNCH * isinstance(tensor.numel, int)
+    return busy_time(Work(additions=count * work)) > launch + busy_time(Work(4 * count))
 
 
 def why_not_inline(tensor: Tensor, chain: Chain, *, copies: int, repeated: bool, reread: bool) -> str | None:

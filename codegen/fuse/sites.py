@@ -22,6 +22,8 @@ class Group:
     """Each with the hooks that it is part of, and None if it is part of the result's own expression."""
     call: KernelCall | None = None
     reduces: bool = False
+    slides: bool = False
+    """Whether it has a window that `needs_own_loops`."""
 
 
 @dataclass(eq=False)

@@ -6,7 +6,7 @@ import math
 import mmap
 import os
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -100,9 +100,18 @@ def row_major_bytes(array: Array, dtype: np.dtype[Any]) -> Iterator[memoryview]:
 
 def concatenated(arrays: Sequence[Array]) -> Array:
     """As `np.concatenate`, without holding the parts and the whole at once."""
+    return _assembled(arrays, lambda whole: np.split(whole, np.cumsum([*map(len, arrays)])[:-1]))
+
+
+def interleaved(arrays: Sequence[Array]) -> Array:
+    """A row of each in turn."""
+    return _assembled(arrays, lambda whole: [whole[start :: len(arrays)] for start in range(len(arrays))])
+
+
+def _assembled(arrays: Sequence[Array], parts_of: Callable[[Array], Sequence[Array]]) -> Array:
     first = arrays[0]
     whole = np.empty_like(first, shape=(sum(map(len, arrays)), *first.shape[1:]))
-    for array, part in zip(arrays, np.split(whole, np.cumsum([*map(len, arrays)])[:-1]), strict=True):
+    for array, part in zip(arrays, parts_of(whole), strict=True):
         for source, target in zip(pieces(array), _cut_like(part, array), strict=True):
             target[...] = source
     return whole

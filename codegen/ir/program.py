@@ -180,6 +180,17 @@ class Loop(Step):
         return (self.body,)
 
 
+@dataclass(frozen=True)
+class Gate:
+    """A gated unit that can be the epilogue of its product."""
+
+    pairs: Tensor
+    """The product, with a last axis of 2."""
+    unit: Tensor
+    parts: frozenset[Tensor]
+    """The tensors between the two."""
+
+
 @dataclass
 class Program:
     arguments: list[Argument] = field(default_factory=list)
@@ -189,6 +200,7 @@ class Program:
     """Every dim, in the order of definition, with the first segment in which the host knows it."""
     unfused_attention: dict[KernelCall, str] = field(default_factory=dict)
     """For the first product of each attention that is not one kernel, why not."""
+    gates: list[Gate] = field(default_factory=list)
     is_asymmetric: bool = False
     """Whether its activations are quantized with zero points that differ from layer to layer.
 

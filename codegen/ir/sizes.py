@@ -118,6 +118,29 @@ class Index(Position):
 
 
 @dataclass(frozen=True, eq=False)
+class Grouped(Position):
+    """A size in brackets. The algebra does not multiply it out, so a kernel computes it as it stands."""
+
+    name: str
+    value: Size
+    extent: Size
+
+    def __str__(self) -> str:
+        return f"({self.value})"
+
+    @property
+    def parts(self) -> Sequence[Size]:
+        return (self.value,)
+
+    def rebuilt(self, parts: Sequence[Any]) -> Size:
+        return grouped(self.name, parts[0], self.extent)
+
+
+def grouped(name: str, value: Size, extent: Size) -> Size:
+    return value if isinstance(value, int) else Grouped(name, value, extent).size
+
+
+@dataclass(frozen=True, eq=False)
 class Binary(Atom):
     left: Size
     right: Size

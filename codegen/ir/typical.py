@@ -8,7 +8,7 @@ import numpy as np
 
 from .memo import memoized_deduction
 from .poly import Poly, Size
-from .sizes import Binary, Dim, Index, Max, Min, Position, Quotient, Remainder
+from .sizes import Binary, Dim, Grouped, Index, Max, Min, Position, Quotient, Remainder
 from .terms import Term, walk
 
 BATCH, LENGTH = 4, 512
@@ -47,6 +47,8 @@ def _value(term: Term, values: Mapping[Any, Any], places: Mapping[Index, Any]) -
             least = 1.0 if isinstance(term, Quotient | Remainder) else -math.inf
             operands = (values[each] if isinstance(each, Term) else float(each) for each in (left, right))
             return _BINARY[type(term)](next(operands), np.maximum(next(operands), least))
+        case Grouped():
+            return values[term.value]
         case Position():
             # An index from data is taken to be scattered, though the same wherever it is read from the same place.
             return values[term.parts[0]] * _SCATTER % np.maximum(values.get(term.extent, term.extent), 1)

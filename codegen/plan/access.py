@@ -108,7 +108,7 @@ class Lanes:
             return Read(value.tensor, value.offset, _both(mask, value.mask), value.dtype, value.indices)
         return _or_else(mask, value, number(0, value.dtype))
 
-    def write(self, tensor: Tensor, index: Shape, value: Expr, over: Collection[Term]) -> Write:
+    def write(self, tensor: Tensor, index: Shape, value: Expr, over: Collection[Term], guard: Expr = TRUE) -> Write:
         stored = self.memory.dtype(tensor)
         if (
             isinstance(value, Cast)
@@ -116,7 +116,7 @@ class Lanes:
             and all(map(_is_native_float, (stored, value.value.dtype)))
         ):
             value = value.value  # The store rounds.
-        return Write(tensor, self.memory.offset(tensor, index), value, self.mask(over), index)
+        return Write(tensor, self.memory.offset(tensor, index), value, _both(self.mask(over), guard), index)
 
 
 def _is_native_float(dtype: DType) -> bool:
@@ -135,10 +135,10 @@ def _tightened(guard: Expr) -> Expr:
 
 def _implies(bound: Expr, other: Expr) -> bool:
     match bound, other:
-        case Apply("lt" | "ge" as op, (index, limit)), Apply(other_op, (same, other_limit)) if op == other_op:
-            tight, loose = size_of(limit), size_of(other_limit)
-            if index is same and tight is not None and loose is not None and not limit.free | other_limit.free:
-                return at_most(tight, loose) if op == "lt" else at_most(loose, tight)
+        case Apply("lt" | "ge" as op, sides), Apply(other_op, other_sides) if op == other_op:
+            sizes = [size for side in (*sides, *other_sides) if (size := size_of(side)) is not None]
+            if len(sizes) == 4 and not free_indices(slack := sizes[0] - sizes[1] - sizes[2] + sizes[3]):
+                return at_most(0, slack if op == "lt" else -slack)
     return False
 
 

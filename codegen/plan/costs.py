@@ -14,6 +14,7 @@ from .access import Read, Write
 from .launches import GeneratedLaunch, HookPlan, Launch
 from .memory import MemoryPlan
 from .schedules import Schedule
+from .strips import distinct_repeats
 from .traffic import Access, Walk, traffic
 
 DIVISIONS = {True: 4, False: 20}
@@ -59,7 +60,8 @@ def _loop_costs(loop: _Loop, memory: MemoryPlan) -> Costs:
         return () if is_earlier_pass else term.subterms
 
     terms, last = list(postorder(loop.roots, operands)), loop.variables[-1]
-    accesses = [Access(term.tensor, term.offset, repeats(term)) for term in terms if isinstance(term, Read | Write)]
+    counts = {term: distinct_repeats(term.offset) for term in terms if isinstance(term, Read | Write)}
+    accesses = [Access(term.tensor, term.offset, count) for term, count in counts.items()]
     moved = traffic(accesses, Walk(loop.variables, loop.is_tiled), memory)
     on_data: set[Term] = set()
     additions = 0.0
@@ -67,7 +69,8 @@ def _loop_costs(loop: _Loop, memory: MemoryPlan) -> Costs:
         if isinstance(term, Read | Parameter) or not on_data.isdisjoint(term.subterms):
             on_data.add(term)
         if last in term.free or isinstance(term, Reduction):
-            additions += repeats(term) * _additions(term) / (1 if term in on_data else SHARING_LANES)
+            count = counts[term] if isinstance(term, Read | Write) else repeats(term)
+            additions += count * _additions(term) / (1 if term in on_data else SHARING_LANES)
     steps = product(variable.extent for variable in loop.variables)
     return Costs(steps * math.ceil(moved), steps * math.ceil(additions))
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from ...kernels.specs import LAUNCHERS
-from ..fuse.kernels import Kernel
+from ..fuse.kernels import PAIR, Kernel
 from ..ir.build import reshaped_index
 from ..ir.dtypes import DType
 from ..ir.indexing import flatten, inverse, permuted, positions
@@ -19,6 +19,7 @@ from .memory import MemoryPlan
 from .passes import Accumulator, passes_for
 from .precision import NARROW
 from .schedules import Schedule, choose_loops, renamed
+from .strips import Step
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +31,8 @@ class GeneratedLaunch:
     """One for each of the kernel's stores, in their order."""
     strided: bool = False
     """Whether neighbours in memory lie in different rows."""
+    step: Step | None = None
+    """If each row of a tile is a strip, the variable that runs along it."""
 
     @property
     def launcher(self) -> str:
@@ -43,7 +46,7 @@ class GeneratedLaunch:
     @property
     def options(self) -> dict[str, object]:
         """The launcher's keywords."""
-        options: dict[str, object] = {}
+        options: dict[str, object] = {"strip": self.step.count} if self.step else {}
         if self.schedule is Schedule.LOOP:
             options["passes"] = tuple(number for number, accumulators in enumerate(self.passes) for _ in accumulators)
             options["broadcasts"] = any(self.variables[1] in write.free for write in self.writes)
@@ -89,19 +92,19 @@ def plan_launch(kernel: Kernel, memory: MemoryPlan) -> Launch:
 
 
 def _generated(kernel: Kernel, memory: MemoryPlan) -> GeneratedLaunch:
-    schedule, variables, renamings, strided, _ = choose_loops(kernel, memory)
+    schedule, variables, renamings, strided, _, strip = choose_loops(kernel, memory)
     length = variables[-1].extent
     fills_its_tile = schedule is Schedule.BLOCK and isinstance(length, int) and length.bit_count() == 1
     lanes = Lanes(memory, variables[:1] if fills_its_tile else variables)
     writes = []
-    for tensor, index, value in kernel.stores:
+    is_inside = renamed(strip.is_inside, renamings) if strip else TRUE
+    for tensor, index, value in map(strip.applied, kernel.stores) if strip else kernel.stores:
         index, value = tuple(renamed(place, renamings) for place in index), renamed(value, renamings)
         # A reduction may have one result for each row.
         over = {variables[0]}.union(*map(free_indices, index)) if kernel.reduces else variables
-        writes.append(
-            lanes.write(tensor, index, lanes.addressed(value, variables[1] if kernel.reduces else None), over)
-        )
-    return GeneratedLaunch(kernel, schedule, variables, tuple(writes), strided)
+        value = lanes.addressed(value, variables[1] if kernel.reduces else None)
+        writes.append(lanes.write(tensor, index, value, over, is_inside))
+    return GeneratedLaunch(kernel, schedule, variables, tuple(writes), strided, strip.step if strip else None)
 
 
 def _lone_gather(kernel: Kernel, memory: MemoryPlan) -> LibraryLaunch | None:
@@ -146,8 +149,10 @@ def _call(kernel: Kernel, memory: MemoryPlan) -> LibraryLaunch:
             arguments[name] = _dense_operand(hook, memory) or _hook_plan(hook, memory, fast_math, is_exact)
     if call.tile:
         (value,) = kernel.values
-        if not isinstance(value, Parameter):
-            epilogue = TileFunction(call.tile, value, is_operand=False)
+        if kernel.takes_pairs:
+            arguments["pairs"] = True
+        if kernel.takes_pairs or not isinstance(value, Parameter):
+            epilogue = TileFunction(kernel.variables, value, is_operand=False)
             arguments["epilogue"] = _hook_plan(epilogue, memory, fast_math, kernel.is_exact)
         arguments["out"] = _destination(kernel, memory)
     else:
@@ -174,7 +179,7 @@ def _hook_plan(hook: TileFunction, memory: MemoryPlan, fast_math: bool, is_exact
     body = lanes.addressed(hook.body, hook.axes[2] if hook.is_one_row else None)
     if hook.is_operand:
         return HookPlan(hook.axes, lanes.zero_padded(body), is_exact=is_exact)
-    given = next((term.name for term in walk(body) if isinstance(term, Parameter)), "tile")
+    given = next((term.name for term in walk(body) if isinstance(term, Parameter) and term.name not in PAIR), "acc")
     return HookPlan(hook.axes, body, given, fast_math, is_exact)
 
 

@@ -5,14 +5,17 @@ from enum import Enum
 from itertools import product as every
 from typing import NamedTuple, TypeVar
 
+from ...kernels.costs import CACHE_RATE, LOAD_LATENCY, NUM_SMS
 from ..fuse.kernels import Kernel, Store
 from ..fuse.profit import MAX_BLOCK_COLS
 from ..ir.indexing import axes_of, flatten, order_giving, permuted, positions, unflatten
 from ..ir.poly import Size, product
 from ..ir.sizes import Index
-from ..ir.tensors import Load, WindowReduction, repeats
+from ..ir.tensors import Load, WindowReduction
 from ..ir.terms import free_indices, substitute, walk
+from ..ir.typical import typical
 from .memory import MemoryPlan
+from .strips import Strip, distinct_repeats, strips_in
 from .traffic import Access, Walk, traffic
 
 Renaming = Mapping[Index, Size]
@@ -41,48 +44,72 @@ class Loops(NamedTuple):
     strided: bool
     """Whether neighbours in memory lie in different rows."""
     cost: float
-    """The traffic of each step."""
+    """The traffic of each step of the kernel's own loops."""
+    strip: Strip | None = None
 
 
 def choose_loops(kernel: Kernel, memory: MemoryPlan) -> Loops:
-    places: list[Load | Store] = [*(term for term in walk(*kernel.values) if isinstance(term, Load)), *kernel.stores]
-    accesses = [
-        Access(each.tensor, memory.offset(each.tensor, each.indices), repeats(each) if isinstance(each, Load) else 1)
-        for each in places
-    ]
-    return _rows(kernel, places, accesses, memory) if kernel.reduces else _elements(kernel, accesses, memory)
+    if kernel.reduces:
+        return _rows(kernel, memory)
+    axes = tuple(
+        axis for axis in (kernel.variables[place] for place in memory.order(kernel.result)) if axis.extent != 1
+    )
+    in_strips = (_strips(kernel, axes, strip, memory) for strip in strips_in(kernel.values, axes[:-1]))
+    return min([_elements(kernel, axes, memory), *in_strips], key=lambda loops: loops.cost)
+
+
+def _places(stores: Sequence[Store]) -> list[Load | Store]:
+    return [*(term for term in walk(*(store.value for store in stores)) if isinstance(term, Load)), *stores]
+
+
+def _accesses(stores: Sequence[Store], memory: MemoryPlan) -> list[Access]:
+    offsets = ((each.tensor, memory.offset(each.tensor, each.indices)) for each in _places(stores))
+    return [Access(tensor, offset, distinct_repeats(offset)) for tensor, offset in offsets]
 
 
 def _cost(accesses: Sequence[Access], way: Walk, memory: MemoryPlan) -> float:
     return traffic(accesses, way, memory) * (TILE_COST if way.is_tiled else 1)
 
 
-def _elements(kernel: Kernel, accesses: Sequence[Access], memory: MemoryPlan) -> Loops:
+def _elements(kernel: Kernel, axes: tuple[Index, ...], memory: MemoryPlan) -> Loops:
     """One flat index in the order of the result's memory, or tiles whose rows run along any other axis."""
-    axes = tuple(
-        axis for axis in (kernel.variables[place] for place in memory.order(kernel.result)) if axis.extent != 1
-    )
-    ways = [Walk(axes)]
+    ways, accesses = [Walk(axes)], _accesses(kernel.stores, memory)
     for across in reversed(axes[:-1]):
         ways.append(Walk((*(axis for axis in axes[:-1] if axis is not across), across, axes[-1]), is_tiled=True))
     has_window = any(isinstance(term, WindowReduction) for term in walk(*kernel.values))
     # Sharing a load among rows pays for a tile only inside a window's loop.
     decisive = [each for each in accesses if has_window or not free_indices(each.offset).isdisjoint(axes[:-1])]
     best = min(ways, key=lambda way: _cost(decisive, way, memory))
-    covered = {"row": best.variables[:-1], "col": best.variables[-1:]} if best.is_tiled else {"index": axes}
+    schedule = Schedule.FLAT if not best.is_tiled else Schedule.SLIDING if has_window else Schedule.TILED
+    return Loops(schedule, *_flattened(kernel, best), False, _cost(accesses, best, memory))
+
+
+def _strips(kernel: Kernel, axes: tuple[Index, ...], strip: Strip, memory: MemoryPlan) -> Loops:
+    """Tiles with a strip in each row."""
+    way = Walk(tuple(strip.number if axis is strip.axis else axis for axis in axes), is_tiled=True)
+    cost = _cost(_accesses([*map(strip.applied, kernel.stores)], memory), way, memory)
+    places = typical(strip.axis.extent) / typical(strip.number.extent)
+    # Fewer threads take longer each, which a small tensor notices.
+    waiting = LOAD_LATENCY / 2 * CACHE_RATE * NUM_SMS / typical(kernel.steps)
+    return Loops(Schedule.SLIDING, *_flattened(kernel, way), False, cost / places + waiting, strip)
+
+
+def _flattened(kernel: Kernel, way: Walk) -> tuple[tuple[Index, ...], list[Renaming]]:
+    """The variables of a flat index or of a tile, and the walk's own in terms of them."""
+    axes = way.variables
+    covered = {"row": axes[:-1], "col": axes[-1:]} if way.is_tiled else {"index": axes}
     variables, renaming = [], dict[Index, Size](dict.fromkeys(kernel.variables, 0))
     for name, group in covered.items():
         extents = [axis.extent for axis in group]
         variables.append(Index(name, product(extents)))
         renaming.update(zip(group, unflatten(variables[-1].size, extents), strict=True))
-    schedule = Schedule.FLAT if not best.is_tiled else Schedule.SLIDING if has_window else Schedule.TILED
-    return Loops(schedule, tuple(variables), [renaming], False, _cost(accesses, best, memory))
+    return tuple(variables), [renaming]
 
 
-def _rows(kernel: Kernel, places: Sequence[Load | Store], accesses: Sequence[Access], memory: MemoryPlan) -> Loops:
+def _rows(kernel: Kernel, memory: MemoryPlan) -> Loops:
     """Rows and columns each count through their axes as the graph has them, or as some tensor lies in memory."""
-    row, col = kernel.variables
-    decisive = [each for each in accesses if free_indices(each.offset) >= {row, col}]
+    (row, col), places = kernel.variables, _places(kernel.stores)
+    decisive = [each for each in _accesses(kernel.stores, memory) if free_indices(each.offset) >= {row, col}]
     found = []
     for down, along in every(*(_recountings(variable, places, memory) for variable in (row, col))):
         renamings = (*down, *along)

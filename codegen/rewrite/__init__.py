@@ -5,6 +5,7 @@ from .attention import find_attention
 from .factor import factor_reductions
 from .fold import fold_constants
 from .formulas import recover_formulas
+from .gates import pair_gates
 from .integers import multiply_in_int8
 from .merge import merge_matmuls
 from .pack import pack_weights
@@ -19,6 +20,7 @@ RULES = (
     shrink_broadcasts,
     find_attention,
     unroll_tiny_products,
+    pair_gates,
     merge_matmuls,
     take_single_rows,
     factor_reductions,

@@ -10,14 +10,13 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
-from ...kernels.specs import MASKED
 from ..ir.build import reshaped_index, tabulate, tile, transpose
 from ..ir.dtypes import DType
 from ..ir.indexing import positions
 from ..ir.inline import inline, is_view
 from ..ir.poly import Shape, Size
 from ..ir.program import Check, Program
-from ..ir.scalars import FALSE, TRUE, Apply, Cast, Const, Expr, Parameter, SizeValue, apply, equal, number, where
+from ..ir.scalars import TRUE, Apply, Cast, Expr, Parameter, apply, equal, number, where
 from ..ir.sizes import Index
 from ..ir.tensors import (
     Function,
@@ -34,6 +33,7 @@ from ..ir.tensors import (
     tensors_in,
 )
 from ..ir.terms import free_indices, substitute, walk
+from .masks import KeySpans, masking_of
 
 MAX_STEPS = 64
 MAX_HEAD_SIZE = 256
@@ -51,7 +51,7 @@ class _DeclinedError(Exception):
 
 def find_attention(program: Program) -> None:
     tensors, roots = program.tensors(), set(program.roots)
-    readers = readers_of(tensors)
+    readers, spans = readers_of(tensors), KeySpans()
     checked = {step.condition for step in program.main.steps if isinstance(step, Check)}
     for scores in tensors:
         if not (first := call_of(scores, "matmul")):
@@ -62,7 +62,7 @@ def find_attention(program: Program) -> None:
         try:
             if len(exits) != 1 or len(between) > MAX_STEPS or not roots.isdisjoint(between):
                 raise _DeclinedError("its scores or their softmax are needed elsewhere too")
-            _fuse(scores, between, exits[0], checked)
+            _fuse(scores, between, exits[0], checked, spans)
         except _DeclinedError as reason:
             if _looks_like_attention(first, between, exits):
                 program.unfused_attention[first] = str(reason)
@@ -88,7 +88,7 @@ def _looks_like_attention(first: KernelCall, between: Sequence[Tensor], exits: S
     return "max_ignoring_nan" in kinds and not has_weights and any(call_of(each, "matmul") for each in exits)
 
 
-def _fuse(scores: Tensor, between: Sequence[Tensor], mixed: Tensor, checked: Set[Expr]) -> None:
+def _fuse(scores: Tensor, between: Sequence[Tensor], mixed: Tensor, checked: Set[Expr], spans: KeySpans) -> None:
     origins = tuple(origin for tensor in [*between, mixed] for origin in tensor.origins)
     if not (second := call_of(mixed, "matmul")):
         raise _DeclinedError("no product follows")
@@ -96,13 +96,15 @@ def _fuse(scores: Tensor, between: Sequence[Tensor], mixed: Tensor, checked: Set
     if left and right:
         raise _DeclinedError("its values are computed from its scores")
     if left:
-        call = _attention(scores, between, second, checked)
+        call = _attention(scores, between, second, checked, spans)
         mixed.definition, mixed.origins, call.results["out"] = Result(call), origins, mixed
         return
     # The values come first, so this is the transpose of the usual product.
     weights, values = second.hooks["b"], second.hooks["a"]
     shape = (*weights.extents[:2], values.extents[1])
-    call = _attention(scores, between, replace(second, hooks={"a": weights, "b": values}, tile=tile(*shape)), checked)
+    call = _attention(
+        scores, between, replace(second, hooks={"a": weights, "b": values}, tile=tile(*shape)), checked, spans
+    )
     usual = call.result("out", shape, mixed.dtype)
     usual.origins, usual.segment = origins, mixed.segment
     turned = transpose(usual, [0, 2, 1]).definition
@@ -111,7 +113,9 @@ def _fuse(scores: Tensor, between: Sequence[Tensor], mixed: Tensor, checked: Set
     mixed.definition = tabulate(mixed.shape, mixed.dtype, lambda index: turned(element(index))).definition
 
 
-def _attention(scores: Tensor, between: Sequence[Tensor], second: KernelCall, checked: Set[Expr]) -> KernelCall:
+def _attention(
+    scores: Tensor, between: Sequence[Tensor], second: KernelCall, checked: Set[Expr], spans: KeySpans
+) -> KernelCall:
     first = call_of(scores, "matmul")
     assert first and first.tile
     if not all(each.multiplies and each.multiplies.is_float for each in (first, second)):
@@ -149,37 +153,16 @@ def _attention(scores: Tensor, between: Sequence[Tensor], second: KernelCall, ch
     }
     settings: dict[str, Size | str] = {"batch": batch, "queries": queries, "keys": keys}
     settings |= {"depth": depth, "value_depth": value_depth}
-    if (diagonal := _diagonal(inline(hooks["score"].body), *axes[1:])) is not None:
+    diagonal, hidden = masking_of(inline(hooks["score"].body), *axes[1:])
+    if diagonal is not None:
         settings["diagonal"] = diagonal
+    hooks |= spans.hooks(hidden, axes, scores)
     if weighed in guards:
         settings["zeroed"] = guards[weighed]
     elif weighed is not given:
         hooks["weigh"] = TileFunction(axes, weighed, is_operand=False)
     multiplies = first.multiplies if first.multiplies is second.multiplies else DType.FLOAT32
     return KernelCall("attention", hooks, settings, second.tile, multiplies)
-
-
-def _diagonal(logit: Expr, query: Index, key: Index) -> Size | None:
-    """How far a key may be after its query, if the logit is masked beyond that."""
-    for term in walk(logit):
-        match term:
-            case Apply("lt" | "ge" as op, (SizeValue(size=left), SizeValue(size=right))):
-                for beyond, holds in ((left - right + 1, op == "ge"), (right - left, op == "lt")):
-                    # Where `beyond` is positive, the comparison is `holds`.
-                    diagonal = key.size - query.size - beyond
-                    is_size = not (free_indices(diagonal) or tensors_in(diagonal))
-                    if is_size and _is_masked(substitute(logit, {term: TRUE if holds else FALSE})):
-                        return diagonal
-    return None
-
-
-def _is_masked(logit: Expr) -> bool:
-    match logit:
-        case Apply("add", terms):
-            return any(map(_is_masked, terms))
-        case Cast(value, target) if target.is_float:
-            return _is_masked(value)
-    return isinstance(logit, Const) and logit.value <= MASKED
 
 
 def _depends_only_on(index: Size, axes: Sequence[Index]) -> bool:

@@ -13,7 +13,7 @@ from ..core.dense import UNCHANGED, Operand, loader, storer
 from ..core.dots import DOTS, Dot
 from ..core.launch import Extent, Hook, Recorder, Target, block_for, blocks, capacity
 from ..core.table import fetch, fetch_all, wait_for_inputs
-from ..specs import MASKED
+from ..specs import MASKED, MIN_SKIPPING_KEYS
 
 _MASKED = tl.constexpr(MASKED)
 
@@ -52,10 +52,27 @@ def _shift(row_max):
 
 
 @triton.jit
+def _visible_tiles(
+    batch, row, first_row, queries, tiles, diagonal, first_args, end_args,
+    LOAD_FIRST: tl.constexpr, LOAD_END: tl.constexpr, KEYS: tl.constexpr,
+):  # fmt: skip
+    """The range of key tiles outside of which all is masked for these queries."""
+    begin, end = tl.zeros_like(first_row), tiles + tl.zeros_like(first_row)
+    if diagonal is not None:
+        end = tl.minimum(end, tl.cdiv(tl.maximum(first_row + row.shape[0] + fetch(diagonal), 0), KEYS))
+    if LOAD_FIRST is not None:
+        live_row, col = tl.minimum(row, queries - 1), tl.zeros((1, 1), row.dtype)
+        end = tl.minimum(end, tl.cdiv(tl.max(LOAD_END(batch, live_row, col, fetch_all(end_args))), KEYS))
+        begin = tl.minimum(end, tl.min(LOAD_FIRST(batch, live_row, col, fetch_all(first_args))) // KEYS)
+    return begin, end
+
+
+@triton.jit
 def attention_kernel(
-    extents, diagonal, q_args, k_args, v_args, score_args, weigh_args, epilogue_args, store_args,
-    LOAD_Q: tl.constexpr, LOAD_K: tl.constexpr, LOAD_V: tl.constexpr, SCORE: tl.constexpr, WEIGH: tl.constexpr,
-    EPILOGUE: tl.constexpr, STORE: tl.constexpr, DOT: tl.constexpr, PRECISION: tl.constexpr, ZEROED: tl.constexpr,
+    extents, diagonal, q_args, k_args, v_args, first_args, end_args, score_args, weigh_args, epilogue_args, store_args,
+    LOAD_Q: tl.constexpr, LOAD_K: tl.constexpr, LOAD_V: tl.constexpr, LOAD_FIRST: tl.constexpr, LOAD_END: tl.constexpr,
+    SCORE: tl.constexpr, WEIGH: tl.constexpr, EPILOGUE: tl.constexpr, STORE: tl.constexpr,
+    DOT: tl.constexpr, PRECISION: tl.constexpr, ZEROED: tl.constexpr,
     QUERIES: tl.constexpr, KEYS: tl.constexpr, DEPTH: tl.constexpr, VALUE_DEPTH: tl.constexpr, INDEX: tl.constexpr,
 ):  # fmt: skip
     batches, queries, keys = fetch_all(extents)
@@ -76,14 +93,18 @@ def attention_kernel(
     row_max = tl.full((QUERIES, 1), float("-inf"), tl.float32)
     total = tl.zeros((QUERIES, 1), tl.float32)
     acc = tl.zeros((QUERIES, VALUE_DEPTH), tl.float32)
+    tiles = tl.cdiv(keys, KEYS)
+    first, last = _visible_tiles(
+        batch, row, first_row, queries, tiles, diagonal, first_args, end_args, LOAD_FIRST, LOAD_END, KEYS
+    )
     # Triton 3.6 drops a variable that a loop carries only for an inner loop's bounds, so each lap works out its own.
-    for lap in range(1 if diagonal is None else 2):
-        begin, end = 0, tl.cdiv(keys, KEYS)
-        if diagonal is not None:
-            # Keys past the diagonal count only for a query that finds all before it masked too.
-            visible = tl.minimum(end, tl.cdiv(tl.maximum(first_row + QUERIES + fetch(diagonal), 0), KEYS))
-            sees_nothing = tl.max(((row_max < _MASKED / 2) & (row < queries)).to(tl.int32))
-            begin, end = lap * visible, tl.where(lap * sees_nothing != 0, end, visible)
+    for lap in range(3 if LOAD_FIRST is not None else 1 if diagonal is None else 2):
+        begin, end = 0, tiles
+        if diagonal is not None or LOAD_FIRST is not None:
+            # The keys after the visible ones, and those before, count only for a query that has seen nothing.
+            sees_nothing = tl.max(((row_max < _MASKED / 2) & (row < queries)).to(tl.int32)) != 0
+            begin = tl.where(lap == 0, first, tl.where(lap == 1, last, 0))
+            end = tl.where(lap == 0, last, tl.where(sees_nothing, tl.where(lap == 1, tiles, first), 0))
         for step in range(begin, end):
             key = step * KEYS + tl.arange(0, KEYS).to(INDEX)
             k = LOAD_K(batch, key[None, :], depth[:, None], k_args)
@@ -170,6 +191,8 @@ def attention(
     depth: int,
     value_depth: int,
     dot: str,
+    first_key: Operand | None = None,
+    end_key: Operand | None = None,
     score: Hook = UNCHANGED,
     weigh: Hook | None = None,
     zeroed: str = "",
@@ -180,10 +203,13 @@ def attention(
 
     `zeroed` names the rows that give zeros: "nan" for any whose softmax is NaN, and "masked" for those
     whose logits are all -inf. That is free, while a `weigh` doubles the work. A `diagonal` says that `score` masks
-    every key that is more than that many places after its query, so that whole tiles of them can be skipped.
+    every key that is more than that many places after its query, and `first_key` and `end_key` that it masks all but
+    that range. They are [batch, queries, 1]. Whole tiles of masked keys are skipped.
     """
     loads = loader(q, queries, depth), loader(k, keys, depth), loader(v, keys, value_depth)
-    hooks = (*loads, score, weigh or Hook(None), epilogue, storer(out, queries, value_depth))
+    may_skip = capacity(keys) >= MIN_SKIPPING_KEYS
+    span = [loader(each, queries, 1) if each is not None and may_skip else Hook(None) for each in (first_key, end_key)]
+    hooks = (*loads, *span, score, weigh or Hook(None), epilogue, storer(out, queries, value_depth))
     extents, how = (batch, queries, keys), DOTS[dot]
     depths = block_for(depth, 2 * depth, 16), block_for(value_depth, 2 * value_depth, 16)
     row_bytes = max(depths) * max(how.bytes, *(load.widest for load in loads[1:]))

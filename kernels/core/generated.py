@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 from .launch import Extent, Recorder, block_for, blocks, capacity
 
 INTERPRETED_TILE = 2**18
+SLIDING_TILE = 2**12
+"""About how many results four warps have registers for, inside the loop over a window."""
 
 
 class RowTile(NamedTuple):
@@ -33,17 +35,19 @@ def transposing(recorder: Recorder, kernel: Any, extents: tuple[Extent, Extent],
     recorder.launch(kernel, programs, *args, ROWS=tile_rows, COLS=tile_cols, num_warps=4)
 
 
-def sliding(recorder: Recorder, kernel: Any, extents: tuple[Extent, Extent], *args: Any) -> None:
-    """For windows, with places as rows and channels as columns. A thread's rows share each tap's weights."""
+def sliding(recorder: Recorder, kernel: Any, extents: tuple[Extent, Extent], *args: Any, strip: int = 1) -> None:
+    """For windows, with channels as columns. Each row is a `strip` of places, which share their loads."""
     rows, cols = extents
     if recorder.target.interpreted:
         transposing(recorder, kernel, extents, *args)
         return
     # The widest tile that the channels fill, unless that would make its loads narrow.
     tile_cols = block_for(cols, min(64, max(32, capacity(cols) & -capacity(cols))))
-    usual = block_for(capacity(rows) * capacity(cols) // (4 * recorder.target.num_sms), 4096, least=256)
-    shapes = [(usual, block_for(usual // 256, 4)), (1024, 4), (2048, 4), (4096, 4), (4096, 8), (1024, 1), (2048, 2)]
-    tiles = [RowTile(block_for(rows, area // tile_cols), tile_cols, warps) for area, warps in shapes]
+    largest = SLIDING_TILE // block_for(strip, SLIDING_TILE)
+    usual = block_for(capacity(rows) * capacity(cols) // (4 * recorder.target.num_sms), largest, least=128)
+    others = [(largest * times // 4, warps) for times in (1, 2, 4, 8) for warps in (4, 2)]
+    shapes = [(usual, block_for(usual * strip // 256, 4)), *others]
+    tiles = [RowTile(block_for(rows, max(1, area // tile_cols)), tile_cols, warps) for area, warps in shapes]
     tile = recorder.choose((kernel.__name__, *map(capacity, extents)), tiles)
     programs = blocks(rows, tile.rows) * blocks(cols, tile.cols)
     recorder.launch(kernel, programs, *args, ROWS=tile.rows, COLS=tile.cols, num_warps=tile.warps)

@@ -4,6 +4,7 @@ from typing import Any
 
 import triton
 import triton.language as tl
+from triton.language.extra import libdevice
 
 
 def without_fma(function: Any) -> Any:
@@ -23,6 +24,18 @@ def maximum(x, y):
 @triton.jit
 def minimum(x, y):
     return tl.minimum(x, y, propagate_nan=tl.PropagateNan.ALL)
+
+
+@triton.jit
+def replaced(items, PLACE: tl.constexpr, item):
+    """Triton has no assignment to an item of a tuple."""
+    return items[:PLACE] + (item,) + items[PLACE + 1 :]
+
+
+@triton.jit
+def column_pairs(tile):
+    """Its even and its odd columns. In a product's result, a thread holds both of a pair."""
+    return tl.split(tl.reshape(tile, (tile.shape[0], tile.shape[1] // 2, 2)))
 
 
 @triton.jit
@@ -52,6 +65,15 @@ def prod_of(tile):
 
 
 @triton.jit
+def sigmoid(x):
+    """`tl.sigmoid` takes three times the instructions, to give results below 1e-38."""
+    if x.dtype == tl.float32:
+        return libdevice.fast_dividef(1.0, 1 + tl.exp2(x * -1.4426950408889634))
+    else:
+        return tl.sigmoid(x)
+
+
+@triton.jit
 def quick_erf(x):
     """Within 1e-6, in half the instructions. The polynomial is a minimax fit of `log2(erfc(x)) / x`."""
     size = tl.abs(x)
@@ -63,4 +85,4 @@ def quick_erf(x):
 @triton.jit
 def quick_tanh(x):
     """Within 1e-6, with no branch. The factor is `2 / ln(2)`."""
-    return 1 - 2 / (tl.exp2(x * 2.88539008) + 1)
+    return 1 - libdevice.fast_dividef(2.0, tl.exp2(x * 2.88539008) + 1)

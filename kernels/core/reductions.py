@@ -67,7 +67,7 @@ def loop_rows(
     splits = _splits(recorder.target, problem, tile)
     steps = blocks(cols, splits * tile.cols)
     if splits == 1:
-        launch(tile, 1, None, (None,) * len(passes), (problem.passes + broadcasts) * steps)
+        launch(tile, 1, None, passes, (problem.passes + broadcasts) * steps)
         return
     room = blocks(rows, tile.rows) * tile.rows
     scratch = [recorder.scratch(SLABS * splits * room, torch.int64) for _ in passes]

@@ -62,7 +62,7 @@ def _reduced(tile, KIND: tl.constexpr):
 def reduce_row(tile, KIND: tl.constexpr, partials, SPLITS: tl.constexpr):
     """Combine the columns of a pass's accumulator, in every program of the row."""
     value = _reduced(tile, KIND)
-    if partials is not None:
+    if isinstance(partials, tl.tuple):
         value = _settled(_reduced(_of_each_share(value, tile, partials, 0, SPLITS), KIND), partials, 1, SPLITS)
     return value
 
@@ -94,7 +94,7 @@ def _pooled(count, total, squares):
 def reduce_moments(moments, partials, SPLITS: tl.constexpr):
     """A row's sum, and the sum of its squared deviations from its mean."""
     count, total, squares = _pooled(moments[1], moments[2], moments[3])
-    if partials is not None:
+    if isinstance(partials, tl.tuple):
         counts = _of_each_share(tl.broadcast_to(count, total.shape), moments[2], partials, 0, SPLITS)
         totals = _of_each_share(total, moments[2], partials, 1, SPLITS)
         _, total, squares = _pooled(counts, totals, _of_each_share(squares, moments[2], partials, 2, SPLITS))

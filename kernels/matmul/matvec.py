@@ -19,27 +19,28 @@ def matvec_kernel(
     extents, a_args, b_args, epilogue_args, store_args, weights,
     LOAD_A: tl.constexpr, LOAD_B: tl.constexpr, EPILOGUE: tl.constexpr, STORE: tl.constexpr,
     DOT: tl.constexpr, ACC: tl.constexpr, COLS: tl.constexpr, DEPTH: tl.constexpr, B_IS_WEIGHT: tl.constexpr,
-    INDEX: tl.constexpr,
+    SHRINK: tl.constexpr, INDEX: tl.constexpr,
 ):  # fmt: skip
     prefetch(weights)
     batches, _, n, _ = fetch_all(extents)
     a_args, b_args = fetch_all(a_args), fetch_all(b_args)
     epilogue_args, store_args = fetch_all(epilogue_args), fetch_all(store_args)
     batch = tl.program_id(0).to(INDEX) // tl.cdiv(n, COLS)
-    col = tl.program_id(0).to(INDEX) % tl.cdiv(n, COLS) * COLS + tl.arange(0, COLS)
+    left = tl.program_id(0).to(INDEX) % tl.cdiv(n, COLS) * COLS
     row, inner = tl.zeros((1, 1), INDEX), tl.arange(0, DEPTH)[None, :].to(INDEX)
     if batch >= batches:
         wait_for_inputs()
         return
     if not B_IS_WEIGHT:
         wait_for_inputs()
-    b = LOAD_B(batch, col[:, None], inner, b_args).to(DOT)
+    b = LOAD_B(batch, left + tl.arange(0, COLS)[:, None], inner, b_args).to(DOT)
     if B_IS_WEIGHT:
         wait_for_inputs()
     # Loaded once for each column, the row lands in the same registers as the weight, and neither has to move.
     a = LOAD_A(batch, tl.zeros((COLS, 1), INDEX), inner, a_args).to(DOT)
     acc = tl.sum(a.to(ACC) * b.to(ACC), 1)[None, :]
-    STORE(EPILOGUE(acc, batch, row, col[None, :], epilogue_args), batch, row, col[None, :], store_args)
+    col = left // SHRINK + tl.arange(0, COLS // SHRINK)[None, :]
+    STORE(EPILOGUE(acc, batch, row, col, epilogue_args), batch, row, col, store_args)
 
 
 class Tile(NamedTuple):
@@ -74,16 +75,19 @@ def matvec(
     k: Extent,
     dot: str,
     epilogue: Hook = UNCHANGED,
+    pairs: bool = False,
 ) -> None:
     """`matmul` where `m` is at most 1. `a` is asked for its whole row at once, and `b` should be made of weights."""
-    hooks = load_a, load_b, _, _ = loader(a, m, k), loader(b, n, k), epilogue, storer(out, m, n)
+    store = storer(out, m, capacity(n) // 2 if pairs else n)
+    hooks = load_a, load_b, _, _ = loader(a, m, k), loader(b, n, k), epilogue, store
     how, depth, sizes = DOTS[dot], block_for(k, MAX_MATVEC_DEPTH), [*map(capacity, (batch, n, k))]
     tiles = candidates(recorder.target, sizes[0], sizes[1], depth, isinstance(a, Hook))
-    tile = recorder.choose(("matvec", *sizes, *hooks), tiles)
+    tile = recorder.choose(("matvec", *sizes, *hooks), [each for each in tiles if each.cols > pairs])
     recorder.launch(
         matvec_kernel,
         capacity(batch) * blocks(n, tile.cols),
         *((batch, m, n, k), *(hook.args for hook in hooks), worth_prefetching(recorder.target, load_a, epilogue)),
         *(*(hook.function for hook in hooks), how.dtype, how.accumulator, tile.cols, depth, not load_b.streams),
+        SHRINK=1 + pairs,
         num_warps=tile.warps,
     )

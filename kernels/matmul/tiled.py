@@ -46,23 +46,28 @@ def _operand(place, first, start, tma, args, LOAD: tl.constexpr, LINES: tl.const
 
 
 @triton.jit
-def _finish(acc, batch, top, left, tma, epilogue_args, store_args, EPILOGUE: tl.constexpr, STORE: tl.constexpr):
-    row, col = top + tl.arange(0, acc.shape[0])[:, None], left + tl.arange(0, acc.shape[1])[None, :]
+def _finish(
+    acc, batch, top, left, tma, epilogue_args, store_args,
+    EPILOGUE: tl.constexpr, STORE: tl.constexpr, SHRINK: tl.constexpr,
+):  # fmt: skip
+    """The epilogue makes one column of each `SHRINK`."""
+    left //= SHRINK
+    row, col = top + tl.arange(0, acc.shape[0])[:, None], left + tl.arange(0, acc.shape[1] // SHRINK)[None, :]
     result = EPILOGUE(acc, batch, row, col, epilogue_args)
     if tma is None:
         STORE(result, batch, row, col, store_args)
     else:
-        tma.store([top.to(tl.int32), left.to(tl.int32)], tl.broadcast_to(result, acc.shape).to(tma.dtype))
+        tma.store([top.to(tl.int32), left.to(tl.int32)], tl.broadcast_to(result, (row + col).shape).to(tma.dtype))
 
 
 @triton.jit
 def matmul_kernel(
     extents, a_args, b_args, epilogue_args, store_args, weights, scratch,
-    a_blocks, b_blocks, out_blocks, b_extra_blocks, out_extra_blocks,
+    a_blocks, b_blocks, out_blocks, b_extra_blocks, extra_out,
     LOAD_A: tl.constexpr, LOAD_B: tl.constexpr, EPILOGUE: tl.constexpr, STORE: tl.constexpr,
     DOT: tl.constexpr, PRECISION: tl.constexpr, ACC: tl.constexpr, SPLIT_K: tl.constexpr, UNROLL: tl.constexpr,
     BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_N_EXTRA: tl.constexpr,
-    INDEX: tl.constexpr,
+    SHRINK: tl.constexpr, INDEX: tl.constexpr,
 ):  # fmt: skip
     """A program for each tile or, with split-K, for each of its `SPLIT_K` stretches of the inner axis."""
     prefetch(weights)
@@ -93,17 +98,17 @@ def matmul_kernel(
         acc, is_last = _reduce_split_k(acc, partials_ptr, counter_ptr, split, SPLIT_K)
         if not is_last:
             return
-    _finish(acc, batch, top, left, out_blocks, epilogue_args, store_args, EPILOGUE, STORE)
+    _finish(acc, batch, top, left, out_blocks, epilogue_args, store_args, EPILOGUE, STORE, SHRINK)
     if BLOCK_N_EXTRA:
-        _finish(extra, batch, top, left + BLOCK_N, out_extra_blocks, epilogue_args, store_args, EPILOGUE, STORE)
+        _finish(extra, batch, top, left + BLOCK_N, extra_out, epilogue_args, store_args, EPILOGUE, STORE, SHRINK)
 
 
 @triton.jit
 def persistent_matmul_kernel(
-    extents, epilogue_args, store_args, a_blocks, b_blocks, out_blocks, b_extra_blocks, out_extra_blocks,
+    extents, epilogue_args, store_args, a_blocks, b_blocks, out_blocks, b_extra_blocks, extra_out,
     EPILOGUE: tl.constexpr, STORE: tl.constexpr,
     BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_N_EXTRA: tl.constexpr,
-    INDEX: tl.constexpr,
+    SHRINK: tl.constexpr, INDEX: tl.constexpr,
 ):  # fmt: skip
     """A program for each SM, which loads its next tile while it stores the last."""
     _, m, n, k = fetch_all(extents)
@@ -122,9 +127,9 @@ def persistent_matmul_kernel(
                 extra = tl.dot(a, b_extra_blocks.load([left + BLOCK_N, start]).T, extra)
             acc = tl.dot(a, b.T, acc)
         row, col = top.to(INDEX), left.to(INDEX)
-        _finish(acc, batch, row, col, out_blocks, epilogue_args, store_args, EPILOGUE, STORE)
+        _finish(acc, batch, row, col, out_blocks, epilogue_args, store_args, EPILOGUE, STORE, SHRINK)
         if BLOCK_N_EXTRA:
-            _finish(extra, batch, row, col + BLOCK_N, out_extra_blocks, epilogue_args, store_args, EPILOGUE, STORE)
+            _finish(extra, batch, row, col + BLOCK_N, extra_out, epilogue_args, store_args, EPILOGUE, STORE, SHRINK)
 
 
 def _suits_tma(recorder: Recorder, matrix: Operand, cols: Extent, dtype: torch.dtype) -> bool:
@@ -146,16 +151,20 @@ def matmul(
     k: Extent,
     dot: str,
     epilogue: Hook = UNCHANGED,
+    pairs: bool = False,
 ) -> None:
-    """`out[batch, m, n] = epilogue(a[batch, m, k] @ b[batch, n, k].T)`."""
-    extents, how = (batch, m, n, k), DOTS[dot]
-    hooks = load_a, load_b, _, store = loader(a, m, k), loader(b, n, k), epilogue, storer(out, m, n)
+    """`out[batch, m, n] = epilogue(a[batch, m, k] @ b[batch, n, k].T)`.
+
+    With `pairs`, the epilogue makes one column of two, as a gated unit does, and `out` has `n / 2`.
+    """
+    extents, how, out_cols = (batch, m, n, k), DOTS[dot], capacity(n) // 2 if pairs else n
+    hooks = load_a, load_b, _, store = loader(a, m, k), loader(b, n, k), epilogue, storer(out, m, out_cols)
     if fits_matvec(recorder.target, m, k, load_b):
-        matvec(recorder, a=a, b=b, out=out, batch=batch, m=m, n=n, k=k, dot=dot, epilogue=epilogue)
+        matvec(recorder, a=a, b=b, out=out, batch=batch, m=m, n=n, k=k, dot=dot, epilogue=epilogue, pairs=pairs)
         return
-    matrices = (a, k), (b, k), (out, n)
+    matrices = (a, k), (b, k), (out, out_cols)
     suited = [batch == 1 and how.bytes == 2 and _suits_tma(recorder, *matrix, how.storage) for matrix in matrices]
-    has_plain_operands = all(suited[:2]) and not epilogue.streams
+    has_plain_operands = all(suited[:2]) and not (epilogue.streams or pairs)
     if has_plain_operands and not isinstance(out, Hook) and suits_unaligned_kernel(recorder.target, m, n, k):
         unaligned_matmul(recorder, a, b, out, (m, n, k), epilogue)
         return
@@ -165,7 +174,7 @@ def matmul(
         a_bytes=max(how.bytes, load_a.widest),
         b_bytes=max(how.bytes, load_b.element_bytes),
         tma_operands=sum(suited[:2]),
-        out_bytes=store.widest,
+        out_bytes=max(1, store.widest >> pairs),
         streams=epilogue.streams,
         is_hooked=isinstance(a, Hook),
         is_gathered=isinstance(a, Hook) and isinstance(k, int) and k % 32 > 0,
@@ -173,11 +182,12 @@ def matmul(
     tile = recorder.choose(("matmul", *problem[:4], dot, *hooks), candidates(recorder.target, problem))
     options = {"num_warps": tile.warps, "num_stages": recorder.target.num_stages(tile.stages)}
     tiles, body = tiles_of(problem, tile), tile.n - tile.extra
-    sides = tile.m, body, tile.k, tile.extra
-    shapes = (0, tile.m, tile.k), (1, body, tile.k), (2, tile.m, body), (1, tile.extra, tile.k), (2, tile.m, tile.extra)
+    sides = tile.m, body, tile.k, tile.extra, 1 + pairs
+    shapes = (0, tile.m, tile.k), (1, body, tile.k), (2, tile.m, body >> pairs)
+    extra_shapes = (1, tile.extra, tile.k), (2, tile.m, tile.extra >> pairs)
     described = [
         Blocks(*matrices[which], (rows, cols)) if tile.tma and suited[which] and rows * cols else None
-        for which, rows, cols in shapes
+        for which, rows, cols in (*shapes, *extra_shapes)
     ]
     if tile.persistent:
         arguments = extents, epilogue.args, store.args, *described, epilogue.function, store.function, *sides

@@ -23,7 +23,7 @@ from ..forking import FORK_LOCK, after_fork
 Ranges = list[tuple[int, int]]
 
 _SAME_NAMES = "acos acosh asin asinh atan atanh cosh expm1 fmod log1p pow rint sinh tan tanh".split()
-_LIBDEVICE = {name: getattr(np, name) for name in _SAME_NAMES} | {"sub_rn": np.subtract}
+_LIBDEVICE = {name: getattr(np, name) for name in _SAME_NAMES} | {"sub_rn": np.subtract, "fast_dividef": np.divide}
 """The functions that kernels take from libdevice, with NumPy's for each."""
 
 _builder = interpreter.interpreter_builder

@@ -13,6 +13,7 @@ from ...ir.tensors import Tap, Tensor, Weight, repeats
 from ...ir.terms import Term, free_indices, walk
 from ...plan.access import Read, Write
 from ...plan.memory import MemoryPlan
+from ...plan.strips import Step
 from .axes import AxisNames
 
 Access = Read | Write
@@ -99,7 +100,8 @@ def _anchored(access: Access, order: Sequence[int]) -> Offset | None:
     tap = _nested(access.tensor, tuple(index - at for index, at in zip(access.indices, place, strict=True)), order)
     if anchor is None or tap is None:
         return None
-    if sum(isinstance(term, Scaled) for term in walk(anchor)) > 1 and isinstance(anchor, Term):
+    is_window = not all(isinstance(variable, Step) for variable in taps)
+    if is_window and sum(isinstance(term, Scaled) for term in walk(anchor)) > 1 and isinstance(anchor, Term):
         return _sum(Anchor(anchor), tap)
     return _sum(tap, anchor) if isinstance(access.tensor.definition, Weight) else _sum(anchor, tap)
 

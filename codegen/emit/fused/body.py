@@ -3,16 +3,17 @@
 import math
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 
 from ...ir.build import identity_of
 from ...ir.poly import Poly, lone_atom
 from ...ir.primitives import COMBINERS
 from ...ir.scalars import Apply, Const, Conversion, SizeValue
-from ...ir.sizes import Binary, Index
+from ...ir.sizes import Binary, Grouped, Index
 from ...ir.tensors import MAX_UNROLLED_TAPS, Lookup, Reduction, Tap, WindowReduction
 from ...ir.terms import Term, postorder
 from ...plan.access import Read, Write, in_bounds
+from ...plan.strips import Step
 from ..syntax import Code, literal
 from . import triton_syntax
 from .context import Context, Rounding
@@ -76,18 +77,17 @@ class Body:
 
     def accumulate(self, reduction: Reduction | WindowReduction, partial: Local) -> None:
         """Add the line that takes one more of the reduction's terms into `partial`."""
-        value = self.code(reduction.value)
         if reduction.kind == "sum":
-            self.add(filled_in("{} += {}", partial, value))
+            self.add(filled_in("{} += {}", partial, self.code(reduction.value)))
         else:
-            step = Apply(COMBINERS[reduction.kind], (reduction, reduction.value), reduction.dtype)
-            self.add(triton_syntax.primitive(step, [partial, value], exact=False), partial)
+            self.add(self._combined(reduction, partial), partial)
 
     def hoist(self, roots: Sequence[Term], variables: Collection[Term]) -> None:
         """Compute ahead of a loop what does not depend on its variables."""
 
         def is_ready(term: Term) -> bool:
-            return term.free.isdisjoint(variables) and all(variable in self._code for variable in term.free)
+            is_invariant = term.free.isdisjoint(variables) and all(variable in self._code for variable in term.free)
+            return is_invariant or term in self._code
 
         for term in postorder(map(bare, roots), lambda term: () if is_ready(term) else self._operands(term)):
             if is_ready(term):
@@ -127,35 +127,66 @@ class Body:
     def _operands(self, term: Term) -> list[Term]:
         return self.expressions.operands[term]
 
+    @contextmanager
+    def loop(self, tap: Tap, values: Node) -> Iterator[None]:
+        variable = Local(self.name_of(tap))
+        with self.block(filled_in("for {} in {}", variable, values)):
+            self._code[tap] = variable
+            yield
+
+    def along_strip(self, step: Step) -> AbstractContextManager[None]:
+        return self.loop(step, call("tl.static_range", triton_syntax.size(step.count, "strip")))
+
+    def slide_along(self, window: WindowReduction, step: Step) -> None:
+        """Take the window at each place of a strip, into a tuple. Its value is then known inside `along_strip`."""
+        self.hoist([window.value], [*window.taps, step])
+        totals, place = Local(self.name_of(window)), Local(self.name_of(step))
+        self.add(filled_in("({},) * {}", self._filled(window), triton_syntax.size(step.count, "strip")), totals)
+        own = filled_in("{}[{}]", totals, place)
+        with self._over_taps(window, step.count):
+            self.hoist([window.value], [step])
+            with self.along_strip(step):
+                self.define_coordinates(window.value)
+                self.add(call("replaced", totals, place, self._combined(window, own)), totals)
+        self._code[window] = own
+
+    def _combined(self, reduction: Reduction | WindowReduction, partial: Node) -> Node:
+        both = Apply(COMBINERS[reduction.kind], (reduction, reduction.value), reduction.dtype)
+        return triton_syntax.primitive(both, [partial, self.code(reduction.value)], exact=False)
+
     def _loop_over_taps(self, window: WindowReduction) -> None:
         self.hoist([window.value], window.taps)
         total, start = Local(self.name_of(window)), identity_of(window.kind, window.dtype)
-        if math.prod(tap.count for tap in window.taps) <= MAX_UNROLLED_TAPS:
-            self.add(triton_syntax.typed(start, triton_syntax.constant(start)), total)
-        else:
-            # A loop that is not unrolled must find its variable in the shape that it leaves it in.
-            shape = self.expressions.shape_of(window)
-            self.add(call("tl.full", shape, triton_syntax.constant(start), triton_syntax.type_name(start.dtype)), total)
-        with ExitStack() as loops:
-            for place, tap in enumerate(window.taps):
-                variable = Local(self.name_of(tap))
-                header = filled_in("for {} in {}", variable, self._range(tap, window.taps[place + 1 :]))
-                loops.enter_context(self.block(header))
-                self._code[tap] = variable
-                self.define_coordinates(window.value)
+        bare_start = triton_syntax.typed(start, triton_syntax.constant(start))
+        self.add(bare_start if _is_unrolled(window.taps, 1) else self._filled(window), total)
+        with self._over_taps(window, 1):
             self.accumulate(window, total)
         self._code[window] = total
 
-    def _range(self, tap: Tap, inner: Sequence[Tap]) -> Node:
-        if math.prod(each.count for each in (tap, *inner)) <= MAX_UNROLLED_TAPS:
-            return call("tl.static_range", literal(tap.count))
-        count = call("tl.cast", literal(tap.count), self.expressions.index_type)
-        return call("range", count) if inner else call("tl.range", count, Code("loop_unroll_factor=8"))
+    def _filled(self, window: WindowReduction) -> Node:
+        """A loop that is not unrolled must find its variable in the shape that it leaves it in."""
+        start, shape = identity_of(window.kind, window.dtype), self.expressions.shape_of(window)
+        return call("tl.full", shape, triton_syntax.constant(start), triton_syntax.type_name(start.dtype))
+
+    @contextmanager
+    def _over_taps(self, window: WindowReduction, places: int) -> Iterator[None]:
+        with ExitStack() as loops:
+            for depth, tap in enumerate(window.taps):
+                loops.enter_context(self.loop(tap, self._range(window.taps[depth:], places)))
+                self.define_coordinates(window.value)
+            yield
+
+    def _range(self, taps: Sequence[Tap], places: int) -> Node:
+        """That of the first of these nested loops."""
+        if _is_unrolled(taps, places):
+            return call("tl.static_range", literal(taps[0].count))
+        count = call("tl.cast", literal(taps[0].count), self.expressions.index_type)
+        return call("range", count) if taps[1:] else call("tl.range", count, Code("loop_unroll_factor=8"))
 
     def _deserves_line(self, term: Term) -> bool:
         if isinstance(term, Const | Write | SizeValue):
             return False
-        if _is_step(term) and not self._length[term] and self._idiom_name(term) is None:
+        if _is_plain(term) and not self._length[term] and self._idiom_name(term) is None:
             return False
         if isinstance(term, Read | Lookup) or self._uses[term] > 1 or self._length[term] >= MAX_LINE_OPERATIONS:
             return True
@@ -181,7 +212,7 @@ class Body:
         return False
 
     def _idiom_name(self, term: Term) -> str | None:
-        if isinstance(term, Tap):
+        if isinstance(term, Tap | Grouped):
             return term.name
         if self._is_mask(term):
             return f"{self._masks[term]}_mask" if self._masks.get(term, "index") != "index" else "mask"
@@ -193,7 +224,12 @@ class Body:
         return self._conditions.get(term) or value_name(term, self._names, self._readers)
 
 
-def _is_step(term: Term) -> bool:
+def _is_unrolled(taps: Sequence[Tap], places: int) -> bool:
+    """A strip's places share loads only where the innermost loop is unrolled."""
+    return math.prod(tap.count for tap in taps) * (places if taps[1:] else 1) <= MAX_UNROLLED_TAPS
+
+
+def _is_plain(term: Term) -> bool:
     """Whether it is as plain as `kw - 1`."""
     return isinstance(term, Poly) and lone_atom(term - dict(term.terms).get((), 0)) is not None
 

@@ -4,12 +4,13 @@ from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from ...ir.indexing import index_complexity
-from ...ir.poly import Atom, Poly, Size, content, lone_atom, product
-from ...ir.sizes import Index, Quotient, Remainder
+from ...ir.poly import Atom, Poly, Size, content, from_terms, lone_atom, product
+from ...ir.sizes import Grouped, Index, Quotient, Remainder
 from ...ir.tensors import Lookup, Tensor
-from ...ir.terms import Term, walk
+from ...ir.terms import Term, free_indices, walk
 from ...plan.access import Read
 from ...plan.memory import MemoryPlan
+from ...plan.strips import Step
 from .addresses import Access, tap_variables
 from .axes import AxisNames
 
@@ -105,7 +106,10 @@ class Coordinates:
 
     def _name_part(self, atom: Atom, name: str, access: Access) -> None:
         """A part of the index that a window reads: the tap, the place in the output, or a transposed window's phase."""
-        if atom.free <= tap_variables(access):
+        if isinstance(atom, Grouped):
+            strips = (term for term in walk(atom) if isinstance(term, Remainder) and lone_atom(term.left))
+            self._extent_of |= {term: Extent(term.right, "strips") for term in strips if atom.name == "first"}
+        elif atom.free <= tap_variables(access):
             # The columns of im2col run through the channels of one tap, and then on to the next.
             channels = self._with_role("c", atom.right, "in") if isinstance(atom, Quotient) and name == "w" else None
             self._add(atom, f"k{name}", channels)
@@ -133,7 +137,10 @@ def _key(index: Size | Term) -> object:
 
 def _is_moved(name: str, index: Size) -> bool:
     """Whether a spatial index is shifted or strided, as under a window."""
-    return name in _SPATIAL and isinstance(index, Poly) and bool(index.free) and lone_atom(index) is None
+    if name not in _SPATIAL or not isinstance(index, Poly):
+        return False
+    place = from_terms(term for term in index.terms if not any(isinstance(atom, Step) for atom in term[0]))
+    return bool(free_indices(place)) and lone_atom(place) is None
 
 
 def _runs(shapes: Sequence[list[Extent]]) -> Iterator[list[Extent]]:

@@ -1,20 +1,22 @@
 """Whole Triton functions: a kernel for each schedule, and the hooks of library kernels."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from itertools import count
 from typing import NamedTuple
 
+from ...fuse.kernels import PAIR
 from ...ir.build import identity_of
 from ...ir.poly import Poly, linear_in
 from ...ir.scalars import Expr
-from ...ir.tensors import Lookup, Weight, repeats
+from ...ir.tensors import Lookup, Weight, WindowReduction, repeats
 from ...ir.terms import Term, walk
 from ...names import Namer
 from ...plan.access import Read, Write, in_bounds
 from ...plan.launches import GeneratedLaunch, HookPlan, LibraryLaunch
 from ...plan.passes import Accumulator
 from ...plan.schedules import Schedule
+from ...plan.strips import Step
 from ..syntax import Code
 from . import triton_syntax
 from .addresses import Scaled
@@ -23,7 +25,7 @@ from .context import Context, Rounding
 from .kernel_ir import Line, Local, Node, call, filled_in
 
 _PROGRAM = "tl.program_id(0).to(INDEX)"
-_ATTENTION_AXES = dict.fromkeys(["q", "k", "v", "epilogue", "out"], ("token", "col"))
+_ATTENTION_AXES = dict.fromkeys(["q", "k", "v", "first_key", "end_key", "epilogue", "out"], ("token", "col"))
 _ATTENTION_AXES |= dict.fromkeys(["score", "weigh"], ("query", "key"))
 _ROW, _COL, _SPLITS = Code("row"), Code("col"), Code("SPLITS")
 
@@ -51,7 +53,8 @@ def kernel_function(launch: GeneratedLaunch, context: Context) -> Function:
         for term in filter(_needs_no_input, body.terms):
             body.code(term)
         body.add(call("wait_for_inputs"))
-        _store(launch.writes, body)
+        with _along_strip(launch.writes, launch.step, body) if launch.step else nullcontext():
+            _store(launch.writes, body)
     return Function((*blocks, "INDEX"), body.lines, body.expressions.pointer_names, body.namer, rounding.forbids_fma)
 
 
@@ -59,6 +62,17 @@ def _store(writes: Sequence[Write], body: Body) -> None:
     """Every load comes before the first store, as the compiler cannot move a load past a store that might alias it."""
     for store in [body.code(write) for write in writes]:
         body.add(store)
+
+
+@contextmanager
+def _along_strip(writes: Sequence[Write], step: Step, body: Body) -> Iterator[None]:
+    for term in body.terms:
+        if isinstance(term, WindowReduction) and step in term.free:
+            body.slide_along(term, step)
+    body.hoist(writes, [step])
+    with body.along_strip(step):
+        body.define_coordinates(*writes)
+        yield
 
 
 def _open(launch: GeneratedLaunch, body: Body) -> list[str]:
@@ -163,6 +177,8 @@ def hook_function(launch: LibraryLaunch, role: str, hook: HookPlan, context: Con
     body = Body([root], dict(zip(hook.variables, names, strict=True)), context, rounding)
     given = [hook.given] if hook.given else []
     body.namer.taken.update(given)
+    if role == "epilogue" and launch.kernel.takes_pairs:
+        body.add(call("column_pairs", Code(hook.given)), Code(", ".join(PAIR)))
     if is_attention:
         body.expressions.coordinates.name_heads(hook.variables[0], body.terms)
     body.define_coordinates(root)

@@ -18,7 +18,7 @@ from ...ir.poly import (
     long_division,
     terms_of,
 )
-from ...ir.sizes import Binary, Dim, Index, Max, Min, Quotient, Remainder
+from ...ir.sizes import Binary, Dim, Grouped, Index, Max, Min, Quotient, Remainder
 from ...ir.tensors import Tap
 from ...ir.terms import Term, subterms, walk
 from ..syntax import summands
@@ -27,7 +27,7 @@ from .addresses import Anchor, Scaled, Sum
 from .coordinates import Coordinates, Extent
 from .kernel_ir import Node, Standing, call, infix, plus_each, prefix
 
-IndexTerm = Poly | Binary | Dim | Sum | Scaled | Anchor
+IndexTerm = Poly | Binary | Dim | Sum | Scaled | Anchor | Grouped
 
 _LOOP_EXTENTS = {"index": "count", "row": "rows", "col": "cols", "token": "tokens", "query": "queries", "key": "keys"}
 
@@ -68,7 +68,7 @@ class Indices:
                 return self._polynomial(term)
             case Sum(terms):
                 return reduce(self._plus, terms[1:], self._code(terms[0]))
-            case Anchor(offset):
+            case Anchor(offset) | Grouped(value=offset):
                 return self._code(offset)
             case Scaled(index, tensor, axis):
                 return infix(self._code(index), "*", self._extent(self._coordinates.extent(tensor, axis)))

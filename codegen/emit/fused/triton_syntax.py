@@ -28,7 +28,7 @@ OPERATORS = {
     "ge": ">=",
 }
 _MIRRORED = {"<": ">", ">=": "<="}
-_IN_LANGUAGE = frozenset({"abs", "ceil", "cos", "erf", "exp", "floor", "log", "sigmoid", "sin", "sqrt"})
+_IN_LANGUAGE = frozenset({"abs", "ceil", "cos", "erf", "exp", "floor", "log", "sin", "sqrt"})
 _FLOAT32 = np.finfo(np.float32)
 MAX_ARGUMENT = 2**30
 """A larger integer stays a literal, as a launch takes 64-bit indices if any of its arguments comes near 2^31."""

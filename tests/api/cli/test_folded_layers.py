@@ -34,7 +34,7 @@ def stick_at_cache(pair, last):
 
 
 def test_a_fault_in_a_kernel_is_traced_to_the_first_layer(pair, run):
-    pair.edit("fused.py", "tl.sigmoid(", "1.01 * tl.sigmoid(")
+    pair.edit("fused.py", " sigmoid(", " 1.01 * sigmoid(")
     assert blamed(run, pair) == ("/layers.0/act", 0)
 
 

@@ -62,7 +62,7 @@ def test_the_noise_is_that_between_onnxruntimes_own_two_answers(package, run):
 @pytest.mark.parametrize(
     ("model", "file", "old", "new", "node"),
     [
-        (LAYERS, "fused.py", "tl.sigmoid(", "1.01 * tl.sigmoid(", "act"),
+        (LAYERS, "fused.py", " sigmoid(", " 1.01 * sigmoid(", "act"),
         (LAYERS, "fused.py", "tl.exp(", "tl.exp2(", "norm"),
         (LAYERS, "kernels/ops/gather.py", "+ col, slices,", "+ col, -slices,", "embed"),
         (LAYERS, "model.py", 'weights["v"]', 'weights["w"]', "down"),
@@ -132,7 +132,7 @@ def test_an_input_too_large_for_a_float16_product_is_an_overflow_too(package, ru
 
 def test_an_edit_that_makes_nans_is_not_taken_for_an_overflow(package, run):
     pair = package(LAYERS, precision="fp16")
-    pair.edit("fused.py", "tl.sigmoid(", "tl.log(")
+    pair.edit("fused.py", " sigmoid(", " tl.log(")
     culprit = run("verify", *pair, "--json").json["culprit"]
     assert (culprit["node"]["name"], culprit["error"], culprit["overflow"]) == ("act", None, None)
 

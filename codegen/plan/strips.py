@@ -1,0 +1,132 @@
+"""Strips: a thread takes several neighbouring places of a sliding window, so that they share their loads.
+
+With a stride of 1, the tap `kw` of the strip's place `step` reads the element `step + kw`. That sum is computed first,
+as a `shift`, so equal loads are spelled alike, and Triton keeps one of each.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from ..fuse.kernels import Store
+from ..ir.indexing import positions
+from ..ir.memo import memoized
+from ..ir.poly import Poly, Size, linear_in
+from ..ir.scalars import TRUE, Expr, less
+from ..ir.sizes import Grouped, Index, ceildiv, floordiv, grouped, mod
+from ..ir.tensors import MAX_UNROLLED_TAPS, Load, Lookup, Tap, WindowReduction, repeats
+from ..ir.terms import Term, free_indices, postorder, substitute, walk
+
+MAX_LENGTH = 8
+"""Each place of a strip takes registers for its own result."""
+DYNAMIC_LENGTH = 4
+"""Along a dynamic axis, a longer strip could overhang by much of a small picture."""
+
+
+class Step(Tap):
+    """The variable of the loop over a strip's places."""
+
+
+@dataclass(frozen=True)
+class Strip:
+    axis: Index
+    tap: Tap
+    """The innermost of a window that slides along the axis."""
+    spacing: int
+    """How far apart the strip's places are. Under a dilated window, it is not neighbours that share elements."""
+    advance: int
+    """By how many taps the window moves from one place to the next."""
+
+    @cached_property
+    def length(self) -> int:
+        """The one with the fewest loads, of the input and of the weights."""
+        if not isinstance(extent := self.axis.extent, int):
+            return DYNAMIC_LENGTH
+
+        def loads(length: int) -> int:
+            return math.ceil(extent / (length * self.spacing)) * (self.advance * (length - 1) + 2 * self.tap.count)
+
+        return min(range(2, MAX_LENGTH + 1), key=loads)
+
+    @cached_property
+    def step(self) -> Step:
+        return Step("step", self.length, self.tap.window)
+
+    @cached_property
+    def number(self) -> Index:
+        """Which strip of the axis it is."""
+        return Index("strip", ceildiv(self.axis.extent, self.length * self.spacing) * self.spacing)
+
+    @cached_property
+    def shift(self) -> Grouped:
+        span = self.advance * (self.length - 1) + self.tap.count
+        return Grouped("shift", self.advance * self.step.size + self.tap.size, span)
+
+    @cached_property
+    def first(self) -> Size:
+        (number,) = positions([self.number])
+        first = floordiv(number, self.spacing) * self.length * self.spacing + mod(number, self.spacing)
+        return grouped("first", first, self.number.extent * self.length - (self.length - 1) * self.spacing)
+
+    @property
+    def place(self) -> Size:
+        return self.first + self.spacing * self.step.size
+
+    @property
+    def is_inside(self) -> Expr:
+        """The last strip may overhang the axis."""
+        return less(self.place, self.axis.extent)
+
+    @memoized
+    def applied(self, store: Store) -> Store:
+        """The store at the strip's places. Its value touches no memory for those that overhang."""
+        *indices, moved = (substitute(part, {self.axis: self.place}) for part in (*store.indices, store.value))
+        own_tap = {self.tap: self.shift.size - self.advance * self.step.size}
+        sizes = (term for term in walk(moved) if isinstance(term, Poly) and {self.step, self.tap} <= set(term.parts))
+        shifted = {size: new for size in sizes if self.step not in (new := substitute(size, own_tap)).parts}
+
+        def guarded(term: Term, parts: list[Any]) -> Any:
+            if isinstance(term, Load | Lookup) and self.step in term.free:
+                parts[-1] &= self._is_needed(term)
+            return term.rebuilt(parts)
+
+        return Store(store.tensor, tuple(indices), substitute(substitute(moved, shifted), {}, guarded))
+
+    def _is_needed(self, access: Term) -> Expr:
+        """A shared load must not depend on which place asks for it."""
+        unshifted = postorder([access], lambda term: () if term is self.shift else term.subterms)
+        if self.is_inside is TRUE or self.step in unshifted:
+            return self.is_inside
+        last_step = floordiv(self.axis.extent - 1 - self.first, self.spacing)
+        has_place = TRUE if self.spacing == 1 else less(self.first, self.axis.extent)
+        return has_place & less(self.shift.size - self.advance * last_step, self.tap.count)
+
+
+def strips_in(values: Sequence[Expr], axes: Sequence[Index]) -> list[Strip]:
+    """The strips along any of the axes whose places would share loads."""
+    windows = [term for term in walk(*values) if isinstance(term, WindowReduction)]
+    if any(isinstance(term, WindowReduction) for window in windows for term in walk(window.value)):
+        return []
+    found = {}
+    for window in windows:
+        tap = window.taps[-1]
+        indices = (index for term in walk(window) if isinstance(term, Load) for index in term.indices)
+        for index in (each for each in indices if tap in free_indices(each) and tap.count <= MAX_UNROLLED_TAPS):
+            for axis in axes:
+                stride, dilation = (linear_in(index, variable)[0] for variable in (axis, tap))
+                if isinstance(stride, int) and isinstance(dilation, int) and stride > 0 and dilation > 0:
+                    shared = math.gcd(stride, dilation)
+                    found[Strip(axis, tap, dilation // shared, stride // shared)] = None
+    return [strip for strip in found if strip.advance < strip.tap.count]
+
+
+def distinct_repeats(offset: Size) -> int:
+    """How many different elements one step of a kernel's loops touches at `offset`."""
+    if isinstance(offset, int):
+        return 1
+    for shift in walk(offset):
+        if isinstance(shift, Grouped) and isinstance(shift.extent, int) and repeats(shift) > 1:
+            return repeats(offset) // repeats(shift) * shift.extent
+    return repeats(offset)

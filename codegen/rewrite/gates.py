@@ -1,0 +1,108 @@
+"""A gated linear unit, such as SwiGLU or GeGLU, becomes one product whose columns come in pairs.
+
+The unit combines two products of one input, or the two halves of one. With the weights' rows interleaved, a column lies
+beside its gate in one thread's registers, and fusion makes the unit an epilogue, whatever its arithmetic.
+"""
+
+from collections.abc import Mapping, Sequence
+from itertools import islice
+
+import numpy as np
+
+from ..ir.build import reshaped_index, tabulate, view, weight
+from ..ir.indexing import order_giving, positions
+from ..ir.inline import inline, is_view
+from ..ir.matmul import matmul_call
+from ..ir.paging import interleaved
+from ..ir.poly import Shape
+from ..ir.program import Gate, Program
+from ..ir.scalars import TRUE
+from ..ir.sizes import floordiv, mod
+from ..ir.tensors import Load, Pointwise, Tensor, Weight, readers_of
+from ..ir.terms import postorder, walk
+from .projections import Projection, joined_name, projection_of
+
+MAX_STEPS = 40
+"""How many tensors a unit may be spelled with."""
+
+
+def pair_gates(program: Program) -> None:
+    tensors, roots = program.tensors(), set(program.roots)
+    readers = readers_of(tensors)
+    # The next product works out a single row for itself.
+    found = (each for each in map(projection_of, tensors) if each and each.call.settings["m"] != 1)
+    projections = {each.raw: each for each in found if each.raw.dtype.is_float}
+    follows = set(projections)
+    for tensor in tensors:
+        sources = _computed(tensor.sources)
+        if not (isinstance(tensor.definition, Pointwise) and sources and follows.issuperset(sources)):
+            continue
+        if len(sources) > 1 and (gate := _paired(tensor, projections, readers, roots)):
+            program.gates.append(gate)
+        else:
+            follows.add(tensor)
+
+
+def _computed(tensors: Sequence[Tensor]) -> list[Tensor]:
+    return [each for each in tensors if not _is_fixed(each)]
+
+
+def _is_fixed(tensor: Tensor) -> bool:
+    """A weight or a constant, or a view of one."""
+    while is_view(tensor):
+        (tensor,) = tensor.sources
+    return isinstance(tensor.definition, Weight | Pointwise) and not tensor.sources
+
+
+def _paired(
+    unit: Tensor, projections: Mapping[Tensor, Projection], readers: Mapping[Tensor, list[Tensor]], roots: set[Tensor]
+) -> Gate | None:
+    """Rewrite the products that `unit` is computed from, if it is a gated unit and nothing else needs them."""
+    upstream = postorder(_computed(unit.sources), lambda each: () if each in projections else _computed(each.sources))
+    parts = set(islice(upstream, MAX_STEPS))
+    is_closed = all(reader is unit or reader in parts for part in parts for reader in readers[part])
+    if len(parts) == MAX_STEPS or not is_closed or not roots.isdisjoint(parts):
+        return None
+    assert isinstance(unit.definition, Pointwise)
+    value = inline(unit.definition.body, parts.__contains__)
+    loads = [term for term in walk(value) if isinstance(term, Load) and term.tensor in parts]
+    if len(loads) != 2 or not all(load.guard is TRUE and load.tensor in projections for load in loads):
+        return None
+    first, second = (projections[load.tensor] for load in loads)
+    (row, col), (other_row, other_col) = (_place(load, projections[load.tensor]) for load in loads)
+    width = len(first.matrix) // (2 if first is second else 1)
+    if first is second:
+        col, is_pair = (other_col if col - other_col == width else col), col - other_col in (width, -width)
+    else:
+        is_pair = col == other_col and first.source == second.source and first.matrix.shape == second.matrix.shape
+    is_whole = 2 * unit.numel == sum(each.raw.numel for each in {first, second})
+    if not (is_pair and is_whole and row == other_row):
+        return None
+    if order_giving(row * width + col, positions(unit.definition.axes), unit.shape) is None:
+        return None
+    return Gate(_interleave([*dict.fromkeys([first, second])], width), unit, frozenset(parts))
+
+
+def _place(load: Load, projection: Projection) -> Shape:
+    return reshaped_index(load.indices, load.tensor.shape, projection.extents)
+
+
+def _interleave(members: Sequence[Projection], width: int) -> Tensor:
+    """The product of [rows, width, 2], of which the members become views."""
+    first = members[0]
+    left = first.call.hooks["a"]
+    _, rows, depth = left.extents
+    halves = [half for member in members for half in np.split(member.matrix, 2 // len(members))]
+    matrix = weight(interleaved(halves), joined_name([member.weight.name for member in members]))
+    source = tabulate((rows, depth), first.call.multiplies, lambda index: left((0, *index)))
+    pairs = matmul_call(source, matrix, (1, rows, 2 * width, depth), (rows, width, 2))
+    pairs.origins = tuple(origin for member in members for origin in member.raw.origins)
+    source.segment = pairs.segment = first.raw.segment
+    for number, member in enumerate(members):
+
+        def place(index: Shape, member: Projection = member, number: int = number) -> Shape:
+            row, col = reshaped_index(index, member.raw.shape, member.extents)
+            return row, mod(col, width), number + floordiv(col, width)
+
+        member.raw.definition = view(pairs, member.raw.shape, place).definition
+    return pairs

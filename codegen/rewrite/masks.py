@@ -1,0 +1,131 @@
+"""Which keys an attention's mask hides, so that its kernel can skip whole tiles of them."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ...kernels.specs import MASKED, MIN_SKIPPING_KEYS
+from ..ir.build import combine
+from ..ir.dtypes import DType
+from ..ir.poly import Atom, Shape, Size, product
+from ..ir.scalars import FALSE, TRUE, Apply, Cast, Const, Expr, Parameter, SizeValue, number, where
+from ..ir.sizes import Index, Quotient, ceildiv
+from ..ir.tensors import Input, Load, Tensor, TileFunction, Weight, tensors_in
+from ..ir.terms import Term, free_indices, postorder, substitute, walk
+from ..ir.typical import typical
+
+MIN_SHARERS = 4
+"""How many scores must share each element of a mask, for one more pass over it to be cheap."""
+
+
+class Masking(NamedTuple):
+    diagonal: Size | None
+    """How far a key may be after its query, if the logit is masked beyond that."""
+    hidden: Expr
+    """Where it is masked for any other reason."""
+
+
+def masking_of(logit: Expr, query: Index, key: Index) -> Masking:
+    for term in walk(logit):
+        match term:
+            case Apply("lt" | "ge" as op, (SizeValue(size=left), SizeValue(size=right))):
+                for beyond, holds in ((left - right + 1, op == "ge"), (right - left, op == "lt")):
+                    # Where `beyond` is positive, the comparison is `holds`.
+                    diagonal = key.size - query.size - beyond
+                    is_size = not (free_indices(diagonal) or tensors_in(diagonal))
+                    if is_size and _hidden(substitute(logit, {term: TRUE if holds else FALSE})) is TRUE:
+                        return Masking(diagonal, _hidden(substitute(logit, {term: FALSE if holds else TRUE})))
+    return Masking(None, _hidden(logit))
+
+
+def _hidden(logit: Expr) -> Expr:
+    """A condition, on anything but the score, under which the logit is `MASKED` or has that much added to it."""
+    scored: set[Term] = set()
+    huge: set[Term] = set()
+    found: dict[Term, Expr] = {}
+    for term in walk(logit):
+        if isinstance(term, Parameter) or not scored.isdisjoint(term.subterms):
+            scored.add(term)
+        if _may_mask(term) or not huge.isdisjoint(term.subterms):
+            huge.add(term)
+        if term not in huge or not (isinstance(term, Expr) and term.dtype.is_float):
+            continue
+        parts = [found.get(part, FALSE) for part in term.subterms]
+        match term:
+            case Apply("where", (condition, *_)) if condition not in scored:
+                found[term] = _either(condition, *parts[1:])
+            case Apply("add"):
+                found[term] = parts[0] | parts[1]
+            case Cast():
+                found[term] = parts[0]
+            case _ if term not in scored:
+                found[term] = term <= MASKED
+    return found.get(logit, FALSE)
+
+
+def _either(condition: Expr, if_true: Expr, if_false: Expr) -> Expr:
+    return if_true if if_true is if_false else (condition & if_true) | (~condition & if_false)
+
+
+def _may_mask(term: Term) -> bool:
+    """A float that the caller gives may be a mask, and so may a table."""
+    match term:
+        case Const(value) if term.dtype.is_float:
+            return bool(abs(value) >= -MASKED)
+        case Load(Tensor(definition=Weight(array))) if term.dtype.is_float:
+            return bool(array.min() <= MASKED)
+        case Load(Tensor(definition=Input())):
+            return term.dtype.is_float
+    return False
+
+
+class KeySpans:
+    """For each query, the first key that it sees and the end of the last. Layers with one mask share them."""
+
+    def __init__(self) -> None:
+        self._spans: dict[object, dict[str, Tensor]] = {}
+
+    def hooks(self, hidden: Expr, axes: Sequence[Index], like: Tensor) -> dict[str, TileFunction]:
+        """The operands that give them to the kernel, if that may pay. They are computed in the segment of `like`."""
+        batch, query, key = axes
+        if key not in hidden.free or typical(key.extent) < MIN_SKIPPING_KEYS:
+            return {}
+        # Heads share a mask, and queries share one of padding.
+        digits = _sequence(hidden, batch), _Digit(query, query.extent if query in hidden.free else 1)
+        shape = tuple(digit.extent for digit in digits)
+        if typical(product(shape)) * MIN_SHARERS > typical(batch.extent * query.extent):
+            return {}
+
+        def span(kind: str, none: Size, past: int) -> Tensor:
+            def term(index: Shape, step: Shape) -> Expr:
+                places = {digit.atom: place for digit, place in zip(digits, index, strict=True)} | {key: step[0]}
+                return where(substitute(hidden, places), number(none, DType.INT32), number(step[0] + past, DType.INT32))
+
+            tensor = combine(kind, shape, [key.extent], term)
+            tensor.segment = like.segment
+            return tensor
+
+        if (mask := (hidden, *axes, like.segment)) not in self._spans:
+            self._spans[mask] = {"first_key": span("min", key.extent, 0), "end_key": span("max", 0, 1)}
+            for name, tensor in self._spans[mask].items():
+                tensor.name, tensor.origins = name, like.origins
+        index, tile = [0 if digit.extent == 1 else digit.atom.size for digit in digits], (batch, query, Index("col", 1))
+        return {name: TileFunction(tile, tensor.at(index)) for name, tensor in self._spans[mask].items()}
+
+
+class _Digit(NamedTuple):
+    atom: Atom
+    extent: Size
+
+
+def _sequence(hidden: Expr, batch: Index) -> _Digit:
+    """As little of `batch`, which runs over the heads of each sequence, as the mask depends on."""
+    if batch not in hidden.free:
+        return _Digit(batch, 1)
+    for term in walk(hidden):
+        if isinstance(term, Quotient) and term.left is batch.size and batch not in _terms_outside(hidden, term):
+            return _Digit(term, ceildiv(batch.extent, term.right))
+    return _Digit(batch, batch.extent)
+
+
+def _terms_outside(value: Expr, atom: Atom) -> set[Term]:
+    return set(postorder([value], lambda term: () if term is atom else term.subterms))
