@@ -1,6 +1,6 @@
 """Each group as expressions that load only from stored tensors."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -31,11 +31,16 @@ PAIR = "even", "odd"
 
 
 class Store(NamedTuple):
-    """One result of a kernel: `tensor[indices] = value`, at each step of the kernel's loops."""
+    """One result of a kernel: `tensor[indices] = value`, at each step of the kernel's loops where `guard` holds."""
 
     tensor: Tensor
     indices: Shape
     value: Expr
+    guard: Expr = TRUE
+
+    def renamed(self, renaming: Mapping[Index, Size]) -> "Store":
+        value, guard, *indices = (substitute(part, renaming) for part in (self.value, self.guard, *self.indices))
+        return Store(self.tensor, tuple(indices), value, guard)
 
 
 @dataclass(frozen=True, eq=False)

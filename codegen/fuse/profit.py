@@ -149,7 +149,8 @@ def needs_own_loops(tensor: Tensor) -> bool:
 def stalls_epilogue(tensor: Tensor) -> bool:
     """Whether it has a function that branches. An epilogue has too few warps to hide that."""
     assert isinstance(tensor.definition, Pointwise)
-    calls = sum(isinstance(term, Apply) and term.op in _BRANCHING for term in walk(tensor.definition.body))
+    applied = (term for term in walk(tensor.definition.body) if isinstance(term, Apply))
+    calls = sum(term.op in _BRANCHING and term.dtype.is_float for term in applied)
     return _outweighs_round_trip(tensor, calls * STALL)
 
 

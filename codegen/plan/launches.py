@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 
 from ...kernels.specs import LAUNCHERS
-from ..fuse.kernels import PAIR, Kernel
+from ..fuse.kernels import PAIR, Kernel, Store
 from ..ir.build import reshaped_index
 from ..ir.dtypes import DType
 from ..ir.indexing import flatten, inverse, permuted, positions
@@ -18,7 +18,7 @@ from .access import Lanes, Write
 from .memory import MemoryPlan
 from .passes import Accumulator, passes_for
 from .precision import NARROW
-from .schedules import Schedule, choose_loops, renamed
+from .schedules import Schedule, choose_loops
 from .strips import Step
 
 
@@ -97,19 +97,18 @@ def _generated(kernel: Kernel, memory: MemoryPlan) -> GeneratedLaunch:
     fills_its_tile = schedule is Schedule.BLOCK and isinstance(length, int) and length.bit_count() == 1
     lanes = Lanes(memory, variables[:1] if fills_its_tile else variables)
     writes = []
-    is_inside = renamed(strip.is_inside, renamings) if strip else TRUE
-    for tensor, index, value in map(strip.applied, kernel.stores) if strip else kernel.stores:
-        index, value = tuple(renamed(place, renamings) for place in index), renamed(value, renamings)
+    for store in map(strip.applied, kernel.stores) if strip else kernel.stores:
+        tensor, index, value, guard = reduce(Store.renamed, renamings, store)
         # A reduction may have one result for each row.
         over = {variables[0]}.union(*map(free_indices, index)) if kernel.reduces else variables
         value = lanes.addressed(value, variables[1] if kernel.reduces else None)
-        writes.append(lanes.write(tensor, index, value, over, is_inside))
+        writes.append(lanes.write(tensor, index, value, over, guard))
     return GeneratedLaunch(kernel, schedule, variables, tuple(writes), strided, strip.step if strip else None)
 
 
 def _lone_gather(kernel: Kernel, memory: MemoryPlan) -> LibraryLaunch | None:
     """A kernel that only copies whole slices of one tensor, chosen by another, is the library's gather."""
-    (result, _, load), *others = kernel.stores
+    (result, _, load, _), *others = kernel.stores
     if others or not (isinstance(load, Load) and load.guard is TRUE):
         return None
     chosen = [(axis, atom) for axis, index in enumerate(load.indices) if isinstance(atom := lone_atom(index), Lookup)]
@@ -184,7 +183,7 @@ def _hook_plan(hook: TileFunction, memory: MemoryPlan, fast_math: bool, is_exact
 
 
 def _destination(kernel: Kernel, memory: MemoryPlan) -> Tensor | HookPlan:
-    ((result, index, _),), variables = kernel.stores, kernel.variables
+    ((result, index, *_),), variables = kernel.stores, kernel.variables
     if _is_dense(result, index, variables, memory):
         return result
     tile = Parameter("tile", result.dtype.compute, variables)

@@ -93,7 +93,7 @@ def _operands(kernel: Kernel, memory: MemoryPlan) -> Iterator[tuple[Access, Walk
 
 def _follow_source(kernel: Kernel, orders: dict[Tensor, Order]) -> None:
     """What is computed from a tensor with its channels last, as a pool or a norm is, keeps them there."""
-    result, index, value = kernel.stores[0]
+    result, index, value, _ = kernel.stores[0]
     for load in walk(value):
         if isinstance(load, Load) and (source := load.tensor) in orders and source.rank == result.rank > 2:
             innermost = orders[source][-1]

@@ -3,16 +3,18 @@
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
+from ...kernels.costs import LAUNCH, Work, busy_time
 from ..fuse.kernels import Kernel, Store, in_graph_order
 from ..fuse.profit import MAX_STEPS, SPARE_WORK, work_of
 from ..ir.bounds import at_most
 from ..ir.exactness import addends_in, may_contract, may_end_in_product
-from ..ir.indexing import flatten, index_complexity, positions
+from ..ir.indexing import flatten, index_complexity, inverse, permuted, positions, unflatten
 from ..ir.inline import MAX_INDEX_COMPLEXITY
 from ..ir.poly import Shape
-from ..ir.scalars import TRUE, Apply, Const, Expr, SizeValue
-from ..ir.tensors import Load, Tensor, Weight, repeats
+from ..ir.scalars import TRUE, Apply, Const, Expr, SizeValue, less
+from ..ir.tensors import Function, Load, Tensor, Weight, repeats
 from ..ir.terms import Term, substitute, walk
+from ..ir.typical import typical
 from .launches import GeneratedLaunch, Launch, plan_launch
 from .memory import MemoryPlan
 from .schedules import Schedule
@@ -41,7 +43,7 @@ def can_merge(launch: Launch) -> bool:
 
 def merged(first: Launch, second: Launch, memory: MemoryPlan, is_needed: Callable[[Tensor], bool]) -> Launch | None:
     """One launch for both, in the place of `second`. It stores only the tensors that a later reader needs."""
-    host, guest = (first, second) if first.kernel.reduces and not second.kernel.reduces else (second, first)
+    host, guest = sorted([second, first], key=lambda each: (not each.kernel.reduces, -typical(each.kernel.steps)))
     if not (isinstance(host, GeneratedLaunch) and (isinstance(guest, GeneratedLaunch) or host.kernel.reduces)):
         return None  # The library's gather is kept, unless a norm takes it in.
     is_exact = _shared_exactness(first.kernel, second.kernel)
@@ -101,13 +103,33 @@ def _in_loops_of(host: GeneratedLaunch, guest: Launch, memory: MemoryPlan) -> tu
             return None
         if not (_share_data(host.kernel, kernel) or _share_data(kernel, host.kernel)):
             return None
+    elif kernel.steps != host.kernel.steps:
+        return _beside(host, guest, memory)
     index = next(_walks_through(kernel.result, host.kernel, memory), None)
     if index is None:
         return None
-    renaming = dict(zip(kernel.variables, index, strict=True))
+    return tuple(store.renamed(dict(zip(kernel.variables, index, strict=True))) for store in kernel.stores)
+
+
+def is_small(kernel: Kernel) -> bool:
+    """Whether it is pointwise, and takes less time than its launch even with another's work in every lane."""
+    if kernel.reduces or not isinstance(kernel.steps, int):
+        return False
+    return busy_time(Work(additions=kernel.steps * MAX_STEPS)) < LAUNCH
+
+
+def _beside(host: GeneratedLaunch, guest: Launch, memory: MemoryPlan) -> tuple[Store, ...] | None:
+    """The store of a smaller kernel that needs nothing of the host, at the host's first steps."""
+    kernel, other = guest.kernel, host.kernel
+    is_independent = set(kernel.writes).isdisjoint(other.reads) and set(other.writes).isdisjoint(kernel.reads)
+    if not (is_small(kernel) and is_small(other) and is_independent and host.schedule is Schedule.FLAT):
+        return None
+    step, order = memory.offset(other.result, positions(other.variables)), memory.order(kernel.result)
+    index = permuted(unflatten(step, permuted(kernel.result.shape, order)), inverse(order))
+    renaming, is_own = dict(zip(kernel.variables, index, strict=True)), less(step, kernel.steps)
     return tuple(
-        Store(tensor, tuple(substitute(place, renaming) for place in indices), substitute(value, renaming))
-        for tensor, indices, value in kernel.stores
+        moved._replace(value=Function(kernel.variables, store.value)(index, is_own), guard=moved.guard & is_own)
+        for store, moved in ((store, store.renamed(renaming)) for store in kernel.stores)
     )
 
 

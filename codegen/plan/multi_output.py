@@ -1,7 +1,8 @@
 """Multi-output fusion: which generated kernels become one launch with several results.
 
 A kernel joins its first reader, and its result becomes a side output there, as a residual does beside its norm. Or it
-joins a sibling that reads the same tensor or feeds the same kernel, as a sine does its cosine, and K does V.
+joins a sibling that reads the same tensor or feeds the same kernel, as a sine does its cosine, and K does V. Small
+kernels that feed the same one share a launch whatever their sizes.
 
 This comes after types and layouts are chosen, so it changes neither. To merge, a kernel moves later, and never past a
 reader. So no cycle can form, and a kernel stays inside its layer, which keeps equal layers equal.
@@ -16,7 +17,7 @@ from ..fuse.kernels import Kernel
 from ..ir.tensors import Tensor, Weight
 from .launches import Launch
 from .memory import MemoryPlan
-from .merging import MAX_RESULTS, can_merge, merged
+from .merging import MAX_RESULTS, can_merge, is_small, merged
 
 
 def merge_launches(launches: Sequence[Launch], memory: MemoryPlan) -> list[Launch]:
@@ -89,7 +90,8 @@ class _Segment:
     def _ties(self, kernel: Kernel, place: int) -> Iterator[Hashable]:
         """What a kernel may have in common with another of the same size: a tensor, or its first reader."""
         tensors = [tensor for tensor in (*kernel.reads, *kernel.writes) if not isinstance(tensor.definition, Weight)]
-        return ((kernel.steps, tie) for tie in (*tensors, self._deadline(kernel, place)))
+        yield from ((kernel.steps, tensor) for tensor in tensors)
+        yield "small" if is_small(kernel) else kernel.steps, self._deadline(kernel, place)
 
     def _deadline(self, kernel: Kernel, place: int) -> int:
         """The last place at which the kernel may run. What nothing here reads waits for no library kernel."""

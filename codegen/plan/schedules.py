@@ -113,7 +113,7 @@ def _rows(kernel: Kernel, memory: MemoryPlan) -> Loops:
     found = []
     for down, along in every(*(_recountings(variable, places, memory) for variable in (row, col))):
         renamings = (*down, *along)
-        moved = [each._replace(offset=renamed(each.offset, renamings)) for each in decisive]
+        moved = [each._replace(offset=_renamed(each.offset, renamings)) for each in decisive]
         for strided in (False, True):
             fits = isinstance(col.extent, int) and col.extent <= (MAX_STRIDED_BLOCK_COLS if strided else MAX_BLOCK_COLS)
             cost = _cost(moved, Walk((row, col), strided), memory)
@@ -139,7 +139,7 @@ def _recountings(variable: Index, places: Sequence[Load | Store], memory: Memory
             yield {variable: apart}, dict(zip(digits, unflatten(variable.size, shape), strict=True))
 
 
-def renamed(term: AnyTerm, renamings: Sequence[Renaming]) -> AnyTerm:
+def _renamed(term: AnyTerm, renamings: Sequence[Renaming]) -> AnyTerm:
     for renaming in renamings:
         term = substitute(term, renaming)
     return term

@@ -82,7 +82,7 @@ class Strip:
     @memoized
     def applied(self, store: Store) -> Store:
         """The store at the strip's places. Its value touches no memory for those that overhang."""
-        *indices, moved = (substitute(part, {self.axis: self.place}) for part in (*store.indices, store.value))
+        tensor, indices, moved, guard = store.renamed({self.axis: self.place})
         own_tap = {self.tap: self.shift.size - self.advance * self.step.size}
         sizes = (term for term in walk(moved) if isinstance(term, Poly) and {self.step, self.tap} <= set(term.parts))
         shifted = {size: new for size in sizes if self.step not in (new := substitute(size, own_tap)).parts}
@@ -92,7 +92,7 @@ class Strip:
                 parts[-1] &= self._is_needed(term)
             return term.rebuilt(parts)
 
-        return Store(store.tensor, tuple(indices), substitute(substitute(moved, shifted), {}, guarded))
+        return Store(tensor, indices, substitute(substitute(moved, shifted), {}, guarded), guard & self.is_inside)
 
     def _is_needed(self, access: Term) -> Expr:
         """A shared load must not depend on which place asks for it."""
@@ -109,7 +109,7 @@ def strips_in(values: Sequence[Expr], axes: Sequence[Index]) -> list[Strip]:
     windows = [term for term in walk(*values) if isinstance(term, WindowReduction)]
     if any(isinstance(term, WindowReduction) for window in windows for term in walk(window.value)):
         return []
-    found = {}
+    found: dict[Strip, None] = {}
     for window in windows:
         tap = window.taps[-1]
         indices = (index for term in walk(window) if isinstance(term, Load) for index in term.indices)

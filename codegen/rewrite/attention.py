@@ -156,7 +156,7 @@ def _attention(
     diagonal, hidden = masking_of(inline(hooks["score"].body), *axes[1:])
     if diagonal is not None:
         settings["diagonal"] = diagonal
-    hooks |= spans.hooks(hidden, axes, scores)
+    hooks |= spans.hooks(hidden, axes, scores.segment)
     if weighed in guards:
         settings["zeroed"] = guards[weighed]
     elif weighed is not given:

@@ -84,8 +84,8 @@ class KeySpans:
     def __init__(self) -> None:
         self._spans: dict[object, dict[str, Tensor]] = {}
 
-    def hooks(self, hidden: Expr, axes: Sequence[Index], like: Tensor) -> dict[str, TileFunction]:
-        """The operands that give them to the kernel, if that may pay. They are computed in the segment of `like`."""
+    def hooks(self, hidden: Expr, axes: Sequence[Index], segment: int | None) -> dict[str, TileFunction]:
+        """The operands that give them to the kernel, if that may pay."""
         batch, query, key = axes
         if key not in hidden.free or typical(key.extent) < MIN_SKIPPING_KEYS:
             return {}
@@ -101,13 +101,13 @@ class KeySpans:
                 return where(substitute(hidden, places), number(none, DType.INT32), number(step[0] + past, DType.INT32))
 
             tensor = combine(kind, shape, [key.extent], term)
-            tensor.segment = like.segment
+            tensor.segment = segment
             return tensor
 
-        if (mask := (hidden, *axes, like.segment)) not in self._spans:
+        if (mask := (hidden, *axes, segment)) not in self._spans:
             self._spans[mask] = {"first_key": span("min", key.extent, 0), "end_key": span("max", 0, 1)}
             for name, tensor in self._spans[mask].items():
-                tensor.name, tensor.origins = name, like.origins
+                tensor.name = name
         index, tile = [0 if digit.extent == 1 else digit.atom.size for digit in digits], (batch, query, Index("col", 1))
         return {name: TileFunction(tile, tensor.at(index)) for name, tensor in self._spans[mask].items()}
 
@@ -127,5 +127,5 @@ def _sequence(hidden: Expr, batch: Index) -> _Digit:
     return _Digit(batch, batch.extent)
 
 
-def _terms_outside(value: Expr, atom: Atom) -> set[Term]:
+def _terms_outside(value: Term, atom: Term) -> set[Term]:
     return set(postorder([value], lambda term: () if term is atom else term.subterms))

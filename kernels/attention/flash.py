@@ -209,13 +209,14 @@ def attention(
     loads = loader(q, queries, depth), loader(k, keys, depth), loader(v, keys, value_depth)
     may_skip = capacity(keys) >= MIN_SKIPPING_KEYS
     span = [loader(each, queries, 1) if each is not None and may_skip else Hook(None) for each in (first_key, end_key)]
-    hooks = (*loads, *span, score, weigh or Hook(None), epilogue, storer(out, queries, value_depth))
+    rest = score, weigh or Hook(None), epilogue, storer(out, queries, value_depth)
+    hooks = (*loads, *span, *rest)
     extents, how = (batch, queries, keys), DOTS[dot]
     depths = block_for(depth, 2 * depth, 16), block_for(value_depth, 2 * value_depth, 16)
     row_bytes = max(depths) * max(how.bytes, *(load.widest for load in loads[1:]))
     sizes = [*map(capacity, extents)]
     tile = recorder.choose(
-        ("attention", *sizes, *depths, dot, *hooks),
+        ("attention", *sizes, *depths, dot, *loads, *rest),
         candidates(recorder.target, sizes[0], sizes[1], sizes[2], row_bytes, how),
     )
     recorder.launch(

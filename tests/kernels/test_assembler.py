@@ -79,7 +79,10 @@ def assert_products_survive(model, x):
 )
 def test_a_float_epilogue_keeps_its_product(build, precision, depth, product, epilogue):
     weights = {"w": normal(depth, 48) / depth**0.5, "c": np.float32(-0.6), "minus": np.float32(-1)}
-    model = build(parse(f"(float[n,{depth}] x) => (y) {{ {product}  {epilogue} }}", 24, **weights), precision=precision)
+    rows = 64 if re.search(r"(Sin|Cos|Tan|Pow)\(|Mod", epilogue) else "n"  # Only a small product takes these in.
+    model = build(
+        parse(f"(float[{rows},{depth}] x) => (y) {{ {product}  {epilogue} }}", 24, **weights), precision=precision
+    )
     assert_products_survive(model, x := normal(64, depth))
     if torch.cuda.is_available() and epilogue in CONTINUOUS_EPILOGUES:
         model.check(x, tolerance=1e-2)

@@ -65,7 +65,7 @@ def test_files_with_real_activations(derived, tool, operator):
     model, results = derived(tool, operator)
     for ours, theirs in results:
         assert_close(ours, theirs)
-    assert set(model.launchers) == {"matmul", "attention", "reduce_rows"}
+    assert set(model.launchers) == {"matmul", "attention", "reduce_rows", "loop_rows"}
 
 
 @pytest.mark.parametrize(

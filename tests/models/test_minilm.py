@@ -63,7 +63,7 @@ def test_its_limits_are_errors(fp32):
 def test_it_is_a_few_launches_of_a_few_kernels(fp32):
     assert len(fp32.launchers) <= 50
     assert fp32.launchers.count("attention") == 6
-    hand_written = set(fp32.launchers) - {"reduce_rows"}
+    hand_written = set(fp32.launchers) - {"reduce_rows", "loop_rows"}
     assert fp32.text("fused.py").count("@triton.jit") + len(hand_written) <= 12
 
 

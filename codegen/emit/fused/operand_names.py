@@ -125,6 +125,8 @@ def result_name(write: Write) -> str:
             return "out_sum" if squared(total) is None else "out_squares"
         case Apply("div", (Reduction("sum"), _)):
             return "out_mean"
+        case Reduction("min" | "max" as kind):
+            return f"out_{kind}"
         case Apply("div", (Const(1), Apply("sqrt"))):
             return "out_rstd"
         case Cast() if rounding_in(write.value) is not None:

@@ -87,6 +87,9 @@ class Titles:
         site, kernel, window = sites[0], sites[0].launch.kernel, self.window(sites[0])
         length, *others = {each.launch.kernel.variables[-1].extent if kernel.reduces else None for each in sites}
         over = " over rows" * kernel.reduces + f" of {length}" * (isinstance(length, int) and not others)
+        if kernel.reduces and not kernel.origins:  # A rewrite made it, and named its results.
+            results = [tensor.name for tensor in kernel.writes]
+            return Title("_and_".join(results), f"Find {' and '.join(f'`{each}`' for each in results)}{over}.")
         name = kernel_name(site.roots, site.origins or kernel.origins, window) or "copy"
         return Title(name, f"{_op_list(kernel.origins) or 'A copy'}{over}{_for(window)}.")
 

@@ -43,7 +43,7 @@ def test_a_fault_is_traced_to_its_launch(package, run, kind):
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_close_rounding_may_go_the_other_way(package, run, tmp_path, kind):
     pair, x = package(KINDS[kind]), normal(400, 64)
-    pair.edit("fused.py", " sigmoid(", " 1.000005 * sigmoid(")
+    pair.edit("fused.py", "sigmoid(", "1.000005 * sigmoid(")
     ours, (theirs,) = import_package(pair.folder).load("cpu")(x), onnxruntime_run(pair.source, {"x0": x})
     assert np.abs(ours - theirs).max() > 1e-3
     np.savez(tmp_path / "x.npz", x0=x)

@@ -192,6 +192,26 @@ def test_windows_count_each_of_their_taps(build):
     assert results(model) == [["y"], ["z"]]
 
 
+@pytest.mark.parametrize("shapes", [((3, 5), (700,)), ((4, 90), (2, 3, 7)), ((), (6,))])
+def test_small_kernels_of_different_sizes_share_a_launch(build, assert_unchanged, shapes):
+    first, second = (f"[{','.join(map(str, shape))}]" * bool(shape) for shape in shapes)
+    nodes = "y = Tanh(x)  t = Neg(other)  z = Concat<axis=0>(t, other)"
+    graph = f"(float{first} x, float{second} other) => (y, z) {{ {nodes} }}"
+    model, inputs = build(graph), [normal(*shape) for shape in shapes]
+    model.check(*inputs)
+    assert results(model) == [["y", "z"]]
+    assert_unchanged(model, *inputs)
+
+
+def test_a_small_kernel_checks_only_its_own_indices(build):
+    graph = "(float[9] x, int64[2] ids, float[500] other) => (y, z) { g = Gather(x, ids)  y = Neg(g)  z = Exp(other) }"
+    model = build(graph)
+    model.check(normal(9), np.array([8, -9]), normal(500))
+    assert len(model.launches) == 1
+    with pytest.raises(IndexError):
+        model(normal(9), np.array([0, 9]), normal(500))
+
+
 def test_many_siblings_are_merged_a_few_at_a_time(build):
     names = [f"y{n}" for n in range(10)]
     body = " ".join(f"{name} = Add(x, c{name})" for name in names)

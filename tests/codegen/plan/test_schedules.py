@@ -58,8 +58,9 @@ def test_a_statistic_of_a_whole_image_is_taken_in_the_order_of_memory(build_tile
 def test_a_large_window_is_a_loop_with_its_lanes_along_the_channels(build_tiled, kernel, attributes):
     nodes, side = f"b = Conv<group=48, {attributes}>(a, taps)", "h,w" if len(kernel) == 2 else "t"
     model = build_tiled(between_convolutions(nodes, 48, side, taps=normal(48, 1, *kernel)))
-    model.check(x := normal(2, 8, *(11, 13)[: len(kernel)]))
+    model.check(normal(2, 8, *(11, 13)[: len(kernel)]))
     assert model.launchers == ["matmul", "sliding", "matmul"] and reads_in_order(model)
+    x = np.zeros((64, 8, *[(64, 64), (4096,)][2 - len(kernel)]), np.float32)
     assert "ld.global.v4" in compile_for(H100, model.package, x)[1].asm["ptx"]
 
 
@@ -68,7 +69,7 @@ def test_a_large_pool_is_a_loop_unless_its_results_are_few(build_tiled):
     many = build_tiled(between_convolutions(pool.format("pads=[6,6,6,6]")))
     few = build_tiled(between_convolutions(pool.format("strides=[13,13]"), side="26,39"))
     many.check(normal(1, 8, 9, 15)), few.check(normal(2, 8, 26, 39))
-    assert (many.launchers[1], few.launchers[-2]) == ("elementwise", "loop_rows")
+    assert (many.launchers[1], few.launchers[-2]) == ("sliding", "loop_rows")
 
 
 def test_a_concatenation_keeps_its_channels_last(build):

@@ -58,7 +58,7 @@ def test_fused_conv_adds_its_residual_before_its_activation(build, activation):
     node = f"y = FusedConv<group=2, pads=[1,1,1,1], strides=[1,2], activation={activation}>(x, w, bias, z)"
     model = build(microsoft("float[b,6,h,9] x, float[b,20,h,5] z", node, w=normal(20, 3, 3, 3) / 5, bias=normal(20)))
     model.check(normal(2, 6, 11, 9), normal(2, 20, 11, 5))
-    assert model.launchers == ["matmul", "transposing"]
+    assert model.launchers == ["matmul"]
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [(np.float32, 1e-5), (np.float16, 2e-3)])
