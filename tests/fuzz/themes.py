@@ -62,7 +62,7 @@ GENERAL_STEPS = [
 PICTURE_STEPS = [
     *[windows.convolution, RESIZES] * 4,
     *[POOLS, RARE_FOR_PICTURES] * 3,
-    *[windows.transposed_convolution, epilogues.convolution_epilogue, QUANTIZED] * 2,
+    *[windows.transposed_convolution, windows.separable_block, epilogues.convolution_epilogue, QUANTIZED] * 2,
     *[movement.pad, movement.concat, elementwise.binary] * 2,
     *[movement.depth_to_space, movement.space_to_depth, movement.slice_axis, movement.split],
     *[attention.pixels_as_tokens, norms.batch_norm, norms.channel_norm, NORMS, extremes.equals_pooled, EXTREMES],
@@ -70,10 +70,17 @@ PICTURE_STEPS = [
 SEQUENCE_STEPS = [
     *[attention.attention] * 6,
     *[products.linear, epilogues.matmul_epilogue, QUANTIZED, elementwise.binary, NORMS] * 2,
-    *[epilogues.attention_epilogue, recurrent.recurrent, products.matmul, EXTREMES, RARE],
+    *[epilogues.attention_epilogue, recurrent.recurrent, products.matmul, products.gated_unit, EXTREMES, RARE],
     *[movement.slice_axis, movement.concat, movement.split],
 ]
-MATRIX_STEPS = [*[epilogues.matmul_epilogue] * 4, EXTREMES, EXTREMES, products.linear, norms.layer_norm]
+MATRIX_STEPS = [
+    *[epilogues.matmul_epilogue] * 4,
+    EXTREMES,
+    EXTREMES,
+    products.linear,
+    products.gated_unit,
+    norms.layer_norm,
+]
 STREAM_STEPS = [recurrent.many_streams, recurrent.many_streams, recurrent.recurrent]
 SHAPE_STEPS = [
     *MOVES,

@@ -55,6 +55,18 @@ def linear(graph, x):
     return made
 
 
+def gated_unit(graph, x):
+    """As SwiGLU: of two products, or of the halves of one."""
+    dice, width = graph.dice, graph.dice.one_of(features(graph), features(graph), 1)
+    if dice.chance(0.5):
+        halves = [project(graph, x, width) for _ in range(2)]
+    else:
+        count = 2 if graph.opset >= 18 else None
+        halves = graph.add("Split", project(graph, x, 2 * width), results=2, axis=-1, num_outputs=count)
+    gate, value = dice.shuffled(halves)
+    return in_any_order(graph, dice.one_of("Mul", "Mul", "Mul", "Sub"), unary(graph, gate), value)
+
+
 def matmul(graph, x):
     """Of two computed values, which may be integers."""
     need(x.is_number and x.rank and x.is_never_empty)

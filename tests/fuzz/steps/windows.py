@@ -71,6 +71,24 @@ def convolution(graph, x):
     return made
 
 
+def separable_block(graph, x):
+    """A window over enough channels, which lie last, for neighbouring places to share their loads."""
+    need(x.is_float and 3 <= x.rank <= 5 and x.shape[1] and x.is_never_empty)
+    dice, width, ones = graph.dice, graph.dice.one_of(24, 32, 40, 64), [1] * (x.rank - 2)
+    graph.need_room(x.sizes * width / x.shape[1])
+    wide = convolve(graph, x, ([width, x.shape[1], *ones], {}))
+    if dice.chance(0.3):
+        slid = graph.add(dice.one_of("MaxPool", "AveragePool"), wide, **draw_window(graph, wide, may_dilate=False))
+    else:
+        window = draw_window(graph, wide)
+        slid = convolve(graph, wide, ([width, 1, *window["kernel_shape"]], window | {"group": width}))
+    if slid.extents == wide.extents and dice.chance(0.5):
+        slid = graph.add("Add", slid, wide)
+    if dice.chance(0.5):
+        slid = unary(graph, slid)
+    return convolve(graph, slid, ([dice.choice(graph.scale.filters), width, *ones], {}))
+
+
 def transposed_convolution(graph, x):
     dice, window, groups = graph.dice, draw_window(graph, x, must_fit=False), _groups(graph, x)
     kernel, strides, channels = window["kernel_shape"], window["strides"], x.shape[1]
