@@ -17,7 +17,7 @@ from ..ir.poly import Poly, Size, linear_in
 from ..ir.scalars import TRUE, Expr, less
 from ..ir.sizes import Grouped, Index, ceildiv, floordiv, grouped, mod
 from ..ir.tensors import MAX_UNROLLED_TAPS, Load, Lookup, Tap, WindowReduction, repeats
-from ..ir.terms import Term, free_indices, postorder, substitute, walk
+from ..ir.terms import Term, postorder, substitute, walk
 
 MAX_LENGTH = 8
 """Each place of a strip takes registers for its own result."""
@@ -97,7 +97,7 @@ class Strip:
     def _is_needed(self, access: Term) -> Expr:
         """A shared load must not depend on which place asks for it."""
         unshifted = postorder([access], lambda term: () if term is self.shift else term.subterms)
-        if self.is_inside is TRUE or self.step in unshifted:
+        if self.is_inside is TRUE or not {self.step, self.tap}.isdisjoint(unshifted):
             return self.is_inside
         last_step = floordiv(self.axis.extent - 1 - self.first, self.spacing)
         has_place = TRUE if self.spacing == 1 else less(self.first, self.axis.extent)
@@ -109,17 +109,24 @@ def strips_in(values: Sequence[Expr], axes: Sequence[Index]) -> list[Strip]:
     windows = [term for term in walk(*values) if isinstance(term, WindowReduction)]
     if any(isinstance(term, WindowReduction) for window in windows for term in walk(window.value)):
         return []
-    found: dict[Strip, None] = {}
-    for window in windows:
-        tap = window.taps[-1]
-        indices = (index for term in walk(window) if isinstance(term, Load) for index in term.indices)
-        for index in (each for each in indices if tap in free_indices(each) and tap.count <= MAX_UNROLLED_TAPS):
-            for axis in axes:
-                stride, dilation = (linear_in(index, variable)[0] for variable in (axis, tap))
-                if isinstance(stride, int) and isinstance(dilation, int) and stride > 0 and dilation > 0:
-                    shared = math.gcd(stride, dilation)
-                    found[Strip(axis, tap, dilation // shared, stride // shared)] = None
-    return [strip for strip in found if strip.advance < strip.tap.count]
+    found = (
+        _strip_sharing(load, axis, window.taps[-1])
+        for window in windows
+        for load in walk(window)
+        for axis in (axes if isinstance(load, Load) else ())
+    )
+    return [*dict.fromkeys(filter(None, found))]
+
+
+def _strip_sharing(load: Term, axis: Index, tap: Tap) -> Strip | None:
+    """The tap must move the load, and its guard too, only as the axis does."""
+    sizes = (term for term in walk(load) if isinstance(term, Poly) and tap in term.parts)
+    match [*{(linear_in(size, axis)[0], linear_in(size, tap)[0]) for size in sizes}]:
+        case [(int(stride), int(dilation))] if stride > 0 and dilation > 0:
+            shared = math.gcd(stride, dilation)
+            strip = Strip(axis, tap, dilation // shared, stride // shared)
+            return strip if strip.advance < tap.count <= MAX_UNROLLED_TAPS else None
+    return None
 
 
 def distinct_repeats(offset: Size) -> int:

@@ -55,3 +55,10 @@ def test_a_norm_after_a_window_is_a_kernel_of_its_own(build):
     model = build(around(nodes, "w", gain=normal(32)))
     model.check(normal(1, 32, 4, 11), tolerance=2e-5)
     assert model.launchers == ["matmul", "sliding", "reduce_rows", "matmul"]
+
+
+def test_a_strip_does_not_run_on_from_one_picture_into_the_next(build):
+    nodes = "a = Conv(x, mix)  b = Conv<group=512, pads=[2,0,2,0]>(a, taps)  y = Conv(b, mix)"
+    graph = f"(float[701,512,2,1] x) => (y) {{ {nodes} }}"
+    model = build(parse(graph, mix=normal(512, 512, 1, 1) / 20, taps=normal(512, 1, 5, 1)))
+    model.check(normal(701, 512, 2, 1))
