@@ -1,10 +1,12 @@
 """A gated linear unit is one product with an epilogue, however it is spelled."""
 
+import re
+
 import numpy as np
 import pytest
 
 from support import normal, parse
-from support.devices import CHIPS, compile_for
+from support.devices import CHIPS, compile_for, tiles_in_turn
 
 PRODUCTS = {
     "two products": "a = MatMul(x, u)  b = MatMul(x, v)",
@@ -80,3 +82,20 @@ def test_pairs_compile(build, chip):
     model = build(gated(PRODUCTS["two products"], UNITS["GeGLU"], 256, 128), precision="fp16")
     kernels = [compile_for(chip, model.package, normal(1, rows, 128))[0] for rows in (1, 64)]
     assert [kernel.name for kernel in kernels] == ["matvec_kernel", "matmul_kernel"]
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(("rows", "width", "depth"), [(4000, 1280, 128), (2100, 648, 192), (20, 64, 4096)])
+def test_pairs_with_each_kind_of_tile(build, rows, width, depth):
+    """The norms put the operand and the result at fixed addresses, which TMA needs."""
+    products = "s = Softmax(x)  p = MatMul(s, w)  q = Add(p, d)  a, b = Split<axis=-1, num_outputs=2>(q)"
+    unit = "g = Gelu(a)  h = Mul(b, g)  y = LayerNormalization(h, c)"
+    model, x = build(gated(products, unit, width, depth), precision="fp16"), normal(1, rows, depth) * 4
+
+    def kind(tile):
+        return *(word in tile for word in ("tma=True", "persistent=True", "split_k=1,")), bool(
+            re.search("n=1[69]", tile)
+        )
+
+    for _ in tiles_in_turn(model.model, {"x": x}, kind):
+        model.check(x, tolerance=3e-3)
