@@ -30,7 +30,8 @@ def _times(a, b, acc, PRECISION: tl.constexpr):
 @triton.jit
 def _logits(q, k, batch, row, key, keys, score_args, SCORE: tl.constexpr, PRECISION: tl.constexpr):
     scores = SCORE(_times(q, k, tl.zeros((q.shape[0], k.shape[1]), tl.float32), PRECISION), batch, row, key, score_args)
-    return tl.where(key < keys, scores, float("-inf"))
+    # Where whole tiles cover a static number of keys, the first term is a constant, and the selection folds away.
+    return tl.where((keys % k.shape[1] == 0) | (key < keys), scores, float("-inf"))
 
 
 @triton.jit
