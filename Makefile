@@ -65,11 +65,11 @@ lint: .venv/lint.installed
 	cp -r codegen kernels runtime build/mypy/onnx2triton
 	.venv/bin/mypy build/mypy/onnx2triton benchmarks examples
 
-bench: .venv/bench.installed
-	.venv/bin/python -m benchmarks --json benchmarks/results.json
+bench: .venv-bench/installed
+	.venv-bench/bin/python -m benchmarks --json benchmarks/results.json
 
-survey: .venv/bench.installed
-	.venv/bin/python -m benchmarks.survey
+survey: .venv-bench/installed
+	.venv-bench/bin/python -m benchmarks.survey
 
 report:
 	$(PYTHON) -m benchmarks.report
@@ -94,6 +94,13 @@ chromium:
 
 .venv/%.installed: pyproject.toml | .venv/bin/python
 	.venv/bin/pip $(INSTALL) --editable ".[$*]"
+	touch $@
+
+# onnxruntime-gpu cannot share an environment with onnxruntime. Ultralytics asks for OpenCV as RapidOCR does.
+.venv-bench/installed: pyproject.toml
+	$(PYTHON) -m venv .venv-bench
+	.venv-bench/bin/pip $(INSTALL) --editable ".[bench]"
+	.venv-bench/bin/pip $(INSTALL) --force-reinstall --no-deps opencv-python-headless
 	touch $@
 
 # Each lower bound in pyproject.toml becomes a pin.

@@ -1,4 +1,4 @@
-"""Whole models, from the ONNX file, beside torch.compile with frozen weights in a CUDA graph."""
+"""Whole models, from the ONNX file, beside the faster of their two peers."""
 
 import copy
 import multiprocessing
@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import Any
 
 import torch
-import torch._inductor.config
 from torch.utils.flop_counter import FlopCounterMode
 
+from . import peers
 from .packages import checked_error, compiled, flat
-from .timing import Call, Measure, graphed, median_ms
+from .timing import Measure, median_ms
 from .workloads import WORKLOADS, Workload, on_gpu
 
 MAX_ERROR = {torch.float16: 1e-2, torch.float32: 1e-4}
@@ -51,14 +51,6 @@ def reference(model: torch.nn.Module, inputs: tuple[torch.Tensor, ...]) -> tuple
     return outputs, counter.get_total_flops()
 
 
-def peer(workload: Workload, model: Any, inputs: tuple[torch.Tensor, ...]) -> Call:
-    if workload.channels_last:
-        model = model.to(memory_format=torch.channels_last)
-        inputs = tuple(x.contiguous(memory_format=torch.channels_last) for x in inputs)
-    with torch._inductor.config.patch(freezing=True, compile_threads=1 if workload.peer_mode == "default" else 4):
-        return graphed(partial(torch.compile(model, dynamic=False, mode=workload.peer_mode), *inputs))
-
-
 def least_bytes(model: torch.nn.Module, *tensors: torch.Tensor) -> int:
     """Each weight, input and output, once. Only a few rows of an embedding are read, so it counts as nothing."""
     layers = [each for each in model.modules() if not isinstance(each, torch.nn.Embedding)]
@@ -71,8 +63,9 @@ def prepare(name: str, folder: Path) -> Measure:
     workload = WORKLOADS[name]
     with exporting(workload, folder / f"{name}.onnx") as source:
         model, inputs = on_gpu(workload.seeded())
-        (expected, operations), theirs = reference(model, inputs), peer(workload, model, inputs)
+        (expected, operations), by_torch = reference(model, inputs), peers.torch_compile(workload, model, inputs)
     ours = partial(compiled(source, folder / name), *inputs)
+    by_onnxruntime = peers.onnxruntime_cuda(source, inputs, flat(ours()))
     row = {
         "title": workload.title,
         "group": "fp16" if workload.dtype is torch.float16 else "fp32",
@@ -82,7 +75,8 @@ def prepare(name: str, folder: Path) -> Measure:
     }
 
     def measure() -> list[dict[str, Any]]:
-        ours_ms, peer_ms = median_ms(ours, theirs)
-        return [row | {"ms": ours_ms, "peer_ms": peer_ms, "ratio": peer_ms / ours_ms}]
+        ours_ms, *theirs = median_ms(ours, by_torch, by_onnxruntime)
+        times = dict(zip(("ms", "torch_ms", "onnxruntime_ms"), (ours_ms, *theirs), strict=True))
+        return [row | times | {"peer_ms": min(theirs), "ratio": min(theirs) / ours_ms}]
 
     return measure

@@ -13,7 +13,7 @@ SECTOR_BYTES = 32
 
 LAUNCH = 1.5
 """What one more kernel adds to a CUDA graph."""
-LOAD_LATENCY = 0.5
+LOAD_LATENCY = 0.6
 MEMORY_RATE = 2.7e6
 """Bytes that the whole card streams in a microsecond."""
 CACHE_RATE = 2e5

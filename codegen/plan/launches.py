@@ -92,18 +92,18 @@ def plan_launch(kernel: Kernel, memory: MemoryPlan) -> Launch:
 
 
 def _generated(kernel: Kernel, memory: MemoryPlan) -> GeneratedLaunch:
-    schedule, variables, renamings, strided, _, strip = choose_loops(kernel, memory)
+    schedule, stores, variables, renamings, strided, _, step = choose_loops(kernel, memory)
     length = variables[-1].extent
     fills_its_tile = schedule is Schedule.BLOCK and isinstance(length, int) and length.bit_count() == 1
     lanes = Lanes(memory, variables[:1] if fills_its_tile else variables)
     writes = []
-    for store in map(strip.applied, kernel.stores) if strip else kernel.stores:
+    for store in stores:
         tensor, index, value, guard = reduce(Store.renamed, renamings, store)
         # A reduction may have one result for each row.
         over = {variables[0]}.union(*map(free_indices, index)) if kernel.reduces else variables
         value = lanes.addressed(value, variables[1] if kernel.reduces else None)
         writes.append(lanes.write(tensor, index, value, over, guard))
-    return GeneratedLaunch(kernel, schedule, variables, tuple(writes), strided, strip.step if strip else None)
+    return GeneratedLaunch(kernel, schedule, variables, tuple(writes), strided, step)
 
 
 def _lone_gather(kernel: Kernel, memory: MemoryPlan) -> LibraryLaunch | None:

@@ -15,7 +15,7 @@ from ..ir.tensors import Load, WindowReduction
 from ..ir.terms import free_indices, substitute, walk
 from ..ir.typical import typical
 from .memory import MemoryPlan
-from .strips import Strip, distinct_repeats, strips_in
+from .strips import Step, distinct_repeats, strips_in, with_lines
 from .traffic import Access, Walk, traffic
 
 Renaming = Mapping[Index, Size]
@@ -38,14 +38,17 @@ class Schedule(Enum):
 
 class Loops(NamedTuple):
     schedule: Schedule
+    stores: Sequence[Store]
+    """The kernel's, at the places of a strip if it has those."""
     variables: tuple[Index, ...]
     renamings: Sequence[Renaming]
-    """From the kernel's own variables to these, in turn."""
+    """From the variables of the stores to these, in turn."""
     strided: bool
     """Whether neighbours in memory lie in different rows."""
     cost: float
     """The traffic of each step of the kernel's own loops."""
-    strip: Strip | None = None
+    step: Step | None = None
+    """If each row of a tile is a strip, the variable that runs along it."""
 
 
 def choose_loops(kernel: Kernel, memory: MemoryPlan) -> Loops:
@@ -54,8 +57,7 @@ def choose_loops(kernel: Kernel, memory: MemoryPlan) -> Loops:
     axes = tuple(
         axis for axis in (kernel.variables[place] for place in memory.order(kernel.result)) if axis.extent != 1
     )
-    in_strips = (_strips(kernel, axes, strip, memory) for strip in strips_in(kernel.values, axes[:-1]))
-    return min([_elements(kernel, axes, memory), *in_strips], key=lambda loops: loops.cost)
+    return min([_elements(kernel, axes, memory), *_strips(kernel, axes, memory)], key=lambda loops: loops.cost)
 
 
 def _places(stores: Sequence[Store]) -> list[Load | Store]:
@@ -81,17 +83,20 @@ def _elements(kernel: Kernel, axes: tuple[Index, ...], memory: MemoryPlan) -> Lo
     decisive = [each for each in accesses if has_window or not free_indices(each.offset).isdisjoint(axes[:-1])]
     best = min(ways, key=lambda way: _cost(decisive, way, memory))
     schedule = Schedule.FLAT if not best.is_tiled else Schedule.SLIDING if has_window else Schedule.TILED
-    return Loops(schedule, *_flattened(kernel, best), False, _cost(accesses, best, memory))
+    return Loops(schedule, kernel.stores, *_flattened(kernel, best), False, _cost(accesses, best, memory))
 
 
-def _strips(kernel: Kernel, axes: tuple[Index, ...], strip: Strip, memory: MemoryPlan) -> Loops:
+def _strips(kernel: Kernel, axes: tuple[Index, ...], memory: MemoryPlan) -> Iterator[Loops]:
     """Tiles with a strip in each row."""
-    way = Walk(tuple(strip.number if axis is strip.axis else axis for axis in axes), is_tiled=True)
-    cost = _cost(_accesses([*map(strip.applied, kernel.stores)], memory), way, memory)
-    places = typical(strip.axis.extent) / typical(strip.number.extent)
-    # Fewer threads take longer each, which a small tensor notices.
-    waiting = LOAD_LATENCY / 2 * CACHE_RATE * NUM_SMS / typical(kernel.steps)
-    return Loops(Schedule.SLIDING, *_flattened(kernel, way), False, cost / places + waiting, strip)
+    stores, outer = with_lines(kernel.stores, axes[:-1])
+    for strip in strips_in([store.value for store in stores], outer):
+        way = Walk((*(strip.number if axis is strip.axis else axis for axis in outer), axes[-1]), is_tiled=True)
+        along = [*map(strip.applied, stores)]
+        places = typical(strip.axis.extent) / typical(strip.number.extent)
+        # Fewer threads take longer each, which a small tensor notices.
+        waiting = LOAD_LATENCY / 2 * CACHE_RATE * NUM_SMS / typical(kernel.steps)
+        cost = _cost(_accesses(along, memory), way, memory) / places + waiting
+        yield Loops(Schedule.SLIDING, along, *_flattened(kernel, way), False, cost, strip.step)
 
 
 def _flattened(kernel: Kernel, way: Walk) -> tuple[tuple[Index, ...], list[Renaming]]:
@@ -117,7 +122,9 @@ def _rows(kernel: Kernel, memory: MemoryPlan) -> Loops:
         for strided in (False, True):
             fits = isinstance(col.extent, int) and col.extent <= (MAX_STRIDED_BLOCK_COLS if strided else MAX_BLOCK_COLS)
             cost = _cost(moved, Walk((row, col), strided), memory)
-            found.append(Loops(Schedule.BLOCK if fits else Schedule.LOOP, (row, col), renamings, strided, cost))
+            found.append(
+                Loops(Schedule.BLOCK if fits else Schedule.LOOP, kernel.stores, (row, col), renamings, strided, cost)
+            )
     return min(found, key=lambda loops: loops.cost)
 
 

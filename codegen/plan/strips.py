@@ -11,11 +11,11 @@ from functools import cached_property
 from typing import Any
 
 from ..fuse.kernels import Store
-from ..ir.indexing import positions
+from ..ir.indexing import flatten, positions
 from ..ir.memo import memoized
-from ..ir.poly import Poly, Size, linear_in
+from ..ir.poly import Poly, Size, exact_quotient, linear_in, lone_atom
 from ..ir.scalars import TRUE, Expr, less
-from ..ir.sizes import Grouped, Index, ceildiv, floordiv, grouped, mod
+from ..ir.sizes import Grouped, Index, Remainder, ceildiv, floordiv, grouped, mod
 from ..ir.tensors import MAX_UNROLLED_TAPS, Load, Lookup, Tap, WindowReduction, repeats
 from ..ir.terms import Term, postorder, substitute, walk
 
@@ -102,6 +102,19 @@ class Strip:
         last_step = floordiv(self.axis.extent - 1 - self.first, self.spacing)
         has_place = TRUE if self.spacing == 1 else less(self.first, self.axis.extent)
         return has_place & less(self.shift.size - self.advance * last_step, self.tap.count)
+
+
+def with_lines(stores: Sequence[Store], axes: Sequence[Index]) -> tuple[Sequence[Store], Sequence[Index]]:
+    """The stores and their axes, where one that runs through a whole picture under a window, as tokens do, is two."""
+    windows = [term for term in walk(*(store.value for store in stores)) if isinstance(term, WindowReduction)]
+    for term in walk(*windows):
+        if isinstance(term, Remainder) and (axis := lone_atom(term.left)) in axes and isinstance(axis, Index):
+            height = exact_quotient(axis.extent, term.right)
+            if height is not None:
+                line, pixel, place = Index("line", height), Index("pixel", term.right), axes.index(axis)
+                renaming = {axis: flatten(positions([line, pixel]), [height, term.right])}
+                return [store.renamed(renaming) for store in stores], [*axes[:place], line, pixel, *axes[place + 1 :]]
+    return stores, axes
 
 
 def strips_in(values: Sequence[Expr], axes: Sequence[Index]) -> list[Strip]:

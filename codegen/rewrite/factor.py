@@ -69,7 +69,8 @@ def _factors(whole: Reduce) -> Factors | None:
     saved -= bytes_per_step(by_part, (inner, *kept, part), ELEMENT_BYTES)
     # A norm reads its terms twice, and writes as many.
     moved = 3 * MISS_COST * saved * typical(product(whole.extents))
-    return found if busy_time(Work(sector_bytes=moved)) > 2 * LAUNCH else None
+    programs = typical(product(whole.extents[:-1]))
+    return found if busy_time(Work(sector_bytes=moved), programs) > 2 * LAUNCH else None
 
 
 def _loads_upstream(value: Expr, step: Index) -> Iterator[Load]:

@@ -15,6 +15,7 @@ from ..ir.poly import Shape
 from ..ir.program import Program
 from ..ir.scalars import Apply
 from ..ir.tensors import Pointwise, Tensor, readers_of
+from ..ir.typical import typical
 from .projections import Projection, array_of, joined_name, projection_of, weight_in_order
 
 
@@ -56,10 +57,23 @@ def _needs_epilogue(linear: Linear, readers: Mapping[Tensor, list[Tensor]]) -> b
     result = linear.result
     while len(readers[result]) == 1 and is_view(seen := readers[result][0]) and seen.numel == result.numel:
         result = seen
-    return bool(readers[result]) and all(
-        isinstance(reader.definition, Pointwise) and not is_view(reader) and reader.shape == result.shape
-        for reader in readers[result]
+    return (
+        bool(readers[result])
+        and not _is_broadcast(result, readers)
+        and all(
+            isinstance(reader.definition, Pointwise) and not is_view(reader) and reader.shape == result.shape
+            for reader in readers[result]
+        )
     )
+
+
+def _is_broadcast(result: Tensor, readers: Mapping[Tensor, list[Tensor]]) -> bool:
+    """Whether those steps lead only into a larger tensor, whose kernel can take them in, as with a time embedding."""
+    while len(readers[result]) == 1 and isinstance(readers[result][0].definition, Pointwise):
+        if typical(readers[result][0].numel) > typical(result.numel):
+            return True
+        result = readers[result][0]
+    return False
 
 
 def _merge(group: Sequence[Linear]) -> None:

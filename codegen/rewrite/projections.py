@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 
 from ..ir.dtypes import Array
 from ..ir.indexing import flatten, positions
@@ -9,7 +10,11 @@ from ..ir.inline import inline, is_view
 from ..ir.poly import Shape, product
 from ..ir.scalars import TRUE, Expr
 from ..ir.sizes import Index
-from ..ir.tensors import KernelCall, Load, Tensor, Weight, call_of
+from ..ir.tensors import KernelCall, Load, Tensor, Weight, call_of, tensors_in
+
+MAX_LISTED_NAMES = 4
+ACTIVATION_STEPS = 2
+"""As a sigmoid and a product are."""
 
 
 @dataclass(frozen=True)
@@ -32,9 +37,12 @@ class Projection:
 
     @property
     def source(self) -> Hashable:
-        """It is equal for the projections of one input."""
+        """It is equal for the projections of one input, even if each has its own copy of an activation before it."""
         left = self.call.hooks["a"]
-        return inline(left.body, is_view), left.axes, self.raw.dtype, self.raw.segment
+        value = inline(left.body, is_view)
+        for _ in range(ACTIVATION_STEPS):
+            value = inline(inline(value, set(tensors_in(value)).__contains__), is_view)
+        return value, left.axes, self.raw.dtype, self.raw.segment
 
 
 def projection_of(raw: Tensor) -> Projection | None:
@@ -60,8 +68,11 @@ def array_of(weight: Tensor) -> Array:
 
 
 def joined_name(names: Sequence[str]) -> str:
-    """`a.q.w` and `a.k.w` as `a.q+k.w`."""
+    """`a.q.w` and `a.k.w` as `a.q+k.w`. Many are named after the end that they share."""
     pieces = [name.split(".") for name in names]
+    if len(names) > MAX_LISTED_NAMES:
+        ends = takewhile(lambda words: len(set(words)) == 1, zip(*map(reversed, pieces), strict=False))
+        return ".".join(["all", *reversed([words[0] for words in ends])])
     if len({len(parts) for parts in pieces}) > 1:
         return "+".join(names)
     return ".".join("+".join(dict.fromkeys(column)) for column in zip(*pieces, strict=True))

@@ -154,7 +154,9 @@ def candidates(target: Target, batch: int, queries: int, keys: int, row_bytes: i
     if target.interpreted:
         return [Tile(block_for(queries, 512), block_for(keys, 512))]
     is_small = batch * blocks(queries, 64) < target.num_sms or row_bytes > 512
-    if dot.bytes > 2 or row_bytes > 256:
+    if is_small and dot.bytes == 2 and row_bytes == 512:
+        tiles = [Tile(64, 32, 4, 3), Tile(32, 32, 4, 3), Tile(16, 32, 4, 3), Tile(16, 64, 8), Tile(16, 32)]
+    elif dot.bytes > 2 or row_bytes > 256:
         tiles = [Tile(16, 32)] if is_small else [Tile(64, 32, 4, 2), Tile(64, 64, 4, 2), Tile(128, 32, 8, 2)]
     elif is_small:
         usual = Tile(16, 128, 8) if keys <= 128 else Tile(64 if queries > 128 else 16, 128, 4, 3)
@@ -162,7 +164,7 @@ def candidates(target: Target, batch: int, queries: int, keys: int, row_bytes: i
         tiles += [Tile(16, 256), Tile(16, 512, 8), Tile(16, 64, 4, 4), Tile(64, 64, 4, 4)]
     else:
         is_ragged = 0 < keys % 64 <= 32 and keys < 256
-        usual = Tile(64, 32, 4, 3) if is_ragged or row_bytes <= 64 else Tile(64, 64, 4, 2)
+        usual = Tile(64, 32, 4, 3) if is_ragged or row_bytes <= 64 else Tile(64, 64, 4, 2 if keys <= 512 else 3)
         tiles = [Tile(128, 32, 4, 3) if keys <= 128 and queries > 96 else usual, Tile(64, 64, 4, 2), Tile(64, 64, 4, 3)]
         tiles += [Tile(64, 128, 4, 2), Tile(64, 32, 4, 3), Tile(128, 128, 8, 2), Tile(128, 64, 8, 3)]
         tiles += [Tile(128, 64, 4, 3), Tile(128, 32, 4, 3)]

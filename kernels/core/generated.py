@@ -45,9 +45,8 @@ def sliding(recorder: Recorder, kernel: Any, extents: tuple[Extent, Extent], *ar
     tile_cols = block_for(cols, min(64, max(32, capacity(cols) & -capacity(cols))))
     largest = SLIDING_TILE // block_for(strip, SLIDING_TILE)
     usual = block_for(capacity(rows) * capacity(cols) // (4 * recorder.target.num_sms), largest, least=128)
-    others = [(largest * times // 4, warps) for times in (1, 2, 4, 8) for warps in (4, 2)]
-    shapes = [(usual, block_for(usual * strip // 256, 4)), *others]
-    tiles = [RowTile(block_for(rows, max(1, area // tile_cols)), tile_cols, warps) for area, warps in shapes]
+    # With no more threads than columns, Triton would pass each tap's weights through shared memory.
+    tiles = [RowTile(block_for(rows, area // tile_cols), tile_cols, 4) for area in (usual, usual // 2, 2 * usual)]
     tile = recorder.choose((kernel.__name__, *map(capacity, extents)), tiles)
     programs = blocks(rows, tile.rows) * blocks(cols, tile.cols)
     recorder.launch(kernel, programs, *args, ROWS=tile.rows, COLS=tile.cols, num_warps=tile.warps)

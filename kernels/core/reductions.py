@@ -85,14 +85,15 @@ def loop_rows(
 
 
 def _combining_tile(tile: RowTile, splits: int) -> RowTile:
-    rows = min(tile.rows, max(1, 256 // splits))
-    return RowTile(rows, splits, block_for(rows * splits // 256, 4))
+    """Eight rows' shares fill a sector."""
+    rows = min(tile.rows, 8)
+    return RowTile(rows, splits, block_for(rows * splits // 512, 16))
 
 
 def _time(target: Target, problem: Problem, tile: RowTile, splits: int) -> float:
     programs, steps = blocks(problem.rows, tile.rows) * splits, blocks(problem.cols, splits * tile.cols)
-    # Half a line costs a cache as much as a whole one.
-    waste = max(1, min(problem.rows, 32) / tile.rows) if problem.strided else 1
+    # Memory is slower to give out parts of a line: by a fifth for each halving.
+    waste = max(1, min(problem.rows, 64) / tile.rows) ** 0.25 if problem.strided else 1
     moved, walks = 2 * problem.rows * problem.cols * waste, problem.passes + problem.broadcasts
     reducing = problem.strided * problem.passes * column_reduction_time(Grid(programs, tile.warps), target.num_sms)
     if splits == 1:

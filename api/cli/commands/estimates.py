@@ -41,5 +41,7 @@ def _times(launch: LaunchEntry, step: Step) -> tuple[float, float]:
     if launch["launcher"] == "loop_rows" and len(step.grids) > 1:
         # A split row is read again by a later launch, when no cache holds it any more.
         work = work._replace(memory_bytes=max(moved, min(2 * moved, work.sector_bytes / costs.MISS_COST)))
-    share = costs.Work(*(amount / len(step.grids) for amount in work))
-    return sum(costs.kernel_time(share, grid) for grid in step.grids), costs.LAUNCH + costs.busy_time(least)
+    # Its kernels share the work by their threads' steps, so one that only combines partial results gets little.
+    sizes = [grid.programs * grid.warps * grid.steps for grid in step.grids]
+    shares = (costs.Work(*(amount * size / sum(sizes) for amount in work)) for size in sizes)
+    return sum(map(costs.kernel_time, shares, step.grids)), costs.LAUNCH + costs.busy_time(least)

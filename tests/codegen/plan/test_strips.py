@@ -41,6 +41,16 @@ def test_what_is_fused_beside_the_window_follows_the_strip(build_tiled):
     assert model.launchers == ["matmul", "sliding", "matmul"] and "strip=" in model.text("model.py")
 
 
+@pytest.mark.parametrize("width", ["w", 28])
+def test_tokens_are_taken_apart_into_lines(build_tiled, width):
+    graph = f"""(float[n,32,h,{width}] x) => (y) {{
+        a = Conv(x, mix)  b = {WINDOWS["padded"]}  f = Reshape(b, flat)  t = Transpose<perm=[0,2,1]>(f)  y = Erf(t)
+    }}"""
+    model = build_tiled(parse(graph, mix=normal(32, 32, 1, 1) / 20, taps=normal(32, 1, 5, 5), flat=[0, 0, -1]))
+    model.check(normal(2, 32, 3, 28 if width == 28 else 11))
+    assert "strip=" in model.text("model.py")
+
+
 def test_each_element_of_a_row_is_loaded_once(build):
     model = build(around(f"b = {WINDOWS['padded']}", 56))
     sliding = compile_for(H100, model.package, np.zeros((8, 32, 64, 56), np.float32))[1]
