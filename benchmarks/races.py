@@ -27,6 +27,9 @@ RACES |= {
     "memory": footprint.prepare_memory,
 }
 
+HEAT = 8
+"""How many races are prepared at once, which an 80 GB card has room for."""
+
 _prepared: list[Measure] = []
 
 
@@ -39,6 +42,7 @@ def _lead_a_group() -> int:
 def _prepare(name: str, folder: Path) -> None:
     torch.set_num_threads(1)
     _prepared.append(RACES[name](name, folder))
+    torch.cuda.empty_cache()
 
 
 def _measure() -> list[dict[str, Any]]:
@@ -48,13 +52,22 @@ def _measure() -> list[dict[str, Any]]:
 def race(
     names: list[str], folder: Path, patience: float | None
 ) -> tuple[list[dict[str, Any]], dict[str, BaseException]]:
-    """The results and the failures. Each race has a process of its own."""
+    """The results and the failures."""
+    rows, failures = [], dict[str, BaseException]()
+    for start in range(0, len(names), HEAT):
+        rows += _heat(names[start : start + HEAT], folder, patience, failures)
+    return rows, failures
+
+
+def _heat(
+    names: list[str], folder: Path, patience: float | None, failures: dict[str, BaseException]
+) -> list[dict[str, Any]]:
+    """Each race has a process of its own."""
     context = multiprocessing.get_context("spawn")
     workers = {name: ProcessPoolExecutor(1, context) for name in names}
     pids = {name: worker.submit(_lead_a_group) for name, worker in workers.items()}
     preparing = {name: worker.submit(_prepare, name, folder) for name, worker in workers.items()}
     ready, _ = wait(preparing.values(), patience)
-    failures: dict[str, BaseException] = {}
     for name, future in preparing.items():
         if future not in ready:
             os.killpg(pids[name].result(), signal.SIGKILL)
@@ -68,7 +81,9 @@ def race(
         for row in () if error else measured.result():
             print(f"{row['group']:10}{row['title']:60}{_spelled(row)}", flush=True)
             rows.append(row)
-    return rows, failures
+    for worker in workers.values():
+        worker.shutdown()
+    return rows
 
 
 def _spelled(row: dict[str, Any]) -> str:

@@ -7,7 +7,8 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
-from ...kernels.costs import LAUNCH, MISS_COST, Work, busy_time
+from ...kernels.costs import LAUNCH, MISS_COST, NUM_SMS, Work, busy_time
+from ..fuse.profit import MAX_BLOCK_COLS
 from ..ir.build import combine
 from ..ir.indexing import flatten, positions
 from ..ir.inline import has_complex_index, inline, is_view
@@ -69,7 +70,9 @@ def _factors(whole: Reduce) -> Factors | None:
     saved -= bytes_per_step(by_part, (inner, *kept, part), ELEMENT_BYTES)
     # A norm reads its terms twice, and writes as many.
     moved = 3 * MISS_COST * saved * typical(product(whole.extents))
-    programs = typical(product(whole.extents[:-1]))
+    # A row that fits in registers is never split, so few of them leave the card idle.
+    is_held = isinstance(whole.length, int) and whole.length <= MAX_BLOCK_COLS
+    programs = typical(product(whole.extents[:-1])) if is_held else NUM_SMS
     return found if busy_time(Work(sector_bytes=moved), programs) > 2 * LAUNCH else None
 
 
