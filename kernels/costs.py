@@ -26,6 +26,8 @@ PRODUCT_RATES = {"fp16": 6e8, "bf16": 6e8, "int8": 1e9, "tf32": 2.5e8, "tf32x3":
 """Operations that the whole card's tensor cores do in a microsecond."""
 SHUFFLING, EXCHANGING = 0.03, 0.15
 """What a warp keeps its SM busy for, to reduce down a tile's columns: by itself, or with others in shared memory."""
+MAX_BLOCK_COLS = 8192
+"""The longest row that a program holds in registers."""
 RESIDENT_WARPS = 32
 """About how many an SM runs at once, given the registers that generated kernels take."""
 

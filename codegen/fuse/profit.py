@@ -23,8 +23,6 @@ MAX_INDEX_CHECK_COPIES = 2
 # With more inlined tensors (steps) or operands than these, a kernel is slow to compile and short of registers.
 MAX_STEPS = 256
 MAX_OPERANDS = 48
-# The longest row that a program holds in registers.
-MAX_BLOCK_COLS = 8192
 # A reduction counts as this many steps, as each pass along a long row repeats the steps before it.
 REDUCTION_STEPS = 16
 # The work that a tap takes more, where each place of a window makes its own loads.

@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass, field
 
+from ...kernels.costs import MAX_BLOCK_COLS
 from ..ir.poly import Size
 from ..ir.tensors import KernelCall, Load, Tensor, TileFunction
 from .legality import Loops, reads_in_order
-from .profit import MAX_BLOCK_COLS, MAX_OPERANDS, MAX_STEPS
+from .profit import MAX_OPERANDS, MAX_STEPS
 
 
 @dataclass(eq=False)

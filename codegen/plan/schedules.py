@@ -5,9 +5,8 @@ from enum import Enum
 from itertools import product as every
 from typing import NamedTuple, TypeVar
 
-from ...kernels.costs import CACHE_RATE, LOAD_LATENCY, NUM_SMS
+from ...kernels.costs import CACHE_RATE, LOAD_LATENCY, MAX_BLOCK_COLS, NUM_SMS
 from ..fuse.kernels import Kernel, Store
-from ..fuse.profit import MAX_BLOCK_COLS
 from ..ir.indexing import axes_of, flatten, order_giving, permuted, positions, unflatten
 from ..ir.poly import Size, product
 from ..ir.sizes import Index

@@ -7,8 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
-from ...kernels.costs import LAUNCH, MISS_COST, NUM_SMS, Work, busy_time
-from ..fuse.profit import MAX_BLOCK_COLS
+from ...kernels.costs import LAUNCH, MAX_BLOCK_COLS, MISS_COST, NUM_SMS, Work, busy_time
 from ..ir.build import combine
 from ..ir.indexing import flatten, positions
 from ..ir.inline import has_complex_index, inline, is_view
