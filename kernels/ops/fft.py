@@ -1,6 +1,6 @@
 """Discrete Fourier transforms of any length in O(n log n), computed in float64.
 
-A power of two is a few Stockham passes, each of which does a transform of up to 1,024 points in
+A power of two is a few Stockham passes, each of which does a transform of up to 256 points in
 registers. Any other length, and one that changes between calls, becomes a convolution with a chirp
 (Bluestein's method), which two such transforms of a padded length compute.
 """
@@ -16,7 +16,8 @@ from ..core.launch import Extent, Hook, Recorder, block_for, blocks, capacity, t
 from ..core.table import fetch_all, wait_for_inputs
 
 PI = tl.constexpr(math.pi)
-MAX_RADIX_BITS = 10
+MAX_RADIX_BITS = 8
+"""Triton 3.8 gathers within a warp, in code that grows with the square of a line. 1,024 points build for minutes."""
 
 
 @triton.jit

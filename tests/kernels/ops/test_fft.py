@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from support import assert_close, normal, parse
+from support.devices import H100, compile_for
 
 
 def joined(x):
@@ -63,3 +64,12 @@ def test_windows_and_mel_filters(build):
     model = build(graph)
     for size, bands in ((400, 80), (77, 5)):
         model.check(*map(np.array, (size, bands, 16000, np.float32(20), np.float32(7600))))
+
+
+def test_a_long_transform_stays_short_in_machine_code(build):
+    """The assembler's time grows faster than the code."""
+    model = build("(float[3,1024,1] x) => (y) { y = DFT(x) }")
+    assert (
+        max(kernel.asm["ptx"].count("shfl.sync") for kernel in compile_for(H100, model.package, normal(3, 1024, 1)))
+        < 1000
+    )
