@@ -99,10 +99,13 @@ def _interleave(members: Sequence[Projection], width: int) -> Tensor:
     pairs.origins = tuple(origin for member in members for origin in member.raw.origins)
     source.segment = pairs.segment = first.raw.segment
     for number, member in enumerate(members):
-
-        def place(index: Shape, member: Projection = member, number: int = number) -> Shape:
-            row, col = reshaped_index(index, member.raw.shape, member.extents)
-            return row, mod(col, width), number + floordiv(col, width)
-
-        member.raw.definition = view(pairs, member.raw.shape, place).definition
+        member.raw.definition = _view_of_pairs(pairs, member, number).definition
     return pairs
+
+
+def _view_of_pairs(pairs: Tensor, member: Projection, first_half: int) -> Tensor:
+    def place(index: Shape) -> Shape:
+        row, col = reshaped_index(index, member.raw.shape, member.extents)
+        return row, mod(col, pairs.shape[1]), first_half + floordiv(col, pairs.shape[1])
+
+    return view(pairs, member.raw.shape, place)

@@ -69,7 +69,5 @@ def test_windows_and_mel_filters(build):
 def test_a_long_transform_stays_short_in_machine_code(build):
     """The assembler's time grows faster than the code."""
     model = build("(float[3,1024,1] x) => (y) { y = DFT(x) }")
-    assert (
-        max(kernel.asm["ptx"].count("shfl.sync") for kernel in compile_for(H100, model.package, normal(3, 1024, 1)))
-        < 1000
-    )
+    kernels = compile_for(H100, model.package, normal(3, 1024, 1))
+    assert max(kernel.asm["ptx"].count("shfl.sync") for kernel in kernels) < 1000
