@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 Built = tuple[nn.Module, tuple[Tensor, ...]]
 Build = Callable[[], Built]
+Inputs = dict[str, Callable[[], Tensor]]
 
 SMOLLM_135M = {"hidden_size": 576, "intermediate_size": 1536, "num_hidden_layers": 30, "vocab_size": 49152}
 SMOLLM_135M |= {"num_attention_heads": 9, "num_key_value_heads": 3}
@@ -99,32 +100,33 @@ def yolo(batch: int) -> Built:
     return Flat(lambda detector, pixels: detector(pixels)[0], model), (torch.rand(batch, 3, 640, 640),)
 
 
-def from_transformers(name: str, inputs: Callable[[], dict[str, Tensor]], **config: Any) -> Build:
-    def build() -> Built:
-        kind, given = getattr(transformers, name), inputs()
-
-        def first_output(model: Any, *tensors: Tensor) -> Tensor:
-            result: Tensor = model(**dict(zip(given, tensors, strict=True)))[0]
-            return result
-
-        return Flat(first_output, kind(kind.config_class(**config))), tuple(given.values())
-
-    return build
+def from_transformers(name: str, inputs: Inputs, **config: Any) -> Build:
+    """It pickles, as another process exports it."""
+    return partial(_first_output, name, inputs, config)
 
 
-def pictures(batch: int, side: int) -> Callable[[], dict[str, Tensor]]:
-    return lambda: {"pixel_values": torch.randn(batch, 3, side, side)}
+def _first_output(name: str, inputs: Inputs, config: dict[str, Any]) -> Built:
+    kind = getattr(transformers, name)
+    flat = Flat(
+        lambda model, *given: model(**dict(zip(inputs, given, strict=True)))[0], kind(kind.config_class(**config))
+    )
+    return flat, tuple(make() for make in inputs.values())
 
 
-def text(batch: int, length: int) -> Callable[[], dict[str, Tensor]]:
-    return lambda: {
-        "input_ids": torch.randint(999, (batch, length)),
-        "attention_mask": torch.ones(batch, length).long(),
-    }
+def pictures(batch: int, side: int) -> Inputs:
+    return {"pixel_values": partial(torch.randn, batch, 3, side, side)}
 
 
-def sound(name: str, *shape: int) -> Callable[[], dict[str, Tensor]]:
-    return lambda: {name: torch.randn(shape)}
+def tokens(batch: int, length: int) -> Inputs:
+    return {"input_ids": partial(torch.randint, 999, (batch, length))}
+
+
+def text(batch: int, length: int) -> Inputs:
+    return tokens(batch, length) | {"attention_mask": partial(torch.ones, batch, length, dtype=torch.int64)}
+
+
+def sound(name: str, *shape: int) -> Inputs:
+    return {name: partial(torch.randn, shape)}
 
 
 def whisper_encoder(batch: int) -> Built:

@@ -22,6 +22,7 @@ from .networks import (
     minilm,
     tagger,
     text,
+    tokens,
     whisper_encoder,
     yolo,
 )
@@ -53,9 +54,7 @@ class Workload(NamedTuple):
 
 _TUNED = "max-autotune-no-cudagraphs"
 _vit, _resnet = partial(classifier, "vit_base_patch16_224"), partial(classifier, "resnet50")
-_llama_prompt = from_transformers(
-    "LlamaModel", lambda: {"input_ids": torch.randint(999, (1, 2048))}, **LLAMA_1B, use_cache=False
-)
+_llama_prompt = from_transformers("LlamaModel", tokens(1, 2048), **LLAMA_1B, use_cache=False)
 
 WORKLOADS = {
     "minilm_1x128": Workload("MiniLM-L6, 1 x 128", partial(minilm, 1, 128)),

@@ -27,7 +27,7 @@ from .poly import (
     long_division,
     terms_of,
 )
-from .terms import Term, substitute, walk
+from .terms import Term, free_indices, substitute, walk
 
 MAX_SIZE = 2**62
 
@@ -272,7 +272,9 @@ def floordiv(size: Size, divisor: Size) -> Size:
     for atom in atoms_of(rest):
         slope, others = linear_in(rest, atom)
         if isinstance(atom, Quotient) and slope == 1:
-            return whole + floordiv(atom.left + others * atom.right, atom.right * divisor)
+            merged = floordiv(atom.left + others * atom.right, atom.right * divisor)
+            if not free_indices(others) or _divides_nothing_huge(merged, rest):
+                return whole + merged
     if isinstance(inner := lone_atom(rest), Remainder) and (times := exact_quotient(inner.right, divisor)) is not None:
         return whole + mod(floordiv(inner.left, divisor), times)
     return whole + Quotient(rest, divisor).size
@@ -296,6 +298,13 @@ def mod(size: Size, divisor: Size) -> Size:
         if isinstance(atom, Remainder) and exact_quotient(slope * atom.right, divisor) is not None:
             return mod(slope * atom.left + others, divisor)
     return Remainder(rest, divisor).size
+
+
+def _divides_nothing_huge(size: Size, instead_of: Size) -> bool:
+    """Whether its new dividends surely fit a kernel's 32 bits. An index times an extent can pass any tensor's size."""
+    divisions = (term for term in set(walk(size)) - set(walk(instead_of)) if isinstance(term, Binary) and term.free)
+    dividends = (term.left for term in divisions if lone_atom(term.left) is None)
+    return all(max(map(abs, interval(each))) < 2**31 for each in dividends)
 
 
 def _multiples_of(size: Size, divisor: Size) -> tuple[Size, Size]:
