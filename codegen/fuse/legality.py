@@ -9,8 +9,8 @@ from ..ir.inline import is_view
 from ..ir.poly import Shape, Size, product
 from ..ir.scalars import TRUE
 from ..ir.sizes import Index, floordiv
-from ..ir.tensors import KernelCall, Load, Lookup, Pointwise, Tensor
-from ..ir.terms import substitute, walk
+from ..ir.tensors import KernelCall, Load, Pointwise, Tensor, has_lookup
+from ..ir.terms import substitute
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Loops:
 def moves_freely(tensor: Tensor) -> bool:
     """Whether a branch or a loop may compute the tensor in its stead: it takes no work, and has no index to report."""
     definition = tensor.definition
-    if not isinstance(definition, Pointwise) or any(isinstance(term, Lookup) for term in walk(definition.body)):
+    if not isinstance(definition, Pointwise) or has_lookup(definition.body):
         return False
     return is_view(tensor) or not definition.sources
 

@@ -15,7 +15,20 @@ from .poly import Poly, Size, atoms_of, linear_in, total
 from .primitives import COMBINERS, PRIMITIVES
 from .scalars import TRUE, Apply, Cast, Const, Reinterpret, SizeValue, reinterpreted
 from .sizes import Binary, Index, Max, Min, Quotient, Remainder, dims_in, recombined
-from .tensors import Function, Load, Lookup, Pointwise, Reduce, Result, Tensor, Weight, call_of, in_order, unrolled
+from .tensors import (
+    Function,
+    Load,
+    Lookup,
+    Pointwise,
+    Reduce,
+    Result,
+    Tensor,
+    Weight,
+    call_of,
+    has_lookup,
+    in_order,
+    unrolled,
+)
 from .terms import Term, substitute, walk
 
 _BINARY: dict[type, np.ufunc] = {Quotient: np.floor_divide, Remainder: np.mod, Min: np.minimum, Max: np.maximum}
@@ -116,7 +129,7 @@ def _as_strided(function: Function, source: Array) -> Array | None:
     assert isinstance(load, Load)
     offset = recombined(total(index * stride for index, stride in zip(load.indices, source.strides, strict=True)))
     is_linear = all(isinstance(atom, Index) for atom in atoms_of(offset))
-    if load.guard is not TRUE or not is_linear or any(isinstance(term, Lookup) for term in walk(*load.indices)):
+    if load.guard is not TRUE or not is_linear or has_lookup(*load.indices):
         return None
     strides = [linear_in(offset, axis)[0] for axis in function.axes]
     if not all(isinstance(stride, int) for stride in strides):

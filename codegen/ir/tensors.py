@@ -144,6 +144,11 @@ def lookup(value: Expr, extent: Size, checker: Origin | None = None, guard: Expr
     return Lookup(value, extent, checker, guard if checker else TRUE).size
 
 
+def has_lookup(*terms: Term | int) -> bool:
+    """Whether only a kernel can work them out. A checked index is a lookup even if it follows from dims alone."""
+    return any(isinstance(term, Lookup) for term in walk(*terms))
+
+
 def tensors_in(*terms: Term | int) -> list[Tensor]:
     return list(dict.fromkeys(term.tensor for term in walk(*terms) if isinstance(term, Load)))
 

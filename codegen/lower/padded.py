@@ -28,6 +28,7 @@ from ..ir.tensors import (
     Result,
     Tensor,
     TileFunction,
+    has_lookup,
     lookup,
 )
 from ..ir.terms import Term, substitute, walk
@@ -101,7 +102,7 @@ class Padded:
                     parts[-1] = guard & parts[-1]
                 case Load(tensor):
                     twin, (*indices, own) = self.twins.get(tensor, tensor), parts
-                    is_computed = any(isinstance(each, Lookup) for each in walk(*indices))
+                    is_computed = has_lookup(*indices)
                     is_safe = not is_computed and (self._is_as_before(term) or all(map(within, indices, twin.shape)))
                     return twin.at(indices, own if is_safe else guard & own)
             return term.rebuilt(parts)

@@ -18,7 +18,7 @@ from ..ir.matmul import before_less_128
 from ..ir.poly import Size, total
 from ..ir.program import Derive, Program, ReadBack
 from ..ir.scalars import TRUE, Cast, Expr
-from ..ir.tensors import Input, Load, Lookup, Origin, Tensor, Weight, tensors_in
+from ..ir.tensors import Input, Load, Lookup, Origin, Tensor, Weight, has_lookup
 from ..ir.terms import substitute, walk
 from ..plan import Plan
 from ..plan.costs import costs_of
@@ -237,7 +237,7 @@ def _strided(tensor: Tensor, maker: Origin, offset: Size, *, less_128: bool) -> 
     start = substitute(offset, corner)
     strides = [substitute(offset, corner | {axis: 1}) - start for axis in axes]
     linear = start + total(stride * index for stride, index in zip(strides, positions(axes), strict=True))
-    if linear != offset or tensors_in(offset):
+    if linear != offset or has_lookup(offset):
         return None
     return {
         "name": tensor.name,

@@ -9,7 +9,7 @@ from ..ir.dtypes import DType
 from ..ir.poly import Atom, Shape, Size, product
 from ..ir.scalars import FALSE, TRUE, Apply, Cast, Const, Expr, Parameter, SizeValue, number, where
 from ..ir.sizes import Index, Quotient, ceildiv
-from ..ir.tensors import Input, Load, Tensor, TileFunction, Weight, tensors_in
+from ..ir.tensors import Input, Load, Tensor, TileFunction, Weight, has_lookup
 from ..ir.terms import Term, free_indices, outside, substitute, walk
 from ..ir.typical import typical
 
@@ -31,7 +31,7 @@ def masking_of(logit: Expr, query: Index, key: Index) -> Masking:
                 for beyond, holds in ((left - right + 1, op == "ge"), (right - left, op == "lt")):
                     # Where `beyond` is positive, the comparison is `holds`.
                     diagonal = key.size - query.size - beyond
-                    is_size = not (free_indices(diagonal) or tensors_in(diagonal))
+                    is_size = not (free_indices(diagonal) or has_lookup(diagonal))
                     if is_size and _hidden(substitute(logit, {term: TRUE if holds else FALSE})) is TRUE:
                         return Masking(diagonal, _hidden(substitute(logit, {term: FALSE if holds else TRUE})))
     return Masking(None, _hidden(logit))

@@ -8,8 +8,8 @@ from typing import Any
 from ..ir.build import tabulate, view
 from ..ir.program import Program
 from ..ir.scalars import Const, Expr, SizeValue
-from ..ir.tensors import Load, Lookup, Pointwise, Tensor
-from ..ir.terms import expand, walk
+from ..ir.tensors import Load, Pointwise, Tensor, has_lookup
+from ..ir.terms import expand
 
 
 def shrink_broadcasts(program: Program) -> None:
@@ -25,7 +25,7 @@ def shrink_broadcasts(program: Program) -> None:
         if any(source in plain for source in definition.sources):
             definition = Pointwise(definition.axes, expand(definition.body, seen_through))
         is_broadcast = any(axis.extent != 1 and axis not in definition.body.free for axis in definition.axes)
-        if any(isinstance(term, Lookup) for term in walk(definition.body)):
+        if has_lookup(definition.body):
             continue  # An index is checked only where the tensor has an element.
         if isinstance(definition.body, Const | SizeValue) or (is_broadcast and isinstance(definition.body, Load)):
             plain[tensor] = definition

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from ...ir.indexing import index_complexity
 from ...ir.poly import Atom, Poly, Size, content, from_terms, lone_atom, product
 from ...ir.sizes import Grouped, Index, Quotient, Remainder
-from ...ir.tensors import Lookup, Tensor
+from ...ir.tensors import Tensor, has_lookup
 from ...ir.terms import Term, free_indices, walk
 from ...plan.access import Read
 from ...plan.memory import MemoryPlan
@@ -123,7 +123,7 @@ class Coordinates:
 
     def _add(self, term: Term, name: str, extent: Extent | None = None) -> None:
         # Named indices are computed before a kernel waits for its inputs, so one that comes from data gets no name.
-        is_from_data = any(isinstance(part, Lookup) for part in walk(term))
+        is_from_data = has_lookup(term)
         if not (is_from_data or isinstance(term, Index) or term in self.names):
             self.names[term] = name
             if extent:

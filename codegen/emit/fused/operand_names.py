@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from ...ir.dtypes import DType
 from ...ir.scalars import Apply, Cast, Const, Conversion, Expr, Parameter
-from ...ir.tensors import Input, Lookup, Reduction, Tensor, Weight, repeats
+from ...ir.tensors import Input, Reduction, Tensor, Weight, has_lookup, repeats
 from ...ir.terms import Term, walk
 from ...names import snake_case
 from ...plan.access import Read, Write
@@ -85,7 +85,7 @@ def _activation_name(read: Read, readers: Readers, has_main: bool, is_scoring: b
 
 def _weight_name(read: Read, readers: Readers, has_norm: bool) -> str:
     tensor, use = read.tensor, _use_of(read, readers)
-    is_table = any(isinstance(term, Lookup) for term in walk(read.offset))
+    is_table = has_lookup(read.offset)
     is_vector = tensor.numel in (1, *tensor.shape)
     if repeats(read) > 1:
         return "weight"
@@ -131,7 +131,7 @@ def result_name(write: Write) -> str:
             return "out_rstd"
         case Cast() if rounding_in(write.value) is not None:
             return "out_quantized"
-        case Read(offset=offset) if any(isinstance(term, Lookup) for term in walk(offset)):
+        case Read(offset=offset) if has_lookup(offset):
             return "out_gathered"
     own = _without_layer_number(write.tensor.name)
     return f"out_{own}" if own != write.tensor.name and "/" not in write.tensor.name else "out"

@@ -229,3 +229,13 @@ def test_a_rotary_cache_as_wide_as_the_head_when_only_part_turns(build, interlea
     node = f"y = RotaryEmbedding<num_heads=2, rotary_embedding_dim=6, interleaved={interleaved}>(x, places, cos, sin)"
     model = build(microsoft("float[b,s,32] x, int64[b,s] places", node, cos=normal(9, 8), sin=normal(9, 8, seed=1)))
     model.check(normal(2, 3, 32), np.int64([[0, 1, 2], [8, 3, 5]]))
+
+
+def test_lengths_that_the_graph_works_out_from_its_dims(build):
+    model = build("""(float[1,s,128] x, float[1,2,p,16] k, float[1,2,p,16] v) => (y, keys, values) <int64 one = {1}> {
+        new = Shape<start=1, end=2>(x)  old = Shape<start=2, end=3>(k)  length = Add(new, old)
+        wide_last = Sub(length, one)  last = Cast<to=6>(wide_last)  total = Cast<to=6>(length)
+        y, keys, values = com.microsoft.GroupQueryAttention<num_heads=4, kv_num_heads=2>(x, "", "", k, v, last, total)
+    }""")
+    for new, held in (19, 0), (1, 37), (5, 9):
+        model.check(*step(new, held, [held + new], packed=True)[:3])
