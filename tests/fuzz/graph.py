@@ -12,7 +12,8 @@ from .oracle import open_session
 from .protos import all_nodes, declare, make_model, nodes_for, outer_names
 from .values import EXACT_OPERATORS, Value, has_few_bits
 
-PRODUCTS = frozenset("Attention Conv ConvInteger ConvTranspose Einsum Gemm GRU LSTM MatMul MatMulInteger RNN".split())
+PRODUCTS = """Attention Conv ConvInteger ConvTranspose Einsum Gemm GroupQueryAttention GRU LSTM MatMul MatMulInteger
+    MatMulNBits RNN""".split()
 MAX_RANK = 6
 MAX_DRAWS = 40
 ATTEMPTS_FOR_A_STEP = 5

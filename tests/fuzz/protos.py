@@ -7,6 +7,7 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 MAX_PRINTED_CONSTANT = 16
+MICROSOFT = "com.microsoft"
 
 
 def element_type(dtype):
@@ -20,7 +21,10 @@ def declare(value, shape=None):
 def make_model(nodes, inputs, outputs, constants, opset):
     initializers = [numpy_helper.from_array(value.arrays[0], value.name) for value in constants]
     graph = helper.make_graph(nodes, "random", inputs, outputs, initializers)
-    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=10)
+    versions = {"": opset} | {node.domain: 1 for node in all_nodes(nodes) if node.domain}
+    return helper.make_model(
+        graph, opset_imports=[*map(helper.make_opsetid, versions, versions.values())], ir_version=10
+    )
 
 
 def bodies(node):

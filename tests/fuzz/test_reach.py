@@ -20,6 +20,7 @@ FAMILIES = {
     "pictures": "AveragePool Conv ConvTranspose LpPool MaxPool Resize",
     "products": "Attention Einsum Gemm MatMul",
     "quantized": "DequantizeLinear MatMulInteger QuantizeLinear",
+    "decoders": "GroupQueryAttention MatMulNBits",
     "recurrent": "GRU LSTM RNN",
     "control": "ConcatFromSequence If Loop Scan",
     "sizes from data": "Compress NonZero Unique",

@@ -13,6 +13,7 @@ from .settings import draw_settings
 from .steps import (
     attention,
     control,
+    decoders,
     dims,
     elementwise,
     epilogues,
@@ -83,6 +84,10 @@ MATRIX_STEPS = [
     products.linear,
     products.gated_unit,
     norms.layer_norm,
+]
+DECODER_STEPS = [
+    *[decoders.packed_products, decoders.grouped_attention] * 3,
+    *[norms.spelled_norm, elementwise.binary, attention.attention],
 ]
 STREAM_STEPS = [recurrent.many_streams, recurrent.many_streams, recurrent.recurrent]
 SHAPE_STEPS = [
@@ -155,6 +160,7 @@ THEMES = [
     Theme(6, _any_tensor, GENERAL_STEPS),
     Theme(7, _picture, PICTURE_STEPS, max_steps=(4, 8, 12)),
     Theme(6, _sequence, SEQUENCE_STEPS, max_steps=(3, 5, 9)),
+    Theme(2, _sequence, DECODER_STEPS, max_steps=(3, 5)),
     Theme(3, _matrix, MATRIX_STEPS, max_steps=(2, 5)),
     Theme(1.5, _streams, STREAM_STEPS, max_steps=(2,)),
     Theme(4, _any_tensor, SHAPE_STEPS),
