@@ -1,17 +1,12 @@
-"""Compiled packages on disk, shared between threads and processes.
+"""Loading a model through the cache, which threads and processes share.
 
-An entry is a folder named by its key. It holds the `package`, and a `seal` that is written last: a digest of the key
-and the package's files. Readers take no lock and trust only what matches its seal. Anything else is rebuilt, by one
-writer at a time.
+A reader takes no lock, and trusts only an entry that matches its seal. If the entry is missing or damaged, or is
+dropped under it, it becomes a writer, and holds the entry's lock until its model is loaded.
 """
 
-import fcntl
-import hashlib
-import os
-import shutil
 import warnings
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
 from importlib import metadata, resources
 from pathlib import Path
 from types import ModuleType
@@ -20,62 +15,74 @@ from typing import TYPE_CHECKING
 import numpy as np
 import onnx
 
+from .cache_folder import FOLDER_VARIABLE, LIMIT_VARIABLE, Entry, files_digest, size_limit, trim
 from .codegen import library
 from .codegen.errors import CompileError
 from .codegen.frontend.read import OnnxModel
+from .codegen.names import visible
 from .codegen.options import Options
 from .codegen.package.manifest import GENERATOR, digest
-from .codegen.package.write import write
-from .codegen.pipeline import Package, build
+from .codegen.pipeline import PASSES, Package, build
 from .loading import import_package, load_temporary
+from .runtime.cuda.progress import progress
 
 if TYPE_CHECKING:
     import torch
 
     from .runtime.model import Model
 
-FOLDER_VARIABLE = "ONNX2TRITON_CACHE_DIR"
-
 
 def load_cached(source: OnnxModel, options: Options, device: "torch.device") -> "Model":
     """The model, compiled only if the cache does not hold it."""
-    entry = _folder() / "packages" / _key(source, options)
-    if (module := _imported(entry)) is None:
-        with ExitStack() as held:
-            try:
-                held.enter_context(_locked(entry))
-            except OSError as error:
-                return _load_uncached(build(source, options), device, error)
-            # Whoever had the lock before may have compiled it.
-            if (module := _imported(entry)) is None:
-                package = build(source, options)
-                try:
-                    _store(package, entry)
-                except (OSError, CompileError) as error:
-                    return _load_uncached(package, device, error)
-                module = import_package(entry / "package")
-    model: Model = module.load(device)
+    entry, limit = Entry.of(_key(source, options)), size_limit()
+    if module := _imported(entry):
+        with suppress(ValueError):  # Its files may have just been dropped. Any other cause recurs below.
+            model: Model = module.load(device)
+            return model
+    with progress(f"Compiling {visible(source.title)}", len(PASSES)) as advance:
+
+        def compiled() -> Package:
+            package = build(source, options, lambda name: advance(PASSES.index(name)))
+            advance(PASSES.index("write"))
+            return package
+
+        try:
+            model, complaint = _load_as_writer(entry, source.title, compiled, device, limit)
+        finally:
+            with suppress(OSError):
+                trim(limit)
+    if complaint:
+        warnings.warn(f"the compiled model cannot be cached {complaint}", stacklevel=1)
     return model
 
 
-def _folder() -> Path:
-    user_cache = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
-    # Unlike Path's, this expanduser does not raise for a user with no home.
-    return Path(os.path.expanduser(os.environ.get(FOLDER_VARIABLE) or f"{user_cache}/{GENERATOR}")).absolute()  # noqa: PTH111
-
-
-def _files_digest(folder: Path, pattern: str) -> str:
-    total = hashlib.sha256()
-    for path in sorted(folder.rglob(pattern)):
-        if path.is_file() and path.parent.name != "__pycache__":
-            with path.open("rb") as file:
-                total.update(os.fsencode(path.relative_to(folder)) + hashlib.file_digest(file, "sha256").digest())
-    return total.hexdigest()
+def _load_as_writer(
+    entry: Entry, name: str, compiled: Callable[[], Package], device: "torch.device", limit: int | None
+) -> tuple["Model", str | None]:
+    """The model, and why it is not in the cache, if that is news to the user."""
+    advice = f"set {FOLDER_VARIABLE} to a folder that can be written"
+    with ExitStack() as held:
+        try:
+            held.enter_context(entry.locked())
+        except OSError as error:
+            return load_temporary(compiled(), device), f"({error}); {advice}"
+        # Whoever had the lock before may have compiled it.
+        if (module := _imported(entry)) is None:
+            package = compiled()
+            try:
+                entry.store(package, name)
+            except (OSError, CompileError) as error:
+                return load_temporary(package, device), f"({error}); {advice}"
+            module = import_package(entry.package)
+        model = module.load(device)
+        if limit and (size := entry.size()) > limit:
+            return model, f"(it takes {size:,} bytes, and the limit is {limit:,}); raise {LIMIT_VARIABLE}"
+        return model, None
 
 
 # The version number stays the same between releases, while the code changes. It is hashed on import, because that is
 # the code that this process runs, whatever is installed later.
-_COMPILER = _files_digest(Path(str(resources.files("onnx2triton.codegen"))), "*.py")
+_COMPILER = files_digest(Path(str(resources.files("onnx2triton.codegen"))), "*.py")
 
 
 def _key(source: OnnxModel, options: Options) -> str:
@@ -90,41 +97,11 @@ def _key(source: OnnxModel, options: Options) -> str:
     return digest(repr(parts).encode())
 
 
-def _seal(entry: Path) -> bytes:
-    return f"{entry.name} {_files_digest(entry / 'package', '*')}\n".encode()
-
-
-def _imported(entry: Path) -> ModuleType | None:
+def _imported(entry: Entry) -> ModuleType | None:
     """The entry's package, unless it is missing or damaged."""
+    entry.mark_used()  # First, so that a trim passes over it while it loads.
     try:
-        return import_package(entry / "package") if (entry / "seal").read_bytes() == _seal(entry) else None
+        return import_package(entry.package) if entry.is_whole() else None
     except Exception:
         # Bytecode is not sealed, and damage to it can raise anything. Any other error recurs after the rebuild.
         return None
-
-
-@contextmanager
-def _locked(entry: Path) -> Iterator[None]:
-    """Lock the entry against other writers. The system releases the lock if its holder dies."""
-    entry.parent.mkdir(parents=True, exist_ok=True)
-    with entry.with_suffix(".lock").open("ab") as file:
-        fcntl.flock(file, fcntl.LOCK_EX)
-        try:
-            yield
-        finally:
-            # Closing is not enough if the process has forked in the meantime.
-            fcntl.flock(file, fcntl.LOCK_UN)
-
-
-def _store(package: Package, entry: Path) -> None:
-    if entry.is_dir():
-        shutil.rmtree(entry)
-    entry.unlink(missing_ok=True)
-    write(entry / "package", package.files, package.weights)
-    (entry / "seal").write_bytes(_seal(entry))
-
-
-def _load_uncached(package: Package, device: "torch.device", cause: Exception) -> "Model":
-    advice = f"set {FOLDER_VARIABLE} to a folder that can be written"
-    warnings.warn(f"the compiled model cannot be cached ({cause}); {advice}", stacklevel=1)
-    return load_temporary(package, device)

@@ -125,7 +125,7 @@ def test_a_damaged_entry_is_rebuilt(damage, cache, compiled, tmp_path, monkeypat
     check()
     check()
     assert len(compiled) == 2
-    assert sorted(path.name for path in entry(moved).iterdir()) == ["package", "seal"]
+    assert sorted(path.name for path in entry(moved).iterdir()) == ["name", "package", "seal"]
 
 
 def test_a_session_outlives_the_cache(cache):
@@ -191,7 +191,6 @@ def test_so_does_a_cache_on_a_full_disk(cache, compiled, monkeypatch):
 def test_reading_an_entry_needs_no_lock(cache, compiled):
     check()
     # Permissions would not stop root. A folder in the lock's place stops anyone from opening it.
-    entry(cache).with_suffix(".lock").unlink()
     entry(cache).with_suffix(".lock").mkdir()
     check()
     assert len(compiled) == 1
