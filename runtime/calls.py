@@ -8,7 +8,7 @@ import torch
 from .dims import FailedCheckError
 from .execution.device import Device
 from .importing import Code
-from .io.destinations import Destinations, MisfitError
+from .io.destinations import APART, Destinations, MisfitError
 from .io.into import Targets
 from .io.labels import decoders
 from .io.routes import Route
@@ -68,6 +68,15 @@ class Calls:
             self._signature.require_on_device(values)
             values = self._signature.prepare(values)
         return self._run(self._device.capturing() or self._device, values)
+
+    def apart(self, args: Sequence[Any], named: Mapping[str, Any], *, waits: bool) -> Sequence[Any]:
+        """As a call with tensors, or an enqueued one, but the outputs are not slices of one allocation."""
+        values = self._signature.bind(args, named)
+        if not waits:
+            self._require_no_waits()
+            self._signature.require_on_device(values)
+        inputs = values if self._signature.are_ready(values) else self._signature.prepare(values)
+        return self._run_to(APART, inputs, waits=waits)
 
     def into(self, named: Mapping[str, Any], into: Mapping[str, Any]) -> list[Any]:
         values = self._signature.bind((), named)

@@ -10,7 +10,7 @@ FILE, FORMAT_VERSIONS = "manifest.json", (1, 2)
 COMMON_KEYS = """format_version generator generator_version source_sha256 weights_id options inputs outputs reads_back
 data_dims metadata files""".split()
 """Those that a package of any release has."""
-KEYS = [*COMMON_KEYS, "code_stamp", "weights_layout", "weight_aliases", "checks", "caches", "checksum"]
+KEYS = [*COMMON_KEYS, "code_stamp", "weights_layout", "weight_aliases", "checks", "shapes", "caches", "checksum"]
 
 
 def read_manifest(folder: Path, keys: Sequence[str] = KEYS) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any, Self
 
 import torch
+from torch.compiler import is_dynamo_compiling
 
 from .calls import Calls
 from .cpu.interpreter import Interpreter
@@ -21,6 +22,8 @@ from .io.weights import read_weights
 from .manifest import checksum, read_manifest
 from .opening import open_device
 from .state.stateful import Stateful
+from .torch_op import Operator
+from .untraced import hidden_from_dynamo, untraced
 
 
 class Model:
@@ -37,6 +40,7 @@ class Model:
         weights |= {alias: weights[name] for alias, name in self._manifest["weight_aliases"].items()}
         self._device.use_tiles(tuning.stored(code.folder).get(self._device.name, {}))
         self._calls = Calls(code, self._manifest, self._device)
+        self._operator = Operator(self._manifest, weights, self.device, self._call_apart)
         self._is_closed = self._has_lost_gpu = False
         after_fork(self, Model._after_fork)
 
@@ -49,8 +53,13 @@ class Model:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         """The model's one output, or a tuple of them in the graph's order."""
-        outputs = self._call(args, kwargs)
-        outputs = self._calls.decoded(outputs, range(len(outputs)))
+        if is_dynamo_compiling():
+            if cause := self._operator.obstacle(args, kwargs):
+                return untraced(cause, self.__call__)(*args, **kwargs)
+            outputs = self._operator.traced(args, kwargs)
+        else:
+            outputs = self._call(args, kwargs)
+            outputs = self._calls.decoded(outputs, range(len(outputs)))
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
     def run(
@@ -69,6 +78,11 @@ class Model:
             raise TypeError(f"the outputs' names must be a list, such as [{output_names!r}], or None for all")
         if not isinstance(input_feed, Mapping):
             raise TypeError(f"the inputs must be a dictionary by name, not a {type(input_feed).__name__}")
+        if is_dynamo_compiling():
+            names = [] if output_names is None else list(output_names)
+            if cause := self._operator.obstacle((), input_feed, names, into):
+                return untraced(cause, self.run)(names, input_feed, into=into)
+            return list(self._operator.traced((), input_feed, names))
         wanted = [*map(self._calls.targets.place, () if output_names is None else output_names)]
         outputs = self._call((), input_feed, into)
         chosen = [outputs[place] for place in wanted] if wanted else outputs
@@ -84,9 +98,12 @@ class Model:
 
     def enqueue(self, /, *args: Any, **kwargs: Any) -> Any:
         """As a call, on tensors that are on the device, but it never waits. A later call raises for a bad index."""
-        with self._lock:
-            self._require_open()
-            outputs = self._calls.enqueued(args, kwargs)
+        if is_dynamo_compiling():
+            if cause := self._operator.obstacle(args, kwargs):
+                return untraced(cause, self.enqueue)(*args, **kwargs)
+            outputs = self._operator.traced(args, kwargs, waits=False)
+        else:
+            outputs = self._enqueue(args, kwargs)
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
     def wait(self) -> None:
@@ -170,12 +187,24 @@ class Model:
                 " start processes with multiprocessing's 'spawn' method, and pass the model to them or load it there"
             )
 
+    @hidden_from_dynamo
     def _call(
         self, args: Sequence[Any], named: Mapping[str, Any], into: Mapping[str, Any] | None = None
     ) -> Sequence[Any]:
         with self._lock:
             self._require_open()
             return self._calls.plain(args, named) if into is None else self._calls.into(named, into)
+
+    @hidden_from_dynamo
+    def _enqueue(self, args: Sequence[Any], named: Mapping[str, Any]) -> Sequence[Any]:
+        with self._lock:
+            self._require_open()
+            return self._calls.enqueued(args, named)
+
+    def _call_apart(self, args: Sequence[Any], named: Mapping[str, Any], waits: bool) -> Sequence[Any]:
+        with self._lock:
+            self._require_open()
+            return self._calls.apart(args, named, waits=waits)
 
     def _step(self, *args: Any, waits: bool) -> tuple[Sequence[Any], list[Any]]:
         with self._lock:

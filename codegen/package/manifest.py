@@ -97,6 +97,11 @@ def package_files(model: OnnxModel, options: Options, plan: Plan, emitted: Emitt
         },
         "inputs": inputs,
         "outputs": [described(port) | more for (port, _), more in outputs],
+        "shapes": {
+            "inputs": [each["dims"] for each in report["inputs"]],
+            "derived": report["derived_dims"],
+            "outputs": report["output_shapes"],
+        },
         "caches": cache_entries(program),
         "reads_back": program.reads_back,
         "data_dims": emitted.data_dims,

@@ -83,7 +83,7 @@ class Device:
         return tensor
 
     def outputs(self, places: Sequence[int | None], shape: Sequence[int], dtype: torch.dtype) -> Tensors:
-        if self.destinations.tensors.keys().isdisjoint(places):
+        if self.destinations.tensors.keys().isdisjoint(places) and not self.destinations.are_apart:
             return self.stack(len(places), shape, dtype)
         # A decoder gives dozens of caches for every token, so the usual case has no loop in Python.
         given: list[Any] = [*map(self.destinations.tensors.get, places)]  # type: ignore[arg-type]

@@ -15,9 +15,11 @@ class Destinations(NamedTuple):
     """The outputs that need not be computed."""
     reach: int = 0
     """The most elements that one of the tensors spans."""
+    are_apart: bool = False
+    """Whether each new output needs an allocation of its own."""
 
 
-NOWHERE = Destinations()
+NOWHERE, APART = Destinations(), Destinations(are_apart=True)
 
 
 class MisfitError(ValueError):

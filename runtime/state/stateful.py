@@ -7,10 +7,12 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol
 
 import torch
+from torch.compiler import is_dynamo_compiling
 
 from ..io.destinations import Destinations
 from ..io.into import Cache
 from ..io.signature import NodeArg
+from ..untraced import hidden_from_dynamo, untraced
 from .pairs import Pair, length_axis, named_pairs, shape_of, usual_pairs
 from .stores import FedBack, InPlace, Tensors
 
@@ -143,7 +145,11 @@ class Stateful:
     def reset(self) -> None:
         self.truncate(0)
 
+    @hidden_from_dynamo
     def _advance(self, args: Sequence[Any], named: Mapping[str, Any], kept: Sequence[int], *, waits: bool) -> list[Any]:
+        if is_dynamo_compiling():
+            return untraced("it keeps a state", self._advance)(args, named, kept, waits=waits)
+
         def plan(inputs: Sequence[Any]) -> Destinations:
             if not self._caches:
                 return Destinations(unwanted=unwanted)
