@@ -61,7 +61,7 @@ class Operator:
             return "it has no input, so its outputs are NumPy arrays"
         for name, kind in self._untraceable:
             if not outputs or name in outputs:
-                return "output '" + name + "' " + kind
+                return f"output '{name}' {kind}"
         return None
 
     def traced(
