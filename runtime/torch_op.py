@@ -15,6 +15,7 @@ import triton
 from .forking import FORK_LOCK
 from .io.shapes import output_shapes
 from .io.signature import Input, Signature
+from .manifest import checksum
 
 Inputs = Sequence[torch.Tensor | None]
 
@@ -44,7 +45,7 @@ class Operator:
         outputs = zip(manifest["outputs"], manifest["shapes"]["outputs"], strict=True)
         self._untraceable = tuple((entry["name"], kind) for entry, shape in outputs if (kind := _oddity(entry, shape)))
         # Torch keeps compiled graphs on disk, by their text. So the handle covers all that decides the outputs' types.
-        self._handle = f"{manifest['checksum'][:16]} on {device}, number {next(_serials)}"
+        self._handle = f"{checksum(manifest)[:16]} on {device}, number {next(_serials)}"
         _operators[self._handle] = self
         _register()
 
