@@ -31,8 +31,9 @@ from .arguments import (
     options_of,
 )
 from .commands import bench, generate, inspection, tune, verify
+from .commands.cache import contents
 from .commands.folder import Folder
-from .views import page, results, terminal
+from .views import cache, page, results, terminal
 
 
 @contextmanager
@@ -226,6 +227,19 @@ def generate_command(
             terminal.complain(f"{tokens} token{'s' * (tokens != 1)}{speed}")
 
 
+def cache_command(
+    clear: Annotated[bool, typer.Option("--clear", help="Remove every model. Open sessions go on working.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Show the models that sessions have compiled, or clear them.
+
+    Example: onnx2triton cache --clear
+    """
+    with _refusing(as_json):
+        found = contents(clear=clear)
+    terminal.show(found, cache.listed(found), as_json)
+
+
 def _print_version(is_wanted: bool) -> None:
     if is_wanted:
         typer.echo(f"{GENERATOR} {metadata.version(GENERATOR)}")
@@ -264,6 +278,7 @@ def main() -> None:
         tune=tune_command,
         generate=generate_command,
     )
+    application.command("cache")(cache_command)  # It needs no argument.
     application.callback()(_overview)
     application()
 

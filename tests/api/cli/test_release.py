@@ -190,3 +190,12 @@ def test_a_cache_of_the_releases_serves_both(written, run, tmp_path, monkeypatch
     assert_close(actual, *onnxruntime_run(MODELS["layers"], IDS))
     assert len([*cache.glob("packages/*/seal")]) == 2
     assert run("verify", entry, written / "layers.onnx", "--shape", "ids=2x3").returncode == 0
+
+
+def test_a_cache_of_the_releases_is_shown_and_cleared(written, run, tmp_path, monkeypatch):
+    cache = shutil.copytree(written / "cache", tmp_path / "cache")
+    monkeypatch.setenv("ONNX2TRITON_CACHE_DIR", str(cache))
+    (entry,) = run("cache", "--json").json["entries"]
+    assert (entry["model"], entry["graph"], entry["precision"]) == (None, "graph", "fp32")
+    assert run("cache", "--clear", "--json").json["cleared"] == [entry]
+    assert not [*cache.glob("packages/*")]
