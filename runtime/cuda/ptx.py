@@ -1,4 +1,4 @@
-"""Workarounds for bugs in NVIDIA's assembler, ptxas, as rewrites of Triton's PTX."""
+"""Workarounds for bugs in LLVM and in NVIDIA's assembler, ptxas, as rewrites of Triton's PTX."""
 
 import hashlib
 import re
@@ -28,6 +28,7 @@ _LEFT_IN_REGISTERS = re.compile(r"wgmma\.mma_async\S* \{[^}]*\},\s*\{")
 _INSTRUCTION = re.compile(r"(?P<opcode>\b[a-z]\w*\.[\w.:]+)\s+(?P<targets>%\w+|\{[^}]*\}),\s*(?P<operands>[^;]*);")
 _REGISTER = re.compile(r"%\w+")
 _COPY = re.compile(r"mov\.|cvt\.u\d+\.u\d+$")
+_PACKING = re.compile(r"(?P<move>\bmov\.b\d+\s+%\w+,\s*)(?P<lanes>\{[^}]*\})")
 _ROUNDING_TO_16_BITS = re.compile(r"cvt\..*f16(x2)?\.f32$")
 
 
@@ -140,7 +141,21 @@ def keep_masks_of_halves(ptx: str) -> str:
     return _INSTRUCTION.sub(kept, ptx)
 
 
+def zero_undefined_lanes(ptx: str) -> str:
+    """LLVM packs narrow integers into a word, and fills a lane that it does not need from a register that is never set.
+
+    It may then take that lane to be 0 and shift another out with no mask, which leaves garbage in an index's high bits.
+    """
+    named_elsewhere = set(_REGISTER.findall(_PACKING.sub(r"\g<move>", ptx)))
+
+    def defined(lane: re.Match[str]) -> str:
+        return lane[0] if lane[0] in named_elsewhere else "0"
+
+    return _PACKING.sub(lambda found: found["move"] + _REGISTER.sub(defined, found["lanes"]), ptx)
+
+
 _REWRITES = (
+    zero_undefined_lanes,
     split_paired_additions,
     wait_for_register_operands,
     drop_repeated_waits,

@@ -195,3 +195,22 @@ def test_integers_that_count_through_zero_each_have_their_own_quotient(build, dt
     numbers = {"start": -16, "end": 144, "one": 1, "two": 2, "eight": 8}
     model = build(parse(graph, **{name: dtype(value) for name, value in numbers.items()}))
     model.check(normal(512, 160, dtype=np.float16), tolerance=2e-3)
+
+
+def test_a_lane_that_is_never_set_is_zero():
+    text = "ld.b16 %rs1, [%rd1];  mov.b32 %r1, {%rs2, %rs1};  mov.b32 {%rs3, %rs4}, %r1;  mov.b32 %r2, {%rs4, %rs3};"
+    assert ptx.zero_undefined_lanes(text) == text.replace("%rs2", "0")
+
+
+def test_indices_that_are_packed_into_a_word_have_no_garbage_between_them(build):
+    """Triton 3.9 packs the channels of this convolution's first three steps. On a GPU it read far outside its input."""
+    graph = """(float[n,32,h,w] x) => (y) {
+        a = Conv(x, wa)  b = Conv(a, wb)  c = Conv(b, wc)  joined = Concat<axis=1>(b, a, c)
+        d = Conv<group=2, pads=[2,2,2,2]>(joined, wd)  y = MaxPool<kernel_shape=[2,2]>(d)
+    }"""
+    shapes = {"wa": (32, 32, 1, 1), "wb": (64, 32, 1, 1), "wc": (192, 64, 1, 1), "wd": (16, 144, 5, 5)}
+    model = build(parse(graph, **{name: normal(*shape) / 8 for name, shape in shapes.items()}), precision="fp16")
+    for kernel in compile_for(H100, model.package, x := normal(8, 32, 7, 5)):
+        # In the place of a register that is never set, ptxas reads R1, the stack pointer.
+        assert not any(1 in registers(each.operands) for each in machine_code(kernel) if each.opcode == "PRMT")
+    model.check(x, tolerance=5e-3)
