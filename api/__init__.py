@@ -2,8 +2,9 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import onnx
 
@@ -13,9 +14,30 @@ from .codegen.options import Options
 from .codegen.pipeline import compile_package
 from .forking import fork_guard
 from .generation import generate
-from .session import InferenceSession
+from .ort import interface as _interface
+from .ort.environment import VERSION as _ONNXRUNTIME_VERSION
+from .ort.patch import patch_onnxruntime
+from .ort.session import InferenceSession
+from .ort.stand_in import StandIn as _StandIn
 
-__all__ = ["CompileError", "InferenceSession", "backend", "compile", "generate"]
+if TYPE_CHECKING:
+    from .ort.interface import *  # noqa: F403
+
+__all__ = ["CompileError", "InferenceSession", "backend", "compile", "generate", "patch_onnxruntime"]
+
+# The rest is for `import onnx2triton as onnxruntime`, so this version is onnxruntime's.
+__version__ = _ONNXRUNTIME_VERSION
+_onnxruntime = _StandIn("onnxruntime", partial(getattr, _interface))
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _onnxruntime.__all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(_onnxruntime, name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_onnxruntime.__all__})
 
 
 def compile(

@@ -25,10 +25,11 @@ class Variants:
 
     def __init__(self, source: OnnxModel, options: Options, load: Callable[[OnnxModel, Options], "Model"]) -> None:
         graph = source.graph
-        self.required = [port for port in graph.inputs if port.name not in graph.initializers]
-        self.overridable = [port for port in graph.inputs if port.name in graph.initializers]
+        inputs = [_with_dims(port, options.dims) for port in graph.inputs]
+        self.required = [port for port in inputs if port.name not in graph.initializers]
+        self.overridable = [port for port in inputs if port.name in graph.initializers]
         self.bound: list[str] = []
-        self._ports = {port.name: port for port in graph.inputs}
+        self._ports = {port.name: port for port in inputs}
         self._options, self._load, self._lock = options, load, fork_safe_lock()
         self._loaded: OrderedDict[tuple[Any, ...], Model] = OrderedDict()
         self._source = source
@@ -37,9 +38,11 @@ class Variants:
         if not self.bound:
             del self._source  # It holds the weights, and nothing more will be compiled.
 
-    def run(self, output_names: Iterable[str] | None, feed: Mapping[str, Any]) -> list[Any]:
+    def run(
+        self, output_names: Iterable[str] | None, feed: Mapping[str, Any], into: Mapping[str, Any] | None = None
+    ) -> list[Any]:
         if self.by_default and not self.bound:
-            return self.by_default.run(output_names, feed)
+            return self.by_default.run(output_names, feed, into=into)
         if unknown := [name for name in feed if name not in self._ports]:
             raise ValueError(f"the model has no input {unknown[0]!r}; it has {', '.join(map(repr, self._ports))}")
         with self._lock:
@@ -48,7 +51,7 @@ class Variants:
                 # Compiling with these may show that more are needed.
                 if (model := self._variant(self._values(feed))) and bound == self.bound:
                     break
-        return model.run(output_names, {name: value for name, value in feed.items() if name not in bound})
+        return model.run(output_names, {name: value for name, value in feed.items() if name not in bound}, into=into)
 
     def _values(self, feed: Mapping[str, Any]) -> dict[str, Array]:
         """The bound inputs in the feed. The compiler itself binds an initializer that is not fed."""
@@ -74,6 +77,10 @@ class Variants:
                 self._loaded.popitem(last=False)
         self._loaded.move_to_end(key)
         return self._loaded[key]
+
+
+def _with_dims(port: Port, dims: Mapping[str, int]) -> Port:
+    return replace(port, shape=tuple(dims.get(dim, dim) if isinstance(dim, str) else dim for dim in port.shape))
 
 
 def _on_host(port: Port, value: Any) -> Array:

@@ -1,5 +1,7 @@
 """The command line. Exit status 0 is done, 1 is refused or a mismatch, and 2 is wrong usage."""
 
+import atexit
+import os
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict
@@ -14,6 +16,8 @@ from ..codegen.frontend.read import read
 from ..codegen.options import Options
 from ..codegen.package.manifest import GENERATOR
 from ..codegen.pipeline import PASSES, compile_package
+from ..ort.patch import patch_onnxruntime
+from ..ort.usage import Usage
 from .arguments import (
     Consts,
     DeviceName,
@@ -30,7 +34,7 @@ from .arguments import (
     calls_of,
     options_of,
 )
-from .commands import bench, generate, inspection, tune, verify
+from .commands import bench, generate, inspection, run, tune, verify
 from .commands.folder import Folder
 from .views import page, results, terminal
 
@@ -226,6 +230,35 @@ def generate_command(
             terminal.complain(f"{tokens} token{'s' * (tokens != 1)}{speed}")
 
 
+def run_command(
+    program: Annotated[
+        list[str],
+        typer.Argument(metavar="SCRIPT [ARGS]...", help="A Python program and its arguments.", show_default=False),
+    ],
+    is_module: Annotated[bool, typer.Option("-m", help="The program is a module, as for python -m.")] = False,
+    precision: PrecisionOption = Precision.fp32,
+    device: DeviceName = None,
+) -> None:
+    """Run a Python program that was written for onnxruntime, with our sessions in the place of its own.
+
+    The exit status is the program's. At the end, stderr gets each model's calls and their time.
+
+    Example: onnx2triton run --precision fp16 transcribe.py speech.wav
+    """
+    atexit.register(_report_usage, os.getpid(), run.watch_sessions())
+    patch_onnxruntime(precision.value, device=device)
+    try:
+        start = run.found_module(*program) if is_module else run.found_script(*program)
+    except LookupError as error:
+        raise typer.BadParameter(str(error), param_hint="SCRIPT") from None
+    run.as_main(start)
+
+
+def _report_usage(process: int, usages: list[Usage]) -> None:
+    if os.getpid() == process:  # A forked child inherits what is to be done at exit.
+        terminal.complain(results.used(usages))
+
+
 def _print_version(is_wanted: bool) -> None:
     if is_wanted:
         typer.echo(f"{GENERATOR} {metadata.version(GENERATOR)}")
@@ -251,12 +284,15 @@ def _application(**commands: Callable[..., None]) -> typer.Typer:
         context_settings={"help_option_names": ["-h", "--help"]},
     )
     for name, command in commands.items():
-        application.command(name, no_args_is_help=True)(command)
+        # What follows the program that `run` is given belongs to that program.
+        settings = {"allow_interspersed_args": command is not run_command}
+        application.command(name, no_args_is_help=True, context_settings=settings)(command)
     return application
 
 
 def main() -> None:
     application = _application(
+        run=run_command,
         compile=compile_command,
         inspect=inspect_command,
         verify=verify_command,

@@ -88,7 +88,8 @@ class OnnxModel:
         return self.source_hash.hexdigest()
 
 
-def read(source: Source) -> OnnxModel:
+def read(source: Source, side_files: SideFiles | None = None) -> OnnxModel:
+    """Without `side_files`, they are beside the model, or in the working directory if it has no path."""
     title, path = "the model", Path()
     if isinstance(source, onnx.ModelProto):
         content = source.SerializeToString(deterministic=True)
@@ -100,7 +101,7 @@ def read(source: Source) -> OnnxModel:
     else:
         raise TypeError(f"the model must be a path, bytes or an onnx.ModelProto, not {type(source).__name__}")
     proto = parsed(content, title, path.suffix)
-    side_files = SideFiles(path) if isinstance(source, onnx.ModelProto | bytes) else SideFiles(path.parent, path)
+    side_files = side_files or SideFiles(path.parent, None if isinstance(source, onnx.ModelProto | bytes) else path)
     refuse_oversized(proto)
     source_hash = SourceHash(content)
     graph = _Reader(proto, side_files, source_hash.add, Expansion(len(content))).graph(proto.graph)

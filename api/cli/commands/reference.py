@@ -14,6 +14,7 @@ from ...codegen.frontend.files import content_of, external_tensors, parsed
 from ...codegen.frontend.read import read
 from ...codegen.ir.dtypes import Array, DType
 from ...codegen.lower.strings import encode_strings
+from ...ort.stand_in import StandIn
 from .difference import difference
 from .folder import Feed, Folder
 from .reference_edits import (
@@ -124,7 +125,9 @@ class Reference:
         try:
             import onnxruntime
         except ImportError:
-            raise CompileError("verify needs onnxruntime; install it with `pip install onnxruntime`") from None
+            onnxruntime = None
+        if onnxruntime is None or isinstance(onnxruntime, StandIn):  # We would be compared with ourselves.
+            raise CompileError("verify needs onnxruntime; install it with `pip install onnxruntime`")
         options, levels = onnxruntime.SessionOptions(), onnxruntime.GraphOptimizationLevel
         options.graph_optimization_level = levels.ORT_ENABLE_ALL if optimized else levels.ORT_DISABLE_ALL
         options.log_severity_level = 4

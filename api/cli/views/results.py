@@ -14,6 +14,7 @@ from ...codegen.emit.model.names import node_list
 from ...codegen.ir.tensors import Origin
 from ...codegen.package.report import NodeEntry
 from ...codegen.pipeline import Summary
+from ...ort.usage import Usage
 from ..commands.bench import Benchmark, LaunchTime
 from ..commands.first_mismatch import FLOAT16_LARGEST, Launch, Mismatch
 from ..commands.inspection import Inspection, Outline
@@ -213,3 +214,16 @@ def _microseconds(launches: Sequence[LaunchTime]) -> float:
 def tuned(found: Tuning) -> Parts:
     times = f"a call took {found.before_ms:.3f} ms, and takes {found.after_ms:.3f} ms."
     yield text((f"Tuned {counted(found.kernels, 'kernel')} on {found.device}", "bold"), f": {times}")
+
+
+def used(usages: Sequence[Usage]) -> str:
+    """A line for each model. A file that was opened several times counts as one."""
+    by_title: defaultdict[str, list[Usage]] = defaultdict(list)
+    for usage in usages:
+        by_title[usage.title].append(usage)
+    lines = [f"onnx2triton ran {counted(len(by_title), 'model')}" + ":" * bool(by_title)]
+    for title, sessions in by_title.items():
+        calls = counted(sum(each.calls for each in sessions), "call")
+        calling, loading = (sum(map(attrgetter(kind), sessions)) / 1e9 for kind in ("call_time", "load_time"))
+        lines.append(f"  {title}: {calls} in {calling:,.3f} s, after {loading:,.1f} s to load")
+    return "\n".join(lines)
