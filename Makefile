@@ -11,7 +11,7 @@ OLDEST_TESTS ?= tests/kernels tests/runtime tests/api/cli/test_compile.py tests/
 INSTALL = install --quiet --no-compile
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-oldest shipping interop conformance conformance-newest operators models fuzz fuzz-gpu sanitize lint bench survey report chromium
+.PHONY: demo test test-oldest shipping libraries interop conformance conformance-newest operators models fuzz fuzz-gpu sanitize lint bench survey report chromium
 
 demo: .venv/demo.installed
 	.venv/bin/python examples/rank_sentences.py
@@ -25,6 +25,10 @@ test-oldest: .venv-oldest/installed
 # Installs in clean environments, and a Ray cluster.
 shipping: .venv-oldest/installed
 	.venv-oldest/bin/pytest -q -n $(JOBS) tests/shipping
+
+# Programs that were written for onnxruntime, under `onnx2triton run`.
+libraries: .venv-libraries/installed
+	.venv-libraries/bin/pytest -q -n $(JOBS) tests/libraries
 
 # It needs a GPU.
 interop: .venv/interop.installed
@@ -70,7 +74,7 @@ lint: .venv/lint.installed
 	.venv/bin/mypy build/mypy/onnx2triton benchmarks examples
 
 bench: .venv-bench/installed
-	.venv-bench/bin/python -m benchmarks --json benchmarks/results.json
+	OPTIMUM_PATH=.venv-bench/optimum .venv-bench/bin/python -m benchmarks --json benchmarks/results.json
 
 survey: .venv-bench/installed
 	.venv-bench/bin/python -m benchmarks.survey
@@ -101,10 +105,20 @@ chromium:
 	touch $@
 
 # onnxruntime-gpu cannot share an environment with onnxruntime. Ultralytics asks for OpenCV as RapidOCR does.
+# Optimum needs an older transformers than the other races, so the two get a folder of their own.
 .venv-bench/installed: pyproject.toml
 	$(PYTHON) -m venv .venv-bench
 	.venv-bench/bin/pip $(INSTALL) --editable ".[bench]"
 	.venv-bench/bin/pip $(INSTALL) --force-reinstall --no-deps opencv-python-headless
+	.venv-bench/bin/pip $(INSTALL) --upgrade --target .venv-bench/optimum "transformers<4.58"
+	.venv-bench/bin/pip $(INSTALL) --upgrade --target .venv-bench/optimum --no-deps optimum==2.1.0 optimum-onnx==0.1.0
+	touch $@
+
+# Optimum holds transformers back.
+.venv-libraries/installed: pyproject.toml
+	$(PYTHON) -m venv .venv-libraries
+	.venv-libraries/bin/pip $(INSTALL) --editable ".[libraries]"
+	.venv-libraries/bin/pip $(INSTALL) --force-reinstall --no-deps opencv-python-headless
 	touch $@
 
 # Each lower bound in pyproject.toml becomes a pin.

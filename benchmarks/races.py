@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from . import changing, detectors, footprint, generation, models, operators, products, published_files, trees
+from . import bindings, changing, detectors, footprint, generation, models, operators, products, published_files, trees
 from .timing import Measure
 from .workloads import WORKLOADS
 
@@ -28,6 +28,8 @@ RACES |= {
     "detector_fp32": partial(published_files.prepare_detector, "fp32"),
     "voice": published_files.prepare_voice,
     "trees": trees.prepare,
+    "io_binding": bindings.prepare_call,
+    "optimum": bindings.prepare_optimum,
     "start": footprint.prepare_start,
     "memory": footprint.prepare_memory,
 }

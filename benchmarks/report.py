@@ -13,7 +13,7 @@ CHART = DOCUMENT.with_suffix(".svg")
 Row = dict[str, Any]
 Column = Callable[[Row], str]
 PEERS = "torch", "onnxruntime"
-FIGURES = "generation", "changing", "published", "selecting", "start", "memory"
+FIGURES = "generation", "changing", "published", "selecting", "bindings", "start", "memory"
 
 PAGE = """# Performance
 
@@ -82,6 +82,14 @@ In float32, with seeded weights, and NumPy arrays in and out. A detector's thres
 suppression, and its peer is onnxruntime's CUDA provider with TF32 off.
 
 {selecting}
+
+## Through onnxruntime's interface
+
+In float32, with seeded weights. A call through [`io_binding`](onnxruntime.md#iobinding) has its inputs and outputs
+bound beforehand. Whisper-tiny runs in Optimum's own `generate`, with `io_binding`, and gives the same 64 tokens under
+`patch_onnxruntime` as on onnxruntime's CUDA provider with TF32 off. Most of our time there is Optimum's Python.
+
+{bindings}
 
 ## Starting
 

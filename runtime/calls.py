@@ -1,6 +1,7 @@
 """One call of a model, from the caller's inputs to its outputs. The model's lock is held throughout."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from operator import is_
 from typing import Any, NamedTuple
 
 import torch
@@ -25,6 +26,19 @@ class _Routed(NamedTuple):
 
 def _are_tensors(values: Iterable[Any]) -> bool:
     return {*map(type, values)} <= {torch.Tensor}
+
+
+def _copy(targets: list[torch.Tensor], sources: list[torch.Tensor]) -> None:
+    """One launch can serve them all, such as the caches that come out of a merged decoder's If."""
+    if (
+        len(targets) > 1
+        and len({(each.dtype, each.device) for each in targets}) == 1
+        and targets[0].is_floating_point()
+    ):
+        torch._foreach_copy_(targets, sources)
+    else:
+        for target, source in zip(targets, sources, strict=True):
+            target.copy_(source)
 
 
 class Calls:
@@ -73,12 +87,13 @@ class Calls:
         values = self._signature.bind((), named)
         tensors, destinations, inputs = self._routed_as_before(values, into) or self._routed(values, into)
         outputs = self._run_to(destinations, inputs, waits=True)
+        if len(into) == len(outputs) and all(map(is_, into.values(), outputs)) and _are_tensors(values):
+            return [*outputs]  # The usual call through onnxruntime's IOBinding, which leaves nothing to do.
         apart = {place: tensor for place, tensor in tensors.items() if outputs[place] is not tensor}
         for place, tensor in apart.items():
             if outputs[place].shape != tensor.shape:
                 raise self._misfit(place, outputs[place].shape, tensor)
-        for place, tensor in apart.items():
-            tensor.detach().copy_(outputs[place])
+        _copy([*map(torch.Tensor.detach, apart.values())], [*map(outputs.__getitem__, apart)])
         self._wait_for_foreign((*values, *into.values()))
         others = [place for place in range(len(outputs)) if place not in tensors]
         results = dict(zip(others, self._like_inputs(named.values(), outputs, others), strict=True))
@@ -95,16 +110,19 @@ class Calls:
             if destinations := self.targets.destinations(inputs, tensors, caches, capacity):
                 as_given = *into.values(), *map(values.__getitem__, own)
                 if 0 < len(into) == len(destinations.tensors) and _are_tensors(as_given):
-                    self._route = Route(into, values, own, destinations)
+                    self._route = Route(into, inputs, own, destinations)
                 return _Routed(tensors, destinations, inputs)
         raise AssertionError("with no cache in place, there is nothing to share")
 
     def _routed_as_before(self, values: Sequence[Any], into: Mapping[str, Any]) -> _Routed | None:
         if self._route is None or not self._route.serves(into, values):
             return None
-        inputs = self._signature.prepare_others(values, self._route.caches)
-        destinations = self._route.destinations(into, inputs)
-        return destinations and _Routed(destinations.tensors, destinations, inputs)
+        if not self._route.has_same_inputs(values):
+            values = self._signature.prepare_others(values, self._route.caches)
+            if self._route.overlaps(values):
+                return None
+        destinations = self._route.destinations(into)
+        return _Routed(destinations.tensors, destinations, values)
 
     def step(
         self,

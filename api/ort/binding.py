@@ -10,7 +10,7 @@ from ..codegen.ir.dtypes import Array
 from ..codegen.ir.program import Port
 from .devices import is_gpu
 from .errors import misuse
-from .memory import HOST, at_address, device_of, type_of, wait_for_stream
+from .memory import HOST, at_address, device_of, type_of
 from .values import OrtValue, fed, of_output, ours, require_type
 
 
@@ -95,10 +95,10 @@ class IOBinding:
             torch.cuda.synchronize(self._session.device)
 
     def synchronize_outputs(self) -> None:
-        if stream := self._session._stream:
+        if (stream := self._session._stream) is not None:
             stream.synchronize()
         else:
-            wait_for_stream(self._session.device)
+            self._session._wait()
 
     def get_outputs(self) -> list[OrtValue]:
         self._floating = {name: each._replace(is_shared=True) for name, each in self._floating.items()}

@@ -167,7 +167,7 @@ class InferenceSession:
                 iobinding._take(outputs)
                 self._wait()  # Taking them may copy, on the current stream.
             elif run_options is None or not _skips_wait(run_options):
-                self._stream.synchronize() if self._stream else self._wait()
+                iobinding.synchronize_outputs()
         except OF_A_CALL as error:
             raise also(error, RuntimeError) from None
 

@@ -18,6 +18,7 @@ pytestmark = [pytest.mark.usefixtures("warm_cache"), pytest.mark.filterwarnings(
 
 CPU = ["CPUExecutionProvider"]
 X, GAIN, OTHER_GAIN = normal(2, 3), normal(3), normal(3, seed=1)
+ARRAYS = X, X.T, np.array(True), np.zeros((0, 2), np.float16)  # Its views do not keep an array alive.
 FEED = {"x": X, "i": np.array([1, 0, 1])}
 FOLDER = "session.model_external_initializers_file_folder_path"
 
@@ -280,8 +281,7 @@ ANSWERS = {
     "providers": on_the_cpu,
     "NodeArg": lambda ort: [(str(each), isinstance(each, ort.NodeArg)) for each in session(ort).get_outputs()],
     "a value of an array": lambda ort: [
-        (described(held := value(ort, each)), np.shares_memory(held.numpy(), each))
-        for each in (X, X.T, np.array([True]), np.zeros((0, 2), np.float16))
+        (described(held := value(ort, each)), np.shares_memory(held.numpy(), each)) for each in ARRAYS
     ],
     "DLPack": through_dlpack,
     "bfloat16": as_bfloat16,
