@@ -44,11 +44,16 @@ def prepare_call(name: str, folder: Path) -> Measure:
             method(port, "cuda", 0, np.float32, tensor.shape, tensor.data_ptr())
 
     own, bound = partial(model, x, skip), partial(session.run_with_iobinding, binding)
-    bind()
-    checked_error(lambda: (bound(), y)[1], own(), 1e-6)
+
+    def rebound() -> torch.Tensor:
+        bind()
+        bound()
+        return y
+
+    checked_error(rebound, own(), 1e-6)
 
     def measure() -> list[dict[str, Any]]:
-        own_ms, bound_ms, rebound_ms = median_ms(own, bound, lambda: (bind(), bound()))
+        own_ms, bound_ms, rebound_ms = median_ms(own, bound, rebound)
         row = partial(figure, "bindings", unit="µs", baseline=1e3 * own_ms, of="the package's own call")
         return [
             row("two small layers through `io_binding`", 1e3 * bound_ms),

@@ -28,6 +28,7 @@ def _are_tensors(values: Iterable[Any]) -> bool:
     return {*map(type, values)} <= {torch.Tensor}
 
 
+@torch.inference_mode()  # Only here can a tensor of either mode be written to.
 def _copy(targets: list[torch.Tensor], sources: list[torch.Tensor]) -> None:
     """One launch can serve them all, such as the caches that come out of a merged decoder's If."""
     if (
@@ -93,7 +94,8 @@ class Calls:
         for place, tensor in apart.items():
             if outputs[place].shape != tensor.shape:
                 raise self._misfit(place, outputs[place].shape, tensor)
-        _copy([*map(torch.Tensor.detach, apart.values())], [*map(outputs.__getitem__, apart)])
+        if apart:
+            _copy([*apart.values()], [*map(outputs.__getitem__, apart)])
         self._wait_for_foreign((*values, *into.values()))
         others = [place for place in range(len(outputs)) if place not in tensors]
         results = dict(zip(others, self._like_inputs(named.values(), outputs, others), strict=True))

@@ -245,12 +245,12 @@ def run_command(
 
     Example: onnx2triton run --precision fp16 transcribe.py speech.wav
     """
-    atexit.register(_report_usage, os.getpid(), run.watch_sessions())
     patch_onnxruntime(precision.value, device=device)
     try:
         start = run.found_module(*program) if is_module else run.found_script(*program)
     except LookupError as error:
         raise typer.BadParameter(str(error), param_hint="SCRIPT") from None
+    atexit.register(_report_usage, os.getpid(), run.watch_sessions())
     run.as_main(start)
 
 

@@ -118,7 +118,7 @@ class IOBinding:
             old, new = self._outputs[name], of_output(output, self._output_ports[name], device)
             # onnxruntime writes every call's output to the first one's memory, and a program may be holding that.
             if is_shared and old._dtype and old.is_tensor() and new.is_tensor() and old.shape() == new.shape():
-                with torch.inference_mode(old._tensor.is_inference()):
+                with torch.inference_mode():  # It may have been made in that mode.
                     old._tensor.copy_(new._tensor)
             else:
                 self._outputs[name], self._floating[name] = new, _Floating(device, has_run=True)

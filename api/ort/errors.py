@@ -48,10 +48,10 @@ def unsupported(message: str) -> Exception:
 
 
 def _made(own: Kind, kinds: tuple[str | Kind, ...], args: tuple[Any, ...], state: dict[str, Any]) -> Exception:
-    bases = [KINDS[kind] if isinstance(kind, str) else kind for kind in kinds]
+    bases: list[Any] = [own, *(KINDS[kind] if isinstance(kind, str) else kind for kind in kinds)]
     # Only a program that has imported the real one can be waiting for its classes.
     bases += [getattr(sys.modules.get(EXTENSION), kind, KINDS[kind]) for kind in kinds if isinstance(kind, str)]
-    joined = _joined(own, *bases)
+    joined = _joined(*bases)
     error = joined.__new__(joined, *args)
     vars(error).update(state, _kinds=(own, kinds))
     return error

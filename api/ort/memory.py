@@ -61,7 +61,8 @@ def at_address(address: int, shape: Sequence[int], dtype: DType, device: torch.d
     if not isinstance(address, int | np.integer) or address <= 0:
         raise misuse(f"{address!r} is not the address of a tensor of shape {list(shape)}")
     storage = torch._C._construct_storage_from_data_pointer(address, device, math.prod(shape) * blank.itemsize)
-    return blank.new().set_(storage, 0, shape)
+    tensor: torch.Tensor = blank.new().set_(storage, 0, shape)  # type: ignore[call-overload]
+    return tensor
 
 
 @functools.cache

@@ -194,7 +194,7 @@ class InferenceSession:
             try:
                 callback(outputs, user_data, message)
             except Exception:  # Nobody looks at the future, so it would be lost.
-                sys.excepthook(*sys.exc_info())  # type: ignore[arg-type]
+                sys.excepthook(*sys.exc_info())
 
         _workers(os.getpid()).submit(work)
 

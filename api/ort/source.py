@@ -108,9 +108,9 @@ class _Supplied(SideFiles):
 def _read(source: Source, options: SessionOptions) -> OnnxModel:
     path = Path(source) if isinstance(source, str | os.PathLike) else None
     folder = options._entries.get(FOLDER)
-    home = (Path(folder), None) if folder else (path.parent, path) if path else (Path(), None)
+    home, beside = (path.parent, path) if path and not folder else (Path(folder or ""), None)
     tensors = _arrays(options._external_initializers | options._initializers)
-    supplied = _Supplied(*home, tensors=tensors, files=options._files)
+    supplied = _Supplied(home, beside, tensors=tensors, files=options._files)
     model = read(source, supplied)
     if unused := [name for name in options._external_initializers if name not in supplied.used]:
         raise CompileError(f"the model keeps no tensor {unused[0]!r} in a side file, so it takes no external one")

@@ -5,12 +5,13 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.utils.dlpack import from_dlpack, to_dlpack
 
 from ..codegen.ir.dtypes import Array, DType
 from ..codegen.ir.program import Port
 from ..codegen.package.manifest import described
 from ..runtime.io.dlpack import borrowed
-from ..runtime.io.signature import NodeArg, holds_torch, to_numpy
+from ..runtime.io.signature import NodeArg, to_numpy
 from .devices import OrtMemoryInfo
 from .errors import misuse
 from .foreign import is_real
@@ -65,7 +66,7 @@ class OrtValue:
         if isinstance(data, torch.Tensor):
             tensor = data.detach()
         else:
-            tensor = borrowed(data) if hasattr(data, "__dlpack__") else torch.from_dlpack(data)
+            tensor = borrowed(data) if hasattr(data, "__dlpack__") else from_dlpack(data)
         if not tensor.is_contiguous():
             raise misuse("an OrtValue is dense, and this tensor is strided; pass a contiguous copy")
         dtype = type_of(tensor.dtype)
@@ -110,7 +111,9 @@ class OrtValue:
 
     def numpy(self) -> Array:
         """A view of a tensor on the host, or a copy of one on a GPU."""
-        array: Array = self._on_host() if self.is_tensor() else self._tensor
+        if not self.is_tensor():
+            raise misuse("this OrtValue holds no tensor", TypeError)
+        array: Array = self._on_host()
         return array
 
     def update_inplace(self, data: "Array | OrtValue") -> None:
@@ -125,7 +128,7 @@ class OrtValue:
             raise misuse(f"this OrtValue holds {self._dtype}, not {given._dtype}", TypeError)
         if source.numel() != target.numel():
             raise misuse(f"this OrtValue has the shape {self.shape()}, and the data has {given.shape()}")
-        with torch.inference_mode(target.is_inference()):
+        with torch.inference_mode():  # It may have been made in that mode.
             target.copy_(source.view(target.dtype).view(target.shape))
         wait_for_stream(target.device)
 
@@ -145,7 +148,7 @@ class OrtValue:
         return self
 
     def to_dlpack(self) -> Any:
-        return torch.to_dlpack(self._typed)
+        return to_dlpack(self._typed)
 
     @property
     def _tensor(self) -> torch.Tensor:

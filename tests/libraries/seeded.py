@@ -9,9 +9,10 @@ def export_yolo(path):
     """Its norms take their statistics from a picture, so that the picture decides what is found."""
     import cv2
     from ultralytics import ASSETS, YOLO
+    from ultralytics.data.augment import LetterBox
 
     model = YOLO("yolo11n.yaml")
-    picture = cv2.resize(cv2.imread(str(ASSETS / "bus.jpg")), (160, 160))
+    picture = LetterBox(160)(image=cv2.imread(str(ASSETS / "bus.jpg")))[..., ::-1].copy()
     for module in model.model.modules():
         if isinstance(module, torch.nn.BatchNorm2d):
             module.momentum = 1.0

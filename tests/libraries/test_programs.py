@@ -65,6 +65,6 @@ def test_onnx_asrs_preprocessing(both, speech):
 def test_ultralytics_predict(both, python):
     python(SEEDED, "yolo", "yolo.pt")
     ours, theirs = both("ultralytics_predict.py", "yolo.onnx", models=1)
-    assert ours["binds"] == ON_GPU and len(theirs["classes"]) == 5
+    assert ours["binds"] == ON_GPU and len({*theirs["scores"]}) == 5
     np.testing.assert_array_equal(ours["classes"], theirs["classes"])
     assert_close([ours["boxes"], ours["scores"]], [theirs["boxes"], theirs["scores"]], 1e-3)

@@ -12,7 +12,7 @@ pytestmark = pytest.mark.usefixtures("warm_cache")
 CUDA = "CUDAExecutionProvider"
 TWICE = parse("(float[n,8] x) => (float[n,8] y, float[n,8] z) { y = Add(x, x)  z = Neg(x) }").SerializeToString()
 GROWING = parse(
-    "(float[1,p,8] past, float[1,n,8] x) => (float[1,t,8] present) { new = Neg(x)  present = Concat<axis=1>(past, new) }"
+    "(float[1,p,8] past, float[1,n,8] x) => (float[1,t,8] present) { y = Neg(x)  present = Concat<axis=1>(past, y) }"
 ).SerializeToString()
 FIXED = parse(
     """(float[1,2,6,8] past, float[1,2,1,8] x, int64[1] at) => (float[1,2,6,8] present) {
@@ -136,6 +136,16 @@ def test_outputs_of_a_branch_reach_their_addresses(device):
             bind(binding.bind_output, name, tensor)
         session.run_with_iobinding(binding)
         assert all(map(torch.equal, outputs, expected))
+
+
+def test_a_scalar_that_was_bound_in_inference_mode(device):
+    session = ort.InferenceSession(parse("(float x) => (float y) { y = Neg(x) }").SerializeToString(), device=device)
+    binding, x = session.io_binding(), torch.tensor(3.0, device=device)
+    with torch.inference_mode():
+        bind(binding.bind_input, "x", x)
+        bind(binding.bind_output, "y", x)
+    session.run_with_iobinding(binding)
+    assert (x.item(), binding.get_outputs()[0].shape()) == (-3, [])
 
 
 def test_values_on_the_device(device):
