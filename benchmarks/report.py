@@ -13,7 +13,7 @@ CHART = DOCUMENT.with_suffix(".svg")
 Row = dict[str, Any]
 Column = Callable[[Row], str]
 PEERS = "torch", "onnxruntime"
-FIGURES = "generation", "changing", "published", "selecting", "bindings", "start", "memory"
+FIGURES = "generation", "changing", "published", "selecting", "start", "memory"
 
 PAGE = """# Performance
 
@@ -83,15 +83,7 @@ suppression, and its peer is onnxruntime's CUDA provider with TF32 off.
 
 {selecting}
 
-## Through onnxruntime's interface
-
-In float32, with seeded weights. A call through [`io_binding`](onnxruntime.md#iobinding) has its inputs and outputs
-bound beforehand. Whisper-tiny runs in Optimum's own `generate`, with `io_binding`, and gives the same 64 tokens under
-`patch_onnxruntime` as on onnxruntime's CUDA provider with TF32 off. Most of our time there is Optimum's Python.
-
-{bindings}
-
-## Starting
+{bindings}## Starting
 
 From `import` of the package to its first answer, in a new process that has imported torch and started CUDA.
 
@@ -129,6 +121,16 @@ geometric mean is **{matmul_mean:.2f}**.
 The tile rules were fitted on this card. [`onnx2triton tune`](command-line.md#tune) times the alternatives on yours.
 """
 
+
+BINDINGS = """## Through onnxruntime's interface
+
+In float32, with seeded weights. A call through [`io_binding`](onnxruntime.md#iobinding) has its inputs and outputs
+bound beforehand. Whisper-tiny runs in Optimum's own `generate`, with `io_binding`, and gives the same 64 tokens under
+`patch_onnxruntime` as on onnxruntime's CUDA provider with TF32 off. Most of our time there is Optimum's Python.
+
+{}
+
+"""
 
 EARLIER = """
 
@@ -195,6 +197,7 @@ def page(run: Row) -> str:
         operators=_table(_group(run, "topk", "axes")),
         matmul=_table(_group(run, "matmul")),
         **{group: _figures(_group(run, group)) for group in FIGURES},
+        bindings=BINDINGS.format(_figures(rows)) if (rows := _group(run, "bindings")) else "",
         matmul_mean=_mean(_group(run, "matmul")),
     )
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.utils.dlpack import from_dlpack, to_dlpack
+from torch.utils.dlpack import from_dlpack
 
 from ..codegen.ir.dtypes import Array, DType
 from ..codegen.ir.program import Port
@@ -148,7 +148,7 @@ class OrtValue:
         return self
 
     def to_dlpack(self) -> Any:
-        return to_dlpack(self._typed)
+        return self._typed.__dlpack__()
 
     @property
     def _tensor(self) -> torch.Tensor:
