@@ -8,9 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from optimum.exporters.onnx import onnx_export_from_model
-from optimum.onnxruntime import ORTModelForSpeechSeq2Seq
-from transformers import WhisperConfig, WhisperForConditionalGeneration
 
 import onnx2triton
 
@@ -23,12 +20,17 @@ DECODERS = {"a merged decoder": True, "two decoders": False}
 
 def export(folder: Path) -> None:
     """The configuration's defaults are tiny's. With the usual small weights, it would repeat one token."""
+    from optimum.exporters.onnx import onnx_export_from_model
+    from transformers import WhisperConfig, WhisperForConditionalGeneration
+
     torch.manual_seed(0)
     model = WhisperForConditionalGeneration(WhisperConfig(init_std=0.1)).eval()
     onnx_export_from_model(model, folder, task="automatic-speech-recognition-with-past", do_validation=False)
 
 
 def loaded(folder: Path, is_merged: bool) -> Any:
+    from optimum.onnxruntime import ORTModelForSpeechSeq2Seq
+
     return ORTModelForSpeechSeq2Seq.from_pretrained(
         folder, use_merged=is_merged, provider="CUDAExecutionProvider", provider_options={"use_tf32": 0}
     )
@@ -56,6 +58,8 @@ def race(folder: Path, is_merged: bool, rounds: int) -> list[float]:
 
 
 if __name__ == "__main__":
+    # Optimum imports these if it finds them, and they need a newer hub than its transformers takes.
+    sys.modules.update(dict.fromkeys(("diffusers", "kernels", "timm")))  # type: ignore[arg-type]
     place, count = Path(sys.argv[1]), int(sys.argv[2])
     if not (place / "decoder_model_merged.onnx").exists():
         export(place)

@@ -4,12 +4,12 @@ Those do `import onnxruntime` as any program does, so it is one module for all, 
 """
 
 import sys
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from .stand_in import COLLECTION
+from .stand_in import COLLECTION, by_name
 
 REPLACED = frozenset(
     "IOBinding InferenceSession ModelMetadata NodeArg OrtArenaCfg OrtDevice OrtMemoryInfo OrtValue RunOptions"
@@ -26,8 +26,8 @@ class Redirection:
         self._member, self._folder = member, f"{Path(real.__file__ or '').parent}/"
         self._originals = {name: vars(real)[name] for name in REPLACED if name in vars(real)}
         self._modules = [each for each in (real, sys.modules.get(COLLECTION)) if each]
-        self._served: dict[int, dict[str, Any]] = {}
-        """The globals of the modules that have been given one of ours."""
+        self._served: dict[int, tuple[dict[str, Any], dict[str, int]]] = {}
+        """The globals of each module that has been given one of ours, and the ids of their values before that."""
         self._given: dict[str, Any] = {}
 
         def answer(module: ModuleType, name: str) -> Any:
@@ -36,32 +36,34 @@ class Redirection:
                 return self._for(sys._getframe(1).f_globals, name)
             return value
 
-        redirected = type("module", (ModuleType,), {"__getattribute__": answer})
+        redirected = type("module", (ModuleType,), {"__getattribute__": answer, "__reduce__": by_name})
         for module in self._modules:
             module.__class__ = redirected
         # Modules that were imported earlier may hold the real ones under names of their own.
-        loaded = [each for each in [*sys.modules.values()] if issubclass(type(each), ModuleType)]
-        _rebind((ModuleType.__getattribute__(each, "__dict__") for each in loaded), self._originals, self._for)
+        for module in [each for each in [*sys.modules.values()] if issubclass(type(each), ModuleType)]:
+            namespace = ModuleType.__getattribute__(module, "__dict__")  # Asking a lazy module would load it.
+            namespace.update({key: self._for(namespace, name) for key, name in _holding(namespace, self._originals)})
 
     def _for(self, asking: dict[str, Any], name: str) -> Any:
         # By its file, as onnxruntime's tools import each other under bare names.
         file = str(asking.get("__file__"))
         if file.startswith((self._folder, _OUR_FOLDER)) and not file.startswith(f"{self._folder}backend/"):
             return self._originals[name]
-        self._served[id(asking)], self._given[name] = asking, self._member(name)
+        if id(asking) not in self._served:
+            self._served[id(asking)] = asking, {key: id(value) for key, value in [*asking.items()]}
+        self._given[name] = self._member(name)
         return self._given[name]
 
     def undo(self) -> None:
         for module in self._modules:
             module.__class__ = ModuleType
-        _rebind(self._served.values(), self._given, lambda _, name: self._originals[name])
+        for namespace, before in self._served.values():
+            for key, name in _holding(namespace, self._given):
+                if before.get(key) != id(namespace[key]):  # Otherwise the module imported it from us.
+                    namespace[key] = self._originals[name]
 
 
-def _rebind(
-    namespaces: Iterable[dict[str, Any]], old: Mapping[str, Any], new: Callable[[dict[str, Any], str], Any]
-) -> None:
-    names = {id(value): name for name, value in old.items()}
-    for namespace in [*namespaces]:
-        for key, value in [*namespace.items()]:
-            if id(value) in names:
-                namespace[key] = new(namespace, names[id(value)])
+def _holding(namespace: Mapping[str, Any], members: Mapping[str, Any]) -> list[tuple[str, str]]:
+    """Each variable that holds one of `members`, with that one's name."""
+    names = {id(value): name for name, value in members.items()}
+    return [(key, names[id(value)]) for key, value in [*namespace.items()] if id(value) in names]

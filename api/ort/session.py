@@ -73,7 +73,7 @@ class InferenceSession:
         self._asked_device, self._compiling = device, Options(precision, keep_fp32=keep_fp32)
         options = own_options(self._sess_options)
         profile = options.profile_file_prefix if options.enable_profiling else None
-        self._usage = Usage(self._model_path or "a model in memory", profile)
+        self._usage = Usage(_title(path_or_bytes), profile)
         request = requested(options._providers or None if providers is None else providers, provider_options)
         with fork_guard():  # This imports torch.
             self._open(chosen_device(device, request, stacklevel=2 + self._reports_as_asked), request, loads=True)
@@ -318,6 +318,12 @@ class InferenceSession:
 
     def release_captured_graph(self, graph_annotation_id: int = 0) -> None:
         """Our CUDA graphs hold none of the caller's addresses, so none ever needs releasing."""
+
+
+def _title(source: object) -> str:
+    if isinstance(source, str | os.PathLike):
+        return os.fspath(source)
+    return f"a model of {len(source):,} bytes" if isinstance(source, bytes) else "a model in memory"
 
 
 def _node_arg(port: Port) -> "NodeArg":

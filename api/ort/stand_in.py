@@ -1,5 +1,6 @@
 """onnxruntime's modules and its installed metadata, for where it is not installed."""
 
+import importlib
 import os
 import re
 from collections.abc import Callable, Iterator
@@ -28,6 +29,11 @@ _CONTENTS: dict[str, dict[str, Any]] = {
 }
 
 
+def by_name(module: ModuleType) -> tuple[Any, ...]:
+    """cloudpickle sends a function's modules along with it, but does not know a subclass for a module."""
+    return importlib.import_module, (module.__name__,)
+
+
 class StandIn(ModuleType):
     """One of onnxruntime's modules. `member` gives the classes and functions of the interface."""
 
@@ -36,6 +42,8 @@ class StandIn(ModuleType):
         children = {each.rpartition(".")[2]: StandIn(each, member) for each in _CONTENTS if _parent(each) == name}
         vars(self).update(_CONTENTS[name], **children, _member=member, __file__=__file__)
         self.__all__ = [each for each in (*vars(self), *interface.__all__) if not each.startswith("_")]
+
+    __reduce__ = by_name
 
     def __getattr__(self, name: str) -> Any:
         if name not in interface.__all__:

@@ -24,8 +24,14 @@ _STRING = 8
 class OrtValue:
     """As onnxruntime's. Its class methods make one."""
 
+    _content: Any
+    _dtype: DType | None
+
     def __init__(self, content: Any, dtype: DType | None = None, owner: object = None) -> None:
         """`content` is a tensor or a list of them, or with no `dtype`, strings, dictionaries or None."""
+        if dtype is None and is_value(content):  # Programs wrap what `capi` gives them.
+            owner = ours(content)
+            content, dtype = owner._content, owner._dtype
         self._content, self._dtype, self._owner = content, dtype, owner
 
     @classmethod
@@ -197,7 +203,7 @@ def ours(value: Any) -> OrtValue:
         raise misuse("only a tensor can be taken from one of onnxruntime's own OrtValues", TypeError)
     dtype, (_, index) = type_of(value.element_type()), value.__dlpack_device__()
     return OrtValue(
-        at_address(value.data_ptr(), value.shape(), dtype, device_of(value.device_name(), index)), dtype, value
+        at_address(value.data_ptr(), value.shape(), dtype, device_of(value.device_name().lower(), index)), dtype, value
     )
 
 

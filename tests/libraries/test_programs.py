@@ -56,10 +56,13 @@ def test_faster_whispers_voice_detector(both, speech):
 
 
 def test_onnx_asrs_preprocessing(both, speech):
-    ours, theirs = both("onnx_asr_features.py", speech, models=1)  # All of its models are given as bytes.
+    (ours, odd), (theirs, _) = both("onnx_asr_features.py", speech, models=11)
     assert [*ours] == [*theirs]
     for name in theirs:
         assert_close(ours[name], theirs[name], 1e-3)
+    # For such windows, onnxruntime's own STFT is over 1e-3 from the exact result, so it cannot be the oracle.
+    for features, exact in odd.values():
+        assert_close(features, exact.astype(np.float32), 1e-4)
 
 
 def test_ultralytics_predict(both, python):

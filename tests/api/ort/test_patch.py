@@ -1,5 +1,6 @@
 """`patch_onnxruntime`, in this process, which has imported onnxruntime, and in new ones."""
 
+import pickle
 import subprocess
 import sys
 from types import ModuleType
@@ -12,6 +13,7 @@ from onnxruntime import InferenceSession as ImportedEarly
 from onnxruntime.capi.onnxruntime_pybind11_state import InvalidArgument
 
 import onnx2triton
+from onnx2triton import OrtValue
 from onnx2triton.cli.commands.reference import Reference
 from support import assert_close, normal, parse
 
@@ -37,11 +39,13 @@ def test_it_reaches_names_that_were_imported_and_is_undone(monkeypatch):
         exec("from onnxruntime import InferenceSession, OrtValue", vars(late))
         collection = onnxruntime.capi.onnxruntime_inference_collection
         kinds = onnxruntime.InferenceSession, collection.InferenceSession, ImportedEarly, late.InferenceSession
-        assert all(map(is_ours, kinds)) and late.OrtValue is onnx2triton.OrtValue
+        assert all(map(is_ours, kinds)) and late.OrtValue is OrtValue
+        assert pickle.loads(pickle.dumps(onnxruntime)) is onnxruntime
         session = ImportedEarly(PRODUCT.SerializeToString())
         with pytest.raises(InvalidArgument, match="no output 'q'"):
             session.run(["q"], {"x": X})
     assert ImportedEarly is late.InferenceSession is onnxruntime.InferenceSession is before["InferenceSession"]
+    assert (OrtValue, late.OrtValue) == (onnx2triton.OrtValue, onnxruntime.OrtValue)
     assert (vars(onnxruntime), type(onnxruntime), sys.meta_path) == (before, ModuleType, finders)
     assert_close(session.run(None, {"x": X}), [X @ W])
 

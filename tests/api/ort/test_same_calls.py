@@ -283,6 +283,9 @@ ANSWERS = {
     "a value of an array": lambda ort: [
         (described(held := value(ort, each)), np.shares_memory(held.numpy(), each)) for each in ARRAYS
     ],
+    "a value of the extension's": lambda ort: described(
+        ort.OrtValue(onnxruntime.capi._pybind_state.OrtValue.from_dlpack(torch.arange(3).__dlpack__()))
+    )[:-1],
     "DLPack": through_dlpack,
     "bfloat16": as_bfloat16,
     "OrtDevice": lambda ort: [device(ort, "cpu"), device(ort, "cuda")],
