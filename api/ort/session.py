@@ -117,7 +117,7 @@ class InferenceSession:
     ) -> list[Any]:
         """The named outputs, or all of them: as torch tensors if any input is one, and otherwise as NumPy arrays."""
         try:
-            if not isinstance(input_feed, Mapping) or self._plain_types.issuperset(map(type, input_feed.values())):
+            if not isinstance(input_feed, Mapping) or {*map(type, input_feed.values())} <= self._plain_types:
                 return self._call(output_names, input_feed, None, run_options)
             from ..runtime.io.signature import holds_torch
             from .values import is_value, of_output, unwrapped
@@ -208,14 +208,16 @@ class InferenceSession:
         waits: bool = False,
     ) -> list[Any]:
         """If it `waits`, the outputs can be read on the current stream, even if the session has another."""
-        start = perf_counter_ns()
+        import torch
+
         if run_options is not None:
             _refuse_terminated(run_options)
+        if torch.compiler.is_dynamo_compiling() and self._stream is None:  # It cannot trace a clock.
+            return self._variants.run(names, feed, into)
+        start = perf_counter_ns()
         if self._stream is None:
             outputs = self._variants.run(names, feed, into)
         else:
-            import torch
-
             with torch.cuda.stream(self._stream):
                 outputs = self._variants.run(names, feed, into)
             if waits:
