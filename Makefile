@@ -46,7 +46,7 @@ operators: .venv-oldest/installed
 	cd tests && ../.venv-oldest/bin/python -m support.operator_table
 
 models: .venv/ocr.installed
-	.venv/bin/pytest -q -n $(JOBS) tests/published --write-table
+	.venv/bin/pytest -q -n $(JOBS) tests/published tests/models/test_bags.py --write-table
 
 fuzz: .venv/test.installed
 	cd tests && ../.venv/bin/python -m fuzz --seeds $(SEEDS) --jobs $(JOBS)

@@ -264,5 +264,15 @@ class Program:
         seen += [value for _, value in self.outputs]
         return [tensor for value in seen for tensor in members(value)]
 
+    def forms_of(self, output: Tensor) -> Iterator[Tensor]:
+        """The tensor itself, and if a branch chooses it, what each arm makes for it."""
+        yield output
+        for branch in self.steps:
+            if isinstance(branch, Branch) and output in branch.targets:
+                for arm in branch.blocks:
+                    result = arm.results[branch.targets.index(output)]
+                    if isinstance(result, Tensor) and result.segment in arm.segments:
+                        yield from self.forms_of(result)
+
     def tensors(self) -> list[Tensor]:
         return in_order(self.roots)

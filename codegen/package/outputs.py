@@ -42,5 +42,8 @@ def _skippable(plan: Plan) -> list[bool]:
     seen, kernels = Counter(plan.program.roots), [launch.kernel for launch in plan.launches]
     written_in = {tensor: kernel.segment for kernel in kernels for tensor in kernel.writes}
     read_later = {tensor for kernel in kernels for tensor in kernel.reads if written_in.get(tensor) != kernel.segment}
-    values = (value for _, value in plan.program.outputs)
-    return [isinstance(value, Tensor) and seen[value] == 1 and value not in read_later for value in values]
+    return [
+        isinstance(value, Tensor)
+        and all(seen[each] == 1 and each not in read_later for each in plan.program.forms_of(value))
+        for _, value in plan.program.outputs
+    ]

@@ -28,7 +28,8 @@ class Variables:
         """The place of each among the model's outputs."""
         for place, (port, value) in enumerate(program.outputs):
             if isinstance(value, Tensor):
-                self._codes[value], self.outputs[value] = self.fresh(port.name, "output"), place
+                self._codes[value] = self.fresh(port.name, "output")
+                self.outputs |= dict.fromkeys(program.forms_of(value), place)
         self._add_targets(program)
 
     def __contains__(self, variable: Variable) -> bool:

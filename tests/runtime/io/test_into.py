@@ -58,6 +58,27 @@ def test_an_output_that_the_host_holds_is_copied(build):
         model.run(None, {"x": normal(4), "flag": True}, into={"y": y})
 
 
+@pytest.mark.parametrize(("outer", "inner"), [(True, True), (True, False), (False, True)])
+def test_the_arm_that_runs_writes_straight_to_the_callers_tensors(build, monkeypatch, outer, inner):
+    """`early` is made whichever arm runs, so it must not get the memory of `z`, which may have another shape."""
+    model = build("""(float[n,4] x, bool outer, bool inner) => (y, z) {
+        early = Softmax(x)
+        y, z = If(outer) <
+            then_branch = a() => (y1, z1) {
+                y1 = If(inner) <
+                    then_branch = b() => (y2) { y2 = Neg(x) }, else_branch = c() => (y3) { y3 = Concat<axis=0>(x, x) }>
+                z1 = Identity(early) },
+            else_branch = d() => (y4, z4) { y4 = Abs(x)  z4 = Concat<axis=0>(early, x) }>
+    }""")
+    feed = {"x": normal(3, 4), "outer": np.array(outer), "inner": np.array(inner)}
+    expected, device, written = onnxruntime_run(model.source, feed), RunsOn.device_of(model.model), set()
+    into = {name: on(model.model, np.zeros_like(each)) for name, each in zip("yz", expected, strict=True)}
+    submit = device.submit
+    monkeypatch.setattr(device, "submit", lambda *args: (written.update(args[1]), submit(*args)))
+    assert_close([each.cpu().numpy() for each in model.model.run(None, feed, into=into)], expected)
+    assert into["y"].data_ptr() in written and (outer or into["z"].data_ptr() in written)
+
+
 def test_unsuitable_tensors_are_refused_before_anything_is_written(two):
     room, feed = torch.zeros(30, device=two.device), {"x": normal(6, 4)}
     good = room[:24].view(6, 4)
