@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import onnx
 
 from . import backend
+from .building import build
 from .codegen.errors import CompileError
 from .codegen.options import Options
 from .codegen.pipeline import compile_package
@@ -23,7 +24,7 @@ from .ort.stand_in import StandIn as _StandIn
 if TYPE_CHECKING:
     from .ort.interface import *  # noqa: F403
 
-__all__ = ["CompileError", "InferenceSession", "backend", "compile", "generate", "patch_onnxruntime"]
+__all__ = ["CompileError", "InferenceSession", "backend", "build", "compile", "generate", "patch_onnxruntime"]
 
 # The rest is for `import onnx2triton as onnxruntime`, so this version is onnxruntime's.
 __version__ = _ONNXRUNTIME_VERSION

@@ -37,8 +37,7 @@ def load_cached(source: OnnxModel, options: Options, device: "torch.device") -> 
     entry, limit = Entry.of(_key(source, options)), size_limit()
     if module := _imported(entry):
         with suppress(ValueError):  # Its files may have just been dropped. Any other cause recurs below.
-            model: Model = module.load(device)
-            return model
+            return _loaded(module, device)
     with progress(f"Compiling {visible(source.title)}", len(PASSES)) as advance:
 
         def compiled() -> Package:
@@ -74,10 +73,17 @@ def _load_as_writer(
             except (OSError, CompileError) as error:
                 return load_temporary(package, device), f"({error}); {advice}"
             module = import_package(entry.package)
-        model = module.load(device)
+        model = _loaded(module, device)
         if limit and (size := entry.size()) > limit:
             return model, f"(it takes {size:,} bytes, and the limit is {limit:,}); raise {LIMIT_VARIABLE}"
         return model, None
+
+
+def _loaded(package: ModuleType, device: "torch.device") -> "Model":
+    """The entry gains the machine code that the model compiles, for the next process."""
+    model: Model = package.load(device)
+    model._device.keep_code()
+    return model
 
 
 # The version number stays the same between releases, while the code changes. It is hashed on import, because that is

@@ -18,7 +18,7 @@ from pathlib import Path
 
 from .codegen.errors import CompileError
 from .codegen.package.manifest import GENERATOR
-from .codegen.package.write import manifest_section, write
+from .codegen.package.write import MACHINE_CODE, manifest_section, write
 from .codegen.pipeline import Package
 
 FOLDER_VARIABLE, LIMIT_VARIABLE = "ONNX2TRITON_CACHE_DIR", "ONNX2TRITON_CACHE_SIZE"
@@ -51,7 +51,8 @@ def size_limit() -> int | None:
 def files_digest(folder: Path, pattern: str) -> str:
     total = hashlib.sha256()
     for path in sorted(folder.rglob(pattern)):
-        if path.is_file() and path.parent.name != "__pycache__":
+        # What running a package adds to it has checks of its own.
+        if {"__pycache__", MACHINE_CODE}.isdisjoint(path.relative_to(folder).parts) and path.is_file():
             with path.open("rb") as file:
                 total.update(os.fsencode(path.relative_to(folder)) + hashlib.file_digest(file, "sha256").digest())
     return total.hexdigest()

@@ -1,19 +1,14 @@
-"""How soon a package answers, and how much memory it takes and gives back."""
+"""How much memory a package takes and gives back."""
 
 import gc
 import os
-import subprocess
-import sys
-import tempfile
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 
-import onnx2triton
-
-from .changing import BERT, CALLS, MINILM, TOKEN_AXES, random_shapes, tokens
+from .changing import CALLS, MINILM, TOKEN_AXES, random_shapes, tokens
 from .figures import figure
 from .models import exporting
 from .packages import compiled
@@ -21,32 +16,6 @@ from .timing import Measure
 from .workloads import WORKLOADS
 
 MEGABYTE = 1e6
-
-_START = """
-import time, torch
-ids = torch.ones(1, 128, dtype=torch.int64).cuda()
-began = time.perf_counter()
-import {package} as package
-package.load()(ids, ids).cpu()
-print(time.perf_counter() - began)
-"""
-
-
-def prepare_start(name: str, folder: Path) -> Measure:
-    with exporting(BERT, folder / f"{name}.onnx", TOKEN_AXES) as source:
-        pass
-    onnx2triton.compile(source, folder / name)
-
-    def measure() -> list[dict[str, Any]]:
-        with tempfile.TemporaryDirectory() as cache:
-            command, variables = [sys.executable, "-c", _START.format(package=name)], {"TRITON_CACHE_DIR": cache}
-            cold, warm = (float(subprocess.check_output(command, cwd=folder, env=os.environ | variables)) for _ in "12")
-        return [
-            figure("start", "BERT-base, with an empty kernel cache", cold, "s"),
-            figure("start", "with a warm one", warm, "s"),
-        ]
-
-    return measure
 
 
 def _host_megabytes() -> float:

@@ -10,13 +10,26 @@ from typing import Any
 
 import torch
 
-from . import bindings, changing, detectors, footprint, generation, models, operators, products, published_files, trees
+from . import (
+    bindings,
+    changing,
+    detectors,
+    footprint,
+    generation,
+    models,
+    operators,
+    products,
+    published_files,
+    starting,
+    trees,
+)
 from .timing import Measure
 from .workloads import WORKLOADS
 
 RACES = dict.fromkeys(WORKLOADS, models.prepare) | dict.fromkeys(operators.CASES, operators.prepare)
 RACES |= dict.fromkeys(generation.CASES, generation.prepare_call)
 RACES |= dict.fromkeys(detectors.CASES, detectors.prepare)
+RACES |= dict.fromkeys(starting.CASES, starting.prepare)
 RACES |= {
     "state": generation.prepare_state,
     "sampling": generation.prepare_sampling,
@@ -30,7 +43,6 @@ RACES |= {
     "trees": trees.prepare,
     "io_binding": bindings.prepare_call,
     "optimum": bindings.prepare_optimum,
-    "start": footprint.prepare_start,
     "memory": footprint.prepare_memory,
 }
 

@@ -86,6 +86,8 @@ suppression, and its peer is onnxruntime's CUDA provider with TF32 off.
 {bindings}## Starting
 
 From `import` of the package to its first answer, in a new process that has imported torch and started CUDA.
+Triton's cache is empty, and the files are in the page cache. A [built](machine-code.md) BERT has the code for batches
+up to 32 and lengths up to 512.
 
 {start}
 

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from .cuda.machine_code import NotBuiltError
 from .dims import FailedCheckError
 from .execution.device import Device
 from .importing import Code
@@ -13,6 +14,7 @@ from .io.destinations import APART, Destinations, MisfitError
 from .io.into import Targets
 from .io.labels import decoders
 from .io.routes import Route
+from .io.shapes import named_sizes
 from .io.signature import Signature, holds_foreign, holds_torch, numpy_type, to_numpy
 from .io.staging import Staging
 
@@ -172,6 +174,8 @@ class Calls:
             outputs: Sequence[Any] = self._code.model.run(device, *inputs)
         except FailedCheckError as failure:
             raise failure.explained(self._manifest["checks"], inputs) from None
+        except NotBuiltError as missing:
+            raise missing.explained(named_sizes(self._manifest, inputs)) from None
         return outputs
 
     def _checked_run(self, inputs: Sequence[Any]) -> Sequence[Any]:

@@ -1,4 +1,4 @@
-"""What `verify`, `bench`, `inspect` and `tune` ask of a package.
+"""What `verify`, `bench`, `inspect`, `tune` and `build` ask of a package.
 
 They run a package with its own runtime, and import no other module of it. So a later release may rearrange the rest,
 but its commands must still find these names here.
@@ -18,6 +18,7 @@ from ..kernels.core.launch import Target
 from ..kernels.core.table import SLOT_WORDS
 from ..kernels.costs import Grid
 from .cpu.interpreter import Interpreter
+from .cuda.building import build
 from .cuda.profiling import launch_times, sweep
 from .dims import Dims
 from .execution.arena import place
@@ -33,6 +34,7 @@ __all__ = [
     "Input",
     "Launch",
     "Segment",
+    "build",
     "launch_times",
     "observing",
     "open_device",

@@ -12,7 +12,6 @@ import torch
 from torch.compiler import is_dynamo_compiling
 
 from .calls import Calls
-from .cpu.interpreter import Interpreter
 from .execution import tuning, warmup
 from .execution.device import Device
 from .forking import after_fork, free_if_orphaned
@@ -29,13 +28,14 @@ from .untraced import hidden_from_dynamo, untraced
 class Model:
     """Call it with the model's inputs, by position or by name. It is safe to share between threads."""
 
-    def __init__(self, code: Code, device: str | torch.device | Device | None) -> None:
+    def __init__(self, code: Code, device: str | torch.device | Device | None, *, jit: bool = True) -> None:
         self._manifest = read_manifest(code.folder)
         require_current(code, self._manifest["code_stamp"])
         self._code, self._lock = code, threading.RLock()
-        self._asked_for = device.location if isinstance(device, Device) else device
+        self._asked_for, self._jit = device.location if isinstance(device, Device) else device, jit
         self._device = device if isinstance(device, Device) else open_device(device, stacklevel=4)
-        self._device.hold(read_weights(code.folder, self._manifest))
+        with self._device.loading_code(code, jit=jit):
+            self._device.hold(read_weights(code.folder, self._manifest, self.device).items())
         weights = self._device.weights
         weights |= {alias: weights[name] for alias, name in self._manifest["weight_aliases"].items()}
         self._device.use_tiles(tuning.stored(code.folder).get(self._device.name, {}))
@@ -119,15 +119,12 @@ class Model:
         `inputs` takes the same keywords, with one size each, and returns the inputs as a dictionary or a tuple.
         Without it, they are all ones.
         """
-        make = inputs or partial(warmup.ones, self._manifest["inputs"], self.device)
+        make = inputs or partial(warmup.ones, self._manifest, self.device)
 
         def call(sizes: warmup.Sizes) -> None:
-            given = make(**sizes)
+            args, named = warmup.arguments(make(**sizes))
             try:
-                if isinstance(given, Mapping):
-                    self._call((), given)
-                else:
-                    self._call(given if isinstance(given, tuple) else (given,), {})
+                self._call(args, named)
             except (ValueError, IndexError) as error:
                 raise type(error)(f"cannot warm up for {sizes}: {error}") from None
 
@@ -135,7 +132,8 @@ class Model:
         with self._lock:
             self._require_open()
             self.wait()
-            warmup.warm_up(self._device, call, listed, self._manifest["reads_back"], set(self._manifest["data_dims"]))
+            with self._device.warming_up():
+                warmup.warm_up(self._device, call, listed, self._manifest["reads_back"], self._manifest["data_dims"])
 
     def close(self) -> None:
         """Give back the model's memory on the device. Outputs stay valid."""
@@ -154,7 +152,8 @@ class Model:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickle names the package and the device, and unpickling loads the model anew."""
-        return operator.methodcaller("load", self._asked_for), (_Imported(self._code.package),), self._identity()
+        load = operator.methodcaller("load", self._asked_for, jit=self._jit)
+        return load, (_Imported(self._code.package),), self._identity()
 
     def __setstate__(self, pickled: str) -> None:
         if pickled != self._identity():
@@ -171,7 +170,7 @@ class Model:
         was_in_use = free_if_orphaned(self._lock)
         if self.device.type == "cuda":
             self._is_closed = self._has_lost_gpu = True
-        elif was_in_use and isinstance(self._device, Interpreter):
+        elif was_in_use:
             self._device = self._device.restarted()
             self._calls = Calls(self._code, self._manifest, self._device)
 

@@ -4,7 +4,6 @@ import warnings
 
 import torch
 
-from .cpu.interpreter import Interpreter
 from .cuda.gpu import Gpu
 from .execution.device import Device
 
@@ -44,4 +43,8 @@ def find_device(name: str | torch.device | None, *, stacklevel: int) -> torch.de
 
 def open_device(name: str | torch.device | None, *, stacklevel: int = 1) -> Device:
     device = find_device(name, stacklevel=stacklevel + 1)
-    return Interpreter() if device.type == "cpu" else Gpu(device.index)
+    if device.type == "cuda":
+        return Gpu(device.index)
+    from .cpu.interpreter import Interpreter  # Triton's interpreter would add a tenth to the time of an import.
+
+    return Interpreter()

@@ -11,6 +11,7 @@ from typing import Annotated
 
 import typer
 
+from ..building import ARCHITECTURES, build_package, built
 from ..codegen.errors import CompileError
 from ..codegen.frontend.read import read
 from ..codegen.options import Options
@@ -28,11 +29,13 @@ from .arguments import (
     Package,
     Precision,
     PrecisionOption,
+    Ranges,
     Shapes,
     Values,
     call_of,
     calls_of,
     options_of,
+    ranges_of,
 )
 from .commands import bench, generate, inspection, run, tune, verify
 from .commands.cache import contents
@@ -74,6 +77,28 @@ def compile_command(
     with _refusing(as_json, "\nNothing was written."), terminal.progress(f"Compiling {model.name}", PASSES) as on_pass:
         summary = compile_package(model, output, options, force=force, on_pass=on_pass)
     terminal.show({"package": str(output), **asdict(summary)}, results.compiled(summary, output), as_json)
+
+
+def build_command(
+    package: Package,
+    architectures: Annotated[
+        list[str],
+        typer.Option("--arch", metavar="sm_NN", help=f"One of {', '.join(ARCHITECTURES)}. Repeatable."),
+    ],
+    shapes: Ranges = None,
+    as_json: Json = False,
+) -> None:
+    """Store machine code in a package, so that its calls compile nothing.
+
+    It needs no GPU. A package with no dynamic dims needs no --shape.
+
+    Example: onnx2triton build pkg/ --arch sm_90 --shape batch_size=1..32 --shape sequence_length=4..512
+    """
+    ranges = ranges_of(shapes)
+    with _refusing(as_json), terminal.counting("Building") as on_progress:
+        build_package(package, architectures, ranges, on_progress=on_progress)
+    found = [each for each in built(package) if each.arch in architectures]
+    terminal.show({"package": str(package), "built": [*map(asdict, found)]}, results.built(found, package), as_json)
 
 
 def inspect_command(
@@ -308,6 +333,7 @@ def main() -> None:
     application = _application(
         run=run_command,
         compile=compile_command,
+        build=build_command,
         inspect=inspect_command,
         verify=verify_command,
         bench=bench_command,

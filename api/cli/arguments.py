@@ -52,6 +52,10 @@ Shapes = Annotated[
     list[str] | None,
     _repeatable("--shape", "NAME=AxB", "The shape of an input (ids=8x128), or the size of a dim (batch=8).", _INPUTS),
 ]
+Ranges = Annotated[
+    list[str] | None,
+    _repeatable("--shape", "DIM=A..B", "A dim's sizes: batch=1..32, batch=8, or in steps, height=32..960:32.", _INPUTS),
+]
 Values = Annotated[list[str] | None, _repeatable("--value", "INPUT=JSON", "A small input's value (sr=16000).", _INPUTS)]
 Inputs = Annotated[
     list[Path] | None,
@@ -75,6 +79,15 @@ def _shapes(text: str) -> list[list[int]]:
     return [[*map(_whole_number, shape.split("x"))] for shape in text.split(",")]
 
 
+def _range(text: str) -> range:
+    ends, _, step = text.partition(":")
+    first, dots, last = ends.partition("..")
+    sizes = range(_whole_number(first), _whole_number(last if dots else first) + 1, _whole_number(step or "1"))
+    if not sizes:
+        raise ValueError("its first size is greater than its last")
+    return sizes
+
+
 def _bindings(pairs: Sequence[str] | None, flag: str, parse: Callable[[str], Any]) -> dict[str, Any]:
     found = {}
     for pair in pairs or ():
@@ -93,6 +106,10 @@ def _bindings(pairs: Sequence[str] | None, flag: str, parse: Callable[[str], Any
 def options_of(precision: Precision, dims: Dims, consts: Consts, keep_fp32: KeepFp32) -> Options:
     bound = _bindings(dims, "--dim", _whole_number), _bindings(consts, "--const", json.loads)
     return Options(precision.value, *bound, keep_fp32 or ())
+
+
+def ranges_of(ranges: Ranges) -> dict[str, range]:
+    return _bindings(ranges, "--shape", _range)
 
 
 def calls_of(shapes: Shapes, values: Values, files: Inputs) -> list[Given]:

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from functools import partial, reduce
 from typing import Any, NoReturn, TypeGuard
 
-from ..errors import CompileError, NeedsConstantError
+from ..errors import CompileError, NeedsConstantError, UnmetNeedError
 from ..ir.bounds import at_most
 from ..ir.build import tabulate, vector, view
 from ..ir.dtypes import DType
@@ -208,7 +208,7 @@ def integers(source: Integers, what: str) -> list[int]:
 
 def axis_in(axis: int, rank: int) -> int:
     if not -rank <= axis < rank:
-        raise CompileError(f"axis {axis} is out of range for rank {rank}")
+        raise UnmetNeedError(f"axis {axis} is out of range for rank {rank}")
     return axis % rank
 
 

@@ -58,9 +58,12 @@ from .runtime.model import Model  # noqa: E402
 __all__ = ["Model", "load"]
 
 
-def load(device: str | torch.device | None = None) -> Model:
-    """The model on `device`, such as "cuda:1" or "cpu". The default is the GPU, or Triton's interpreter with none."""
-    return Model(_code, device)
+def load(device: str | torch.device | None = None, *, jit: bool = True) -> Model:
+    """The model on `device`, such as "cuda:1" or "cpu". The default is the GPU, or Triton's interpreter with none.
+
+    Without `jit`, a call is an error if it needs a kernel that `onnx2triton build` has not stored here.
+    """
+    return Model(_code, device, jit=jit)
 '''
 _STAMP = '\n\nCODE_STAMP = "{}"  # `load` checks that the manifest has the same, so keep this line when you edit.\n'
 

@@ -18,6 +18,7 @@ from .atomic_dir import held, is_in_use, replacing
 from .manifest import GENERATOR, MANIFEST, digest
 
 WEIGHTS, TUNING, TIMES = "weights.safetensors", "tuning.json", "bench.json"
+MACHINE_CODE = "machine_code"
 TAKEN_NAMES = sys.stdlib_module_names | {"ml_dtypes", "numpy", "safetensors", "torch", "triton"}
 """A package of such a name is hidden by the module that has it, or hides one that it needs."""
 
@@ -62,7 +63,8 @@ def _refuse_loss(folder: Path, *, force: bool) -> None:
     names = {path.relative_to(folder).as_posix(): path for path in present}
     # A package holds only the kernels that it imports, so an edit may have copied more of ours in.
     added = sorted({f"kernels/{name}" for name in library.sources("kernels")}.intersection(names).difference(digests))
-    if foreign := [name for name in names if name not in (*digests, *added, MANIFEST, WEIGHTS, TUNING, TIMES)]:
+    ours = *digests, *added, MANIFEST, WEIGHTS, TUNING, TIMES
+    if foreign := [name for name in names if name not in ours and not name.startswith(f"{MACHINE_CODE}/")]:
         raise CompileError(f"{folder} holds {foreign[0]}, which is not part of the generated package; move it first")
     edited = [name for name, path in names.items() if name in digests and digest(path.read_bytes()) != digests[name]]
     edited += added
@@ -87,4 +89,6 @@ def write(folder: Path, files: Mapping[str, str], weights: Mapping[str, StoredWe
         save_weights(new / WEIGHTS, weights, {"id": json.loads(files[MANIFEST])["weights_id"]})
         if (folder / TUNING).is_file():  # What no longer applies in it is ignored.
             shutil.copy(folder / TUNING, new)
+        if (folder / MACHINE_CODE).is_dir():  # Each kernel is found by its source, so only those that still hold are.
+            shutil.copytree(folder / MACHINE_CODE, new / MACHINE_CODE)
         _refuse_loss(folder, force=force)  # Files may have been added or edited during the compile.

@@ -114,6 +114,13 @@ class Target:
     shared_bytes: int
     concurrent: bool = False
     """Whether programs run at once, and so may wait for each other. The interpreter runs them in turn."""
+    present_sms: int | None = None
+    """The card's own number, if its kernels were built for another of its architecture."""
+
+    @property
+    def resident(self) -> int:
+        """How many programs run at once if each takes a whole SM."""
+        return self.num_sms if self.present_sms is None else self.present_sms
 
     @property
     def interpreted(self) -> bool:

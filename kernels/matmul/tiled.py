@@ -176,7 +176,7 @@ def matmul(
     ]
     if tile.persistent:
         arguments = extents, epilogue.args, store.args, *described, epilogue.function, store.function, *sides
-        recorder.launch(persistent_matmul_kernel, recorder.target.num_sms, *arguments, **options)
+        recorder.launch(persistent_matmul_kernel, recorder.target.resident, *arguments, **options)
         return
     scratch = scratch_for(recorder, tiles, tile.m * tile.n, tile.split_k, how)
     # Prefetching pays only if all the programs fit on the chip, and so start while the kernel before still runs.

@@ -83,7 +83,7 @@ def unaligned_matmul(
     tile = recorder.choose(("unaligned", m, n, k, out.dtype, epilogue), TILES)
     recorder.launch(
         unaligned_matmul_kernel,
-        recorder.target.num_sms,
+        recorder.target.resident,
         *(extents, epilogue.args, out, Blocks(a, 8 * k, (tile.m, BLOCK_K)), Blocks(b, k, (tile.n, BLOCK_K))),
         *(epilogue.function, tile.m, tile.n, BLOCK_K),
         num_warps=tile.warps,

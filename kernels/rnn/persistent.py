@@ -168,7 +168,7 @@ def persistent_tiles(target: Target, directions: int, batch: Extent, hidden: Ext
         return [
             tile
             for tile in tiles
-            if tile.programs(directions, batch, hidden) <= target.num_sms
+            if tile.programs(directions, batch, hidden) <= min(target.num_sms, target.resident)
             and _fits(target, tile, depth, dot)
             and not (target.has_tensor_memory and tile.rows >= TENSOR_MEMORY_ROWS)
         ]

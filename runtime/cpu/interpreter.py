@@ -23,7 +23,6 @@ class Interpreter(Device):
         after_fork(torch, lambda torch: torch.set_num_threads(1))
 
     def restarted(self) -> "Interpreter":
-        """A copy with the same weights and tiles, but none of the state that an interrupted call may have left."""
         fresh = Interpreter(self.target)
         fresh.hold(self.weights.items())
         fresh.use_tiles(self._tuned)

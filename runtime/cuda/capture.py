@@ -8,19 +8,19 @@ import torch
 from ..execution.device import Device
 from ..execution.executables import Bucket, Executable
 from ..lock import TRITON_LOCK
-from .compiling import Compiler
 from .driver import private_stream, relaxed_capture
+from .loading import Loader
 
 
 class CapturedCall(Device):
     """Each segment gets a table that is filled once, and an arena from the memory of the caller's graph."""
 
-    def __init__(self, gpu: Device, compiler: Compiler, kept: list[object]) -> None:
+    def __init__(self, gpu: Device, loader: Loader, kept: list[object]) -> None:
         """What the graph will read is added to `kept`."""
         super().__init__(gpu.location, gpu.target, gpu.name)
         self.weights, self._tuned, self._faults = gpu.weights, gpu._tuned, gpu._faults
         self.parameters = gpu.parameters
-        self._serving, self._compiler, self._kept = gpu.executables.serving, compiler, kept
+        self._serving, self._loader, self._kept = gpu.executables.serving, loader, kept
 
     @contextmanager
     def _beside_capture(self) -> Iterator[None]:
@@ -40,5 +40,5 @@ class CapturedCall(Device):
     def submit(self, executable: Executable, entries: Sequence[int], tensors: Iterable[torch.Tensor]) -> None:
         with self._beside_capture():
             executable.table.write(*entries)
-            self._compiler.build(executable.launches)
-        self._compiler.launch(executable.launches)
+            loaded = self._loader.load(executable.launches)
+        self._loader.launch(loaded, torch.cuda.current_stream(self.location).cuda_stream)

@@ -1,90 +1,92 @@
-"""Compiling kernels in parallel, ahead of their first launch, and launching them."""
+"""Compiling kernels for a chip, in parallel. It needs neither the chip nor a C compiler."""
 
 import os
 import threading
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
-import torch
 import triton
+from triton.backends.compiler import GPUTarget
 from triton.runtime.cache import triton_key
-from triton.tools.tensor_descriptor import TensorDescriptor
 
+from ...kernels.core.launch import Target
 from ..execution.recorder import KernelLaunch
 from ..lock import TRITON_LOCK
 from ..requirements import explaining_setup
-from .progress import with_progress
+from .machine_code import MachineCode
 from .ptx import ptx_workarounds
+from .variants import compiler_options
 
-MAX_THREADS = 16
 
-
-class Compiler:
-    def __init__(self, device: int, shared_bytes: int) -> None:
-        self._device, self._shared_bytes = device, shared_bytes
-        self._options: dict[Hashable, dict[str, Any]] = {}
-        """For each kernel that is built, the options with which it fits the card."""
-        # Triton hashes its whole library for its cache key. Do that while the weights load.
-        self._hashing = threading.Thread(target=triton_key)
-        self._hashing.start()
-
-    def build(self, launches: Sequence[KernelLaunch]) -> None:
-        """Compile and load what the launches need, and set their options to those that it was built with."""
-        keys = [*map(variant_of, launches)]
-        if new := {key: launch for key, launch in zip(keys, launches, strict=True) if key not in self._options}:
-            with TRITON_LOCK, ptx_workarounds(), explaining_setup(), torch.cuda.device(self._device):
-                triton.runtime.driver.active.get_current_device()  # The first use runs the C compiler.
-                self._hashing.join()
-                self._build_all(new)
-        for key, launch in zip(keys, launches, strict=True):
-            launch.options.update(self._options[key])
-
-    def _build_all(self, launches: dict[Any, KernelLaunch]) -> None:
-        pool = ThreadPoolExecutor(min(MAX_THREADS, os.cpu_count() or 1))
+def compiled(launches: Sequence[KernelLaunch], target: Target) -> Generator[MachineCode, None, None]:
+    """The code for each, as it becomes ready. Triton is patched until the last."""
+    with compiling_for(target.capability) as enlist, explaining_setup():
+        triton_key()  # It hashes its whole library, which each thread would otherwise do again.
+        pool = ThreadPoolExecutor(len(os.sched_getaffinity(0)), initializer=enlist)
         try:
-            built = [*with_progress(pool.map(self._built, launches.values()), len(launches), "Compiling kernels")]
+            yield from pool.map(partial(_compiled, shared_bytes=target.shared_bytes), launches)
         finally:
             pool.shutdown(cancel_futures=True)
-        for key, (compiled, options) in zip(launches, built, strict=True):
-            compiled[1, 1, 1]  # Asking for a launcher loads the kernel.
-            self._options[key] = options
-
-    def _built(self, launch: KernelLaunch) -> tuple[Any, dict[str, Any]]:
-        options = dict(launch.options)
-        with torch.cuda.device(self._device):
-            # Tile rules only estimate shared memory, as hooks use some too. A shallower pipeline gives the same result.
-            while True:
-                compiled = launch.kernel.warmup(*launch.args, grid=(1,), **options)
-                if compiled.metadata.shared <= self._shared_bytes or options.get("num_stages", 1) == 1:
-                    break
-                options["num_stages"] -= 1
-            # This runs the C compiler, and leaves the result on disk. It must not be used: all launchers are modules of
-            # one name, and threads that load them together can get each other's.
-            with suppress(Exception):
-                triton.runtime.driver.active.launcher_cls(compiled.src, compiled.metadata)
-        return compiled, options
-
-    def launch(self, launches: Sequence[KernelLaunch]) -> None:
-        """Launch on the current stream. `build` must have seen the launches."""
-        with TRITON_LOCK, ptx_workarounds(), torch.cuda.device(self._device):
-            for launch in launches:
-                launch.kernel[launch.programs,](*launch.args, **launch.options)
 
 
-def variant_of(launch: KernelLaunch) -> Hashable:
-    """A key that is equal for launches that Triton serves with the same specialization of a kernel."""
-    return launch.kernel, _variant(launch.args), *launch.options.items()
+def _compiled(launch: KernelLaunch, shared_bytes: int) -> MachineCode:
+    options = compiler_options(launch)
+    # Tile rules only estimate shared memory, as hooks use some too. A shallower pipeline gives the same result.
+    while (kernel := launch.kernel.warmup(*launch.args, grid=(1,), **options)).metadata.shared > shared_bytes:
+        if options.get("num_stages", 1) == 1:
+            raise ValueError(
+                f"{kernel.name} needs {kernel.metadata.shared:,} bytes of shared memory, and has {shared_bytes:,}"
+            )
+        options["num_stages"] -= 1
+    metadata = kernel.metadata
+    if metadata.num_ctas != 1 or metadata.global_scratch_size or metadata.profile_scratch_size:
+        raise ValueError(f"{kernel.name} needs clusters or Triton's scratch memory, which the runtime does not provide")
+    parameters, descriptors = dict(kernel.src.signature), metadata.tensordesc_meta or []
+    return MachineCode(metadata.name, metadata.num_warps, metadata.shared, parameters, descriptors, kernel.kernel)
 
 
-def _variant(argument: Any) -> Hashable:
-    """What Triton specializes on in an argument."""
-    match argument:
-        case tuple():
-            return tuple(map(_variant, argument))
-        case torch.Tensor():
-            return argument.dtype
-        case TensorDescriptor():
-            return argument.base.dtype, *argument.block_shape
-    return argument if callable(argument) else repr(argument)
+@contextmanager
+def compiling_for(capability: int) -> Iterator[Callable[[], None]]:
+    """It gives a function that enlists the calling thread. In that thread, `kernel.warmup` compiles for this chip."""
+    drivers = triton.runtime.driver
+    with TRITON_LOCK, ptx_workarounds():
+        previous = drivers._active
+        drivers.set_active(stand_in := _StandIn(_AbsentGpu(capability), previous))
+        try:
+            yield stand_in.enlist
+        finally:
+            drivers.set_active(previous)
+
+
+class _AbsentGpu:
+    """All that Triton asks of its driver to compile. The real one starts by running a C compiler."""
+
+    def __init__(self, capability: int) -> None:
+        self._target = GPUTarget("cuda", capability, 32)
+
+    def get_current_device(self) -> str:
+        return f"sm_{self._target.arch}"
+
+    def get_current_stream(self, device: str) -> int:
+        return 0
+
+    def get_current_target(self) -> Any:
+        return self._target
+
+
+class _StandIn:
+    """Triton has one driver for the process, and the program's other threads may be launching kernels of their own."""
+
+    def __init__(self, ours: _AbsentGpu, theirs: Any) -> None:
+        self._ours, self._theirs, self._thread = ours, theirs, threading.local()
+
+    def enlist(self) -> None:
+        self._thread.is_ours = True
+
+    def __getattr__(self, name: str) -> Any:
+        if getattr(self._thread, "is_ours", False):
+            return getattr(self._ours, name)
+        return getattr(self._theirs or triton.runtime.driver.default, name)

@@ -1,29 +1,32 @@
 """Running on a GPU: an executable is launched from Python once, and replayed from a CUDA graph after that."""
 
 import gc
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
-from itertools import repeat
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from functools import partial
+from itertools import islice, repeat
 from typing import Any
 
 import torch
 
-from ...kernels.core.launch import Target, block_for
-from ...kernels.core.table import report_kernel, upload_kernel
+from ...kernels.core.launch import Target
 from ..execution.device import Device
-from ..execution.executables import Executable
+from ..execution.executables import Bucket, Coverage, Executable
 from ..execution.recorder import KernelLaunch
 from ..execution.table import QueuedTable
+from ..importing import Code
 from ..lock import TRITON_LOCK
 from ..requirements import require_card
 from .capture import CapturedCall
-from .compiling import Compiler
 from .driver import CudaGraph, relaxed_capture
+from .loading import Loaded, Loader
+from .machine_code import Store, StoredBucket, digest
+from .sequence import sequence_of
 
 MAX_POLLS = 1000
 """How often to poll for a call's index checks before sleeping until it ends. A poll takes about 0.1 microseconds."""
-_PLAIN: dict[str, Any] = {"enable_fp_fusion": True}
-"""Triton 3.9 warns at any launch that leaves this out."""
 
 
 class Gpu(Device):
@@ -35,7 +38,7 @@ class Gpu(Device):
         require_card(chip.name, capability)
         target = Target(capability, chip.multi_processor_count, shared_bytes, concurrent=True)
         super().__init__(torch.device("cuda", index), target, chip.name)
-        self._index, self._compiler = index, Compiler(index, shared_bytes)
+        self._index, self._loader = index, Loader(index, target)
         self._stream = torch.cuda.current_stream(index)
         self._raw_stream = self._stream.cuda_stream
         self._finished, self._previous = torch.cuda.Event(), torch.cuda.Event()
@@ -46,6 +49,30 @@ class Gpu(Device):
         self._unchecked: QueuedTable | None = None
         """The table of the last segment that checks indices, until it has reported."""
         self._captured: list[object] = []
+
+    @contextmanager
+    def loading_code(self, code: Code, *, jit: bool) -> Iterator[None]:
+        self._loader.store, self._loader.may_compile = Store(code.folder, self.target.capability), jit
+        if build := self._loader.read_build():
+            self.target = replace(self.target, num_sms=build.num_sms, present_sms=self.target.resident)
+            # A kernel's key vouches for it. A bucket has only its place among the dims, which an edit could change.
+            if build.sources.get("model.py") == digest(code.sources.get("model.py", b"")):
+                self.executables.built = Coverage(_buckets(code, build.buckets), _buckets(code, build.floors))
+        with ThreadPoolExecutor(1) as pool:
+            loaded = pool.submit(self._loader.load_stored)
+            yield
+            loaded.result()
+
+    def keep_code(self) -> None:
+        self._loader.keeps_code = True
+
+    @contextmanager
+    def warming_up(self) -> Iterator[None]:
+        before, self._loader.may_compile = self._loader.may_compile, True
+        try:
+            yield
+        finally:
+            self._loader.may_compile = before
 
     def __del__(self) -> None:
         """Wait, as kernels that are still running need the table and the arena."""
@@ -76,13 +103,13 @@ class Gpu(Device):
         # The default stream, which is 0, cannot capture.
         if not (torch._C._cuda_getCurrentRawStream(self._index) and torch.cuda.is_current_stream_capturing()):
             return None
-        return CapturedCall(self, self._compiler, self._captured)
+        return CapturedCall(self, self._loader, self._captured)
 
     def compile(self, executables: Sequence[Executable]) -> None:
         sequences = [*map(self._sequence, executables)]
-        self._compiler.build([launch for sequence in sequences for launch in sequence])
+        loaded = iter(self._loader.load([launch for sequence in sequences for launch in sequence]))
         for executable, sequence in zip(executables, sequences, strict=True):
-            executable.sequence = sequence
+            executable.sequence = [*islice(loaded, len(sequence))]
 
     def submit(self, executable: Executable, entries: Sequence[int], tensors: Iterable[torch.Tensor]) -> None:
         if torch._C._cuda_getCurrentRawStream(self._index) != self._raw_stream:
@@ -98,7 +125,7 @@ class Gpu(Device):
         try:
             table.write(*entries)
             if executable.graph is None:
-                self._compiler.launch(sequence)
+                self._loader.launch(sequence, self._raw_stream)
             else:
                 executable.graph.replay(self._raw_stream)
             if executable.reports:
@@ -111,18 +138,14 @@ class Gpu(Device):
             raise
 
     def _sequence(self, executable: Executable) -> list[KernelLaunch]:
-        """The executable's launches, with the table's upload before them, and its report after the last check."""
-        table, launches = executable.table, executable.launches
-        assert isinstance(table, QueuedTable)
-        arguments = table.ring, table.words, table.entries
-        block = block_for(table.entries, 1024, least=128)
-        upload = KernelLaunch(upload_kernel, 1, arguments, _PLAIN | {"BLOCK": block})
-        if not (checks := self._faults.checkers(launches)):
-            return [upload, *launches]
-        options = _PLAIN | {"num_warps": 1, "launch_pdl": self.target.capability >= 90}
-        report = KernelLaunch(report_kernel, 1, arguments, options)
-        return [upload, *launches[: checks[-1] + 1], report, *launches[checks[-1] + 1 :]]
+        assert isinstance(executable.table, QueuedTable)
+        return sequence_of(executable, executable.table.ring, self._faults, self.target)
 
-    def _capture(self, launches: Sequence[KernelLaunch]) -> CudaGraph:
+    def _capture(self, sequence: Loaded) -> CudaGraph:
         with TRITON_LOCK:
-            return CudaGraph(self._index, lambda: self._compiler.launch(launches))
+            return CudaGraph(self._index, partial(self._loader.launch, sequence))
+
+
+def _buckets(code: Code, stored: Iterable[StoredBucket]) -> list[Bucket]:
+    functions = vars(code.model)
+    return [Bucket(functions[name], is_wide, (*sizes,)) for name, is_wide, sizes in stored if name in functions]

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 from triton.backends.nvidia.compiler import CUDABackend
 
-_DIGEST = hashlib.sha256(Path(__file__).read_bytes()).hexdigest()
-"""It is part of Triton's cache key, so that a kernel that was built with other workarounds is built again."""
+DIGEST = hashlib.sha256(Path(__file__).read_bytes()).hexdigest()
+"""It is part of Triton's cache key and of ours, so a kernel that was built with other workarounds is built again."""
 
 _PAIRED_ADDITION = re.compile(r"\badd\.[su]16x2\s+([^,]+),\s*([^,]+),\s*([^;]+);")
 _TWO_ADDITIONS = (
@@ -175,7 +175,7 @@ def ptx_workarounds() -> Iterator[None]:
             ptx = rewrite(ptx)
         return ptx
 
-    CUDABackend.make_ptx, CUDABackend.hash = patched, lambda backend: f"{cache_key(backend)}-{_DIGEST}"
+    CUDABackend.make_ptx, CUDABackend.hash = patched, lambda backend: f"{cache_key(backend)}-{DIGEST}"
     try:
         yield
     finally:

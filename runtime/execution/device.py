@@ -13,6 +13,7 @@ import torch
 from ...kernels.core.launch import Target
 from ...kernels.core.table import SLOT_WORDS
 from ..dims import Dims
+from ..importing import Code
 from ..io.destinations import NOWHERE, Destinations, MisfitError
 from ..io.weights import Weights
 from .arena import place
@@ -52,6 +53,23 @@ class Device:
     def hold(self, weights: Iterable[tuple[str, torch.Tensor]]) -> None:
         self.weights = {name: weight.to(self.location) for name, weight in weights}
 
+    @contextmanager
+    def loading_code(self, code: Code, *, jit: bool) -> Iterator[None]:
+        """Load the package's machine code meanwhile. Without `jit`, no call may compile any other."""
+        yield
+
+    def keep_code(self) -> None:
+        """From now on, add the kernels that are compiled to the package."""
+
+    @contextmanager
+    def warming_up(self) -> Iterator[None]:
+        """Meanwhile it may compile, with or without `jit`."""
+        yield
+
+    def restarted(self) -> "Device":
+        """A copy with the same weights and tiles, but none of the state that an interrupted call may have left."""
+        raise NotImplementedError
+
     def use_tiles(self, tuned: Mapping[str, str]) -> None:
         """From now on, give these problems these tiles."""
         self.forget_executables()
@@ -59,7 +77,7 @@ class Device:
 
     def forget_executables(self) -> None:
         self.wait()
-        self.executables = ExecutableCache()
+        self.executables = ExecutableCache(self.executables.built)
 
     def empty(self, shape: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
         return torch.empty(shape, dtype=dtype, device=self.location)

@@ -1,7 +1,7 @@
 """Buckets of dims, and the cache of what has been recorded for each."""
 
 from collections import OrderedDict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from operator import le
 from typing import Any, NamedTuple
@@ -40,8 +40,8 @@ class Executable:
     bucket: Bucket
     launches: list[KernelLaunch]
     table: Table
-    sequence: list[KernelLaunch] | None = None
-    """Once it is compiled for a GPU: the launches, with the runtime's own among them."""
+    sequence: Sequence[Any] | None = None
+    """Once it is loaded on a GPU: each launch with its function, and the runtime's own among them."""
     graph: Any = None
 
     @property
@@ -50,14 +50,32 @@ class Executable:
         return len(self.sequence or ()) > len(self.launches) + 1
 
 
+class Coverage:
+    """Buckets whose kernels are compiled. They serve any bucket from their segment's floor up."""
+
+    def __init__(self, buckets: Iterable[Bucket] = (), floors: Iterable[Bucket] = ()) -> None:
+        self._floors = {floor.forward: floor for floor in floors}
+        self._buckets: dict[Forward, list[Bucket]] = {forward: [] for forward in self._floors}
+        for bucket in sorted(buckets, key=lambda bucket: sum(map(int.bit_length, bucket.capacities))):
+            self._buckets[bucket.forward].append(bucket)
+
+    def serving(self, bucket: Bucket) -> Bucket | None:
+        """The smallest that holds this one."""
+        if (floor := self._floors.get(bucket.forward)) is None or not bucket.holds(floor):
+            return None
+        if (larger := next((each for each in self._buckets[bucket.forward] if each.holds(bucket)), None)) is None:
+            return None
+        pairs = zip(bucket.capacities, larger.capacities, strict=True)
+        return larger._replace(capacities=tuple(own and other for own, other in pairs), unwanted=bucket.unwanted)
+
+
 class ExecutableCache:
     """Those that a warm-up made stay. Of the rest, the least recently used go."""
 
-    def __init__(self) -> None:
+    def __init__(self, built: Coverage | None = None) -> None:
         self.warmed: dict[Bucket, Executable] = {}
         self._recent: OrderedDict[Bucket, Executable] = OrderedDict()
-        self._compiled: dict[Forward, list[Bucket]] = {}
-        self._floors: dict[Forward, Bucket] = {}
+        self._compiled, self.built = Coverage(), built or Coverage()
 
     def find(self, bucket: Any) -> Executable | None:
         """A plain tuple will do for the bucket, and is quicker to make."""
@@ -77,18 +95,10 @@ class ExecutableCache:
     def keep(
         self, executables: Mapping[Bucket, Executable], spares: Iterable[Bucket], floors: Iterable[Bucket]
     ) -> None:
-        """Both `executables` and `spares` are compiled, and serve any bucket from their segment's floor up."""
+        """Both `executables` and `spares` are compiled."""
         self.drop_unwarmed()
-        self.warmed = dict(executables)
-        self._floors = {floor.forward: floor for floor in floors}
-        self._compiled = {forward: [] for forward in self._floors}
-        for bucket in sorted([*executables, *spares], key=lambda bucket: sum(map(int.bit_length, bucket.capacities))):
-            self._compiled[bucket.forward].append(bucket)
+        self.warmed, self._compiled = dict(executables), Coverage([*executables, *spares], floors)
 
     def serving(self, bucket: Bucket) -> Bucket:
-        """The smallest bucket that holds this one and is compiled already; or else this one."""
-        if (floor := self._floors.get(bucket.forward)) is None or not bucket.holds(floor):
-            return bucket
-        larger = next((each for each in self._compiled[bucket.forward] if each.holds(bucket)), bucket)
-        pairs = zip(bucket.capacities, larger.capacities, strict=True)
-        return larger._replace(capacities=tuple(own and other for own, other in pairs), unwanted=bucket.unwanted)
+        """One that holds this bucket and is compiled already, by a warm-up or a build; or else this one."""
+        return self._compiled.serving(bucket) or self.built.serving(bucket) or bucket

@@ -70,6 +70,11 @@ class KernelLaunch:
     def grid(self) -> Grid:
         return Grid(self.programs, self.options.get("num_warps", 4), self.steps)
 
+    @property
+    def is_cooperative(self) -> bool:
+        """Whether its programs wait for each other, and so must all run at once."""
+        return bool(self.options.get("launch_cooperative_grid"))
+
 
 @dataclass
 class Recording:
@@ -139,7 +144,7 @@ class Recording:
 
         def options(number: int, launch: KernelLaunch) -> dict[str, Any]:
             # Kernels read the table before they wait, so the first must not start ahead of its copy.
-            overlaps = number > 0 and self.target.capability >= 90 and "launch_cooperative_grid" not in launch.options
+            overlaps = number > 0 and self.target.capability >= 90 and not launch.is_cooperative
             may_fuse = not any(getattr(each, "forbids_fma", False) for each in (launch.kernel, *launch.args))
             common = {"INDEX": tl.int64 if wide else tl.int32, "launch_pdl": overlaps, "enable_fp_fusion": may_fuse}
             return launch.options | common

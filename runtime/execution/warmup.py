@@ -13,6 +13,7 @@ from typing import Any
 
 import torch
 
+from ..io.shapes import named_shapes
 from .device import Device
 from .executables import Bucket, Executable, round_up
 from .recorder import NARROW_LIMIT
@@ -30,17 +31,17 @@ MAX_SPARE_BYTES = 2**32
 def sample_sizes(ranges: Ranges) -> list[Sizes]:
     """Every mix of the largest size under each power of two, largest first, and then the smallest of all."""
     tops = [reversed({round_up(size): size for size in sizes}.values()) for sizes in ranges.values()]
-    return _named(ranges, [*product(*tops), tuple(sizes[0] for sizes in ranges.values())])
+    return named(ranges, [*product(*tops), tuple(sizes[0] for sizes in ranges.values())])
 
 
-def probe_sizes(ranges: Ranges) -> list[Sizes]:
+def probe_sizes(ranges: Ranges, count: int = PROBES) -> list[Sizes]:
     """The corners and some points between, for a size that does not grow with the dims, such as a remainder."""
     choose = random.Random(0).choice
     corners = product(*((sizes[0], sizes[-1]) for sizes in ranges.values()))
-    return _named(ranges, [*corners, *(tuple(map(choose, ranges.values())) for _ in range(PROBES))])
+    return named(ranges, [*corners, *(tuple(map(choose, ranges.values())) for _ in range(count))])
 
 
-def _named(ranges: Ranges, points: Iterable[tuple[int, ...]]) -> list[Sizes]:
+def named(ranges: Ranges, points: Iterable[tuple[int, ...]]) -> list[Sizes]:
     return [dict(zip(ranges, point, strict=True)) for point in dict.fromkeys(points)]
 
 
@@ -54,23 +55,28 @@ def whole_numbers(name: str, given: int | Iterable[int]) -> list[int]:
     return sizes
 
 
-def ones(entries: Sequence[Mapping[str, Any]], device: torch.device, /, **sizes: int) -> dict[str, torch.Tensor]:
+def ones(manifest: Mapping[str, Any], device: torch.device, /, **sizes: int) -> dict[str, torch.Tensor]:
     """Made-up inputs. A one is a valid token, mask, length or scale."""
-    needed = [entry for entry in entries if not (entry["default"] or entry["optional"])]
-    advice = "pass warmup a function that makes the inputs"
-    if odd := [entry for entry in needed if entry["sequence"] or None in entry["shape"]]:
-        raise ValueError(f"input {odd[0]['name']!r} is a sequence or has a dim with no name; {advice}")
+    shaped = zip(manifest["inputs"], named_shapes(manifest), strict=True)
+    needed = [entry | {"shape": shape} for entry, shape in shaped if not (entry["default"] or entry["optional"])]
+    if odd := [entry for entry in needed if entry["sequence"]]:
+        raise ValueError(f"input {odd[0]['name']!r} is a sequence; pass a function that makes the inputs")
     names = dict.fromkeys(dim for entry in needed for dim in entry["shape"] if isinstance(dim, str))
     if unknown := [name for name in sizes if name not in names]:
         raise ValueError(f"the model has no dim {unknown[0]!r}; it has {', '.join(map(repr, names)) or 'none'}")
     if missing := [name for name in names if name not in sizes]:
-        raise ValueError(f"warmup needs the sizes of dim {missing[0]!r}")
+        raise ValueError(f"it needs the sizes of dim {' and '.join(map(repr, missing))}")
     return {
         entry["name"]: torch.ones(
             [sizes.get(dim, dim) for dim in entry["shape"]], dtype=getattr(torch, entry["storage"]), device="cpu"
         ).to(device)
         for entry in needed
     }
+
+
+def arguments(given: Any) -> tuple[Sequence[Any], Mapping[str, Any]]:
+    """Those of a call, from the dictionary, the tuple or the single input that a user's function has made."""
+    return ((), given) if isinstance(given, Mapping) else (given if isinstance(given, tuple) else (given,), {})
 
 
 def warm_up(
@@ -96,6 +102,16 @@ def _keep(device: Device, buckets: Collection[Bucket], data_dims: Collection[str
     """An earlier warm-up's graphs stay. The rest are recorded anew, to share the arena as it now is."""
     captured = {bucket: executable for bucket, executable in device.executables.warmed.items() if executable.graph}
     executables = {bucket: captured.get(bucket) or device.record(bucket) for bucket in buckets}
+    spares, floors = spares_and_floors(device, buckets, data_dims)
+    device.compile([*executables.values(), *spares])
+    device.wait()
+    device.executables.keep(executables, [spare.bucket for spare in spares], floors)
+
+
+def spares_and_floors(
+    device: Device, buckets: Collection[Bucket], data_dims: Collection[str]
+) -> tuple[list[Executable], list[Bucket]]:
+    """What else to compile, so that these buckets serve every call between them, and the least that they serve."""
     spares: list[Executable] = []
     floors = []
     for group in _by_segment(buckets):
@@ -104,9 +120,7 @@ def _keep(device: Device, buckets: Collection[Bucket], data_dims: Collection[str
         floors.append(_changed(Bucket(group[0].forward, False, tuple(map(min, seen))), from_data, lambda _: 0))
         spares += _larger(device, group[0]._replace(capacities=tuple(map(max, seen))), from_data)
         spares += [device.outline(_changed(each, from_data, lambda _: 0))[0] for each in group if any(from_data)]
-    device.compile([*executables.values(), *spares])
-    device.wait()
-    device.executables.keep(executables, [spare.bucket for spare in spares], floors)
+    return spares, floors
 
 
 def _by_segment(buckets: Iterable[Bucket]) -> Iterable[list[Bucket]]:

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -55,3 +56,18 @@ def output_shapes(
         return max(size, 0) if isinstance(size, int) else size
 
     return [[*map(size_of, shapes["outputs"][place])] for place in places]
+
+
+def named_shapes(manifest: Mapping[str, Any]) -> list[list[int | str | None]]:
+    """Each input's, with a name for every dynamic axis: the file's, or else that of its dim in `model.py`."""
+    return [
+        [own if declared is None else declared for declared, own in zip_longest(entry["shape"] or (), dims)]
+        for entry, dims in zip(manifest["inputs"], manifest["shapes"]["inputs"], strict=True)
+    ]
+
+
+def named_sizes(manifest: Mapping[str, Any], inputs: Sequence[Any]) -> dict[str, int]:
+    """Those of one call's dynamic axes."""
+    pairs = zip(named_shapes(manifest), inputs, strict=True)
+    axes = (axis for names, each in pairs for axis in zip(names, getattr(each, "shape", ()), strict=False))
+    return {name: size for name, size in axes if isinstance(name, str)}

@@ -172,7 +172,7 @@ def test_a_kernel_that_was_cached_with_other_workarounds_is_built_again(build, m
         return kernel.asm["ptx"]
 
     with monkeypatch.context() as earlier_release:
-        earlier_release.setattr(ptx, "_DIGEST", "earlier")
+        earlier_release.setattr(ptx, "DIGEST", "earlier")
         earlier_release.setattr(ptx, "_REWRITES", [lambda text: f"{text}// stale\n"])
         assert "// stale" in built_ptx()
     assert "// stale" not in built_ptx()

@@ -2,21 +2,18 @@
 
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 import torch
 import triton
-from triton.runtime.build import compile_module_from_src
 
 import onnx2triton
 from onnx2triton.runtime import requirements
+from onnx2triton.runtime.cuda.compiling import compiling_for
 
 GRAPH = "(float[2] x) => (y) { y = Neg(x) }"
-
-
-def build_a_launcher():
-    with requirements.explaining_setup():
-        compile_module_from_src("#error no headers", "launcher")
 
 
 @pytest.mark.parametrize("version", ["3.5.1", "4.0.0+git1"])
@@ -60,29 +57,21 @@ def test_an_amd_gpu(build, monkeypatch, device):
     assert compiled.package.load("cpu")([1, -2]).tolist() == [-1, 2]
 
 
-@pytest.mark.parametrize(("variable", "message"), [("PATH", "there is none"), ("CC", "CC names '/nowhere'")])
-def test_no_c_compiler(monkeypatch, variable, message):
-    monkeypatch.delenv("CC", raising=False)
-    monkeypatch.setenv(variable, "/nowhere")
-    if finder := getattr(triton.runtime.build, "_find_compiler", None):  # Newer Tritons remember what they found.
-        monkeypatch.setattr(triton.runtime.build, "_find_compiler", finder.__wrapped__)
-    with pytest.raises(RuntimeError, match=f"needs a C compiler.*{message}.*install gcc"):
-        build_a_launcher()
-
-
-def test_no_python_headers(monkeypatch, tmp_path):
-    monkeypatch.setitem(requirements.sysconfig.get_config_vars(), "INCLUDEPY", str(tmp_path))
-    with pytest.raises(RuntimeError, match=r"needs Python's headers.*python3\.\d+-dev"):
-        build_a_launcher()
-
-
-def test_a_cache_that_cannot_be_written(monkeypatch, tmp_path):
+def test_a_cache_that_cannot_be_written(build, monkeypatch, tmp_path):
     (tmp_path / "file").touch()  # Unlike a folder's mode, this stops root too.
     monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path / "file" / "cache"))
-    with pytest.raises(RuntimeError, match=r"cannot write to its cache.*set TRITON_CACHE_DIR"):
-        build_a_launcher()
+    with pytest.raises(onnx2triton.CompileError, match=r"cannot write to its cache.*set TRITON_CACHE_DIR"):
+        onnx2triton.build(build(GRAPH).folder, "sm_90")
 
 
 def test_any_other_error_passes_through():
-    with pytest.raises(subprocess.CalledProcessError):
-        build_a_launcher()
+    with pytest.raises(FileNotFoundError), requirements.explaining_setup():
+        raise FileNotFoundError
+
+
+def test_other_threads_keep_their_driver_while_kernels_compile(monkeypatch):
+    monkeypatch.setattr(triton.runtime.driver, "_active", theirs := SimpleNamespace(get_current_device=lambda: 3))
+    with compiling_for(90) as enlist, ThreadPoolExecutor(1, initializer=enlist) as ours:
+        assert ours.submit(lambda: triton.runtime.driver.active.get_current_device()).result() == "sm_90"
+        assert triton.runtime.driver.active.get_current_device() == 3
+    assert triton.runtime.driver.active is theirs

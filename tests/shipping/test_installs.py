@@ -111,6 +111,9 @@ def test_the_manuals_wheel_of_a_package_runs_without_the_compiler(tmp_path):
     elsewhere.mkdir()
     run_section("docs/shipping.md", "As a wheel", source)
     (wheel,) = source.glob("dist/*.whl")
+    built = {path.relative_to(source).as_posix() for path in source.glob("minilm/machine_code/*/*")}
+    with zipfile.ZipFile(wheel) as archive:
+        assert built and built <= set(archive.namelist())
     environment = Environment(tmp_path / "venv", wheel)
     shutil.rmtree(source)
     assert environment.location("onnx2triton") is environment.location("onnx") is None

@@ -3,13 +3,11 @@
 import enum
 import importlib
 import re
-from contextlib import contextmanager
 
 import torch
-import triton
-from triton.backends.compiler import GPUTarget
 
-from onnx2triton.runtime.cuda.ptx import ptx_workarounds
+from onnx2triton.runtime.cuda.compiling import compiling_for
+from onnx2triton.runtime.cuda.variants import compiler_options
 
 from .sass import early_writes, machine_code
 
@@ -52,34 +50,11 @@ def interpreter(package, chip):
     )
 
 
-class _AbsentGpu:
-    def __init__(self, capability):
-        self.target = GPUTarget("cuda", capability, 32)
-
-    def get_current_device(self):
-        return f"sm_{self.target.arch}"
-
-    def get_current_stream(self, device):
-        return 0
-
-    def get_current_target(self):
-        return self.target
-
-
-@contextmanager
-def _driver(driver):
-    previous = triton.runtime.driver._active
-    triton.runtime.driver.set_active(driver)
-    try:
-        yield
-    finally:
-        triton.runtime.driver.set_active(previous)
-
-
 def built_for(chip, launches):
     """What the JIT would build on `chip` for each launch. It is checked for two faults that Triton lets through."""
-    with _driver(_AbsentGpu(chip["capability"])), ptx_workarounds():
-        kernels = [each.kernel.warmup(*each.args, grid=(1,), **each.options) for each in launches]
+    with compiling_for(chip["capability"]) as enlist:
+        enlist()
+        kernels = [each.kernel.warmup(*each.args, grid=(1,), **compiler_options(each)) for each in launches]
     for kernel in kernels:
         assert kernel.metadata.shared <= chip["shared_bytes"], f"{kernel.name} needs too much shared memory"
         if re.search(r"wgmma.mma_async\S* {[^}]*}, {", kernel.asm["ptx"]):
@@ -95,6 +70,21 @@ def compile_for(chip, package, *inputs):
     return kernels
 
 
+def keys_of_call(package, chip, *inputs, on_launch=lambda launch: None):
+    """Those of the machine code that one call on `chip` looks for."""
+    device, keys = interpreter(package, chip | {"concurrent": True}), set()
+    variants, sequence = (_module(package, f"runtime.cuda.{name}") for name in ("variants", "sequence"))
+
+    def execute(executable, tensors):
+        for launch in sequence.sequence_of(executable, executable.table.words, device._faults, device.target):
+            keys.add(variants.key_of(variants.variant_of(launch), chip["capability"]))
+            on_launch(launch)
+
+    device.execute = execute
+    package.load(device)(*inputs)
+    return keys
+
+
 def load_compiling_for(chip, package):
     """The model in the interpreter with the chip's tiles, which also compiles each launch for that chip."""
     device = interpreter(package, chip)
@@ -102,7 +92,7 @@ def load_compiling_for(chip, package):
 
     def execute(executable, tensors):
         # The interpreter runs a cooperative kernel as one program, with a tile that no chip would get.
-        built_for(chip, [launch for launch in executable.launches if "launch_cooperative_grid" not in launch.options])
+        built_for(chip, [launch for launch in executable.launches if not launch.is_cooperative])
         interpret(executable, tensors)
 
     device.execute = execute

@@ -4,13 +4,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+from ...building import ARCHITECTURES
 from ...codegen.errors import CompileError
 from .estimates import Estimate, estimates
 from .folder import Feed, Folder
 from .samples import Given, Guess, Shapes, advising, guessed_feeds, shapes_of
 from .tracing import Trace
 
-H100 = {"capability": 90, "num_sms": 132, "shared_bytes": 227 * 1024}
 GUESSES = [Guess(1, length) for length in (128, 256, 512, 32, 8, 1, 2**14)]
 
 
@@ -36,7 +36,7 @@ class _NeedsValuesError(Exception):
 
 def dry_run(folder: Folder, given: Given) -> DryRun | None:
     """At the user's shapes, or else at the first guess that the model takes."""
-    device = folder.runtime.simulated(**H100)
+    device = folder.runtime.simulated(*ARCHITECTURES["sm_90"])
     model = folder.load(device)  # A package that does not load is no fault of the shapes.
     feeds = guessed_feeds(folder, given, GUESSES)
     refusals = []

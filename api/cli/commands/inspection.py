@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from ...building import Built, built
 from ...codegen.errors import CompileError
 from ...codegen.frontend.read import OnnxModel
 from ...codegen.ir.program import Port
@@ -40,6 +41,7 @@ class Inspection:
     launches: list[dict[str, Any]]
     """Each entry of the report, with its `kernel`, its `line` in `model.py` and its `estimate`."""
     bench: Benchmark | None
+    built: list[Built]
 
 
 @dataclass(frozen=True)
@@ -98,6 +100,7 @@ def inspect(folder: Folder, given: Given) -> Inspection:
         report["read_backs"],
         [_launch(folder, place, site, dry) for place, site in enumerate(sites)],
         stored(folder),
+        built(folder.path),
     )
 
 

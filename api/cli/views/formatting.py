@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from operator import attrgetter
 
+from ...building import Built
 from ...codegen.package.report import BufferEntry, NodeEntry, ReadBackEntry
 from ..commands.estimates import Estimate
 from ..commands.inspection import Inspection
@@ -51,6 +52,18 @@ def options(found: Inspection) -> str:
     return ", ".join([chosen["precision"], *kept, *fixed])
 
 
+def machine_code(built: Built) -> str:
+    if built.damage:
+        return built.damage
+    words = f"{counted(built.kernels, 'kernel')} in {scaled(built.bytes, 'B')}"
+    if built.triton:
+        words += f", from Triton {built.triton}"
+    if built.ranges:
+        spans = (f"{name}={low}{f'..{high}' * (low < high)}" for name, (low, high) in built.ranges.items())
+        words += f", for {', '.join(spans)}"
+    return words + f"; build again, as {', '.join(built.changed)} changed since" * bool(built.changed)
+
+
 def totals(found: Inspection) -> Iterator[tuple[str, str]]:
     launches, kernels = counted(len(found.launches), "launch"), counted(found.kernels, "kernel")
     yield "Work", f"{counted(found.nodes, 'node')} in {launches} of {kernels}; every operator is supported"
@@ -71,5 +84,7 @@ def totals(found: Inspection) -> Iterator[tuple[str, str]]:
     if bench := found.bench:
         figures = f"{bench.latency_ms['p50']:.3f} ms a call and {scaled(bench.arena_bytes, 'B')} of arena"
         yield "Measured", f"{figures} on {bench.device}, at {spelled_shapes(bench.shapes)}"
+    for built in found.built:
+        yield f"Built for {built.arch}", machine_code(built)
     if found.edited:
         yield "Edited", ", ".join(found.edited)

@@ -10,6 +10,7 @@ from pathlib import Path
 from rich.console import RenderableType
 from rich.text import Text
 
+from ...building import Built
 from ...codegen.emit.model.names import node_list
 from ...codegen.ir.tensors import Origin
 from ...codegen.package.report import NodeEntry
@@ -43,6 +44,11 @@ def compiled(summary: Summary, output: Path) -> Parts:
     if folder.parent != Path.cwd():
         yield text(f"    import sys; sys.path.insert(0, {str(folder.parent)!r})")
     yield from map(text, [f"    import {folder.name}", f"    model = {folder.name}.load()", f"    {summary.call}"])
+
+
+def built(found: Sequence[Built], package: Path) -> Parts:
+    yield text((f"Built {package}", "bold"))
+    yield table((each.arch, formatting.machine_code(each)) for each in found)
 
 
 def _signature(found: Inspection | Outline) -> Parts:

@@ -10,7 +10,7 @@ from typing import Any
 import typer
 from rich.console import Console, RenderableType
 from rich.padding import Padding
-from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+from rich.progress import BarColumn, Progress, SpinnerColumn, TaskID, TextColumn, TimeElapsedColumn
 from rich.table import Column, Table
 from rich.text import Text
 
@@ -81,16 +81,32 @@ def complain(message: str) -> None:
 @contextmanager
 def progress(title: str, steps: Sequence[str] = ()) -> Iterator[Callable[[str], None]]:
     """A function to call as each step starts. It draws on stderr if that is a terminal, and leaves nothing behind."""
-    console = Console(stderr=True)
-    columns = SpinnerColumn(), TextColumn("{task.description}", markup=False), BarColumn(20), TimeElapsedColumn()
-    with Progress(*columns, console=console, transient=True, disable=not console.is_interactive) as bar:
-        task = bar.add_task(visible(title), total=len(steps) or None)
+    with _bar(title, len(steps) or None) as (bar, task):
 
         def on_step(step: str) -> None:
             done = steps.index(step) if step in steps else None
             bar.update(task, description=visible(f"{title}: {step}"), completed=done, refresh=True)
 
         yield on_step
+
+
+@contextmanager
+def counting(title: str) -> Iterator[Callable[[str, int, int], None]]:
+    """As `progress`, for a function to call with a step and how much of it is done, of how much."""
+    with _bar(title, None) as (bar, task):
+
+        def on_progress(step: str, done: int, total: int) -> None:
+            bar.update(task, description=f"{title} for {step}: {done} of {total}", completed=done, total=total)
+
+        yield on_progress
+
+
+@contextmanager
+def _bar(title: str, total: int | None) -> Iterator[tuple[Progress, TaskID]]:
+    console = Console(stderr=True)
+    columns = SpinnerColumn(), TextColumn("{task.description}", markup=False), BarColumn(20), TimeElapsedColumn()
+    with Progress(*columns, console=console, transient=True, disable=not console.is_interactive) as bar:
+        yield bar, bar.add_task(visible(title), total=total)
 
 
 def stream(words: str) -> None:

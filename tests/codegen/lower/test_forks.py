@@ -149,3 +149,15 @@ def test_a_sum_may_start_as_a_scalar(build, trips, go, rank):
 def test_a_rank_that_keeps_changing_is_refused(build):
     with pytest.raises(CompileError, match="changes its rank after the first iteration"):
         build(parse(SUMS.format("next = Unsqueeze(sum, first)"), zero=np.float32(0), last=4, first=[0]))
+
+
+def test_an_axis_that_only_the_unsqueezed_rank_has(build):
+    graph = """(float[n] x) => (y) {
+        size = Shape(x)  is_one = Equal(size, one)
+        less = If(is_one) <then_branch = a() => (p) { p = Squeeze(x, first) }, else_branch = b() => (q) { q = Neg(x) }>
+        y = Softmax(less)
+    }"""
+    model = build(parse(graph, one=[1], first=[0]))
+    model.check(normal(5))
+    with pytest.raises(ValueError, match="axis -1 is out of range for rank 0"):
+        model(normal(1))

@@ -136,9 +136,9 @@ def test_a_model_that_is_collected_during_a_capture_does_not_spoil_it(build):
         doomed[0](given)
     with torch.inference_mode():
         model(given)
-        compiler = model._device._compiler
-        launch = compiler.launch
-        compiler.launch = lambda launches: (doomed.clear(), gc.collect(), launch(launches))
+        loader = model._device._loader
+        launch = loader.launch
+        loader.launch = lambda *args: (doomed.clear(), gc.collect(), launch(*args))
         check(model(given), given)
     for _ in range(2):
         check(model(indices(30)), indices(30))
@@ -147,15 +147,15 @@ def test_a_model_that_is_collected_during_a_capture_does_not_spoil_it(build):
 def test_another_thread_may_draw_random_numbers_during_a_capture(build):
     model, given, drawn = build(LOOKUP).model, indices(9), []
     model(given)
-    compiler = model._device._compiler
-    launch = compiler.launch
+    loader = model._device._loader
+    launch = loader.launch
 
-    def launch_beside_a_draw(launches):
+    def launch_beside_a_draw(*args):
         with ThreadPoolExecutor(1) as pool:
             drawn.append(pool.submit(torch.randn, 1000, device="cuda").result())
-        launch(launches)
+        launch(*args)
 
-    compiler.launch = launch_beside_a_draw
+    loader.launch = launch_beside_a_draw
     for _ in range(2):
         check(model(given), given)
     (sample,) = drawn
