@@ -13,8 +13,6 @@ MIN_SKIPPING_KEYS = 257
 """With fewer, looking up which keys a mask hides delays attention by more than skipping them could save."""
 MAX_MATVEC_DEPTH = 2**14
 """The longest row that `matvec` takes, as it holds the whole row in registers."""
-FAILED_CHECK = 1 - 2**63
-"""What a kernel reports in the place of a bad index, if it makes a check on sizes and that fails."""
 RUN = 32
 """How many neighbouring codes of a quantized weight lie in the same field of neighbouring words."""
 

@@ -10,7 +10,6 @@ from functools import cache, reduce
 from itertools import count
 from typing import Any
 
-from ...kernels.specs import FAILED_CHECK
 from ..ir import build
 from ..ir.containers import Stacked, Value, Variable
 from ..ir.dtypes import DType
@@ -36,6 +35,9 @@ from ..ir.tensors import (
 )
 from ..ir.terms import expand, substitute, walk
 from .scope import require, scope
+
+FAILED_CHECK = 1 - 2**63
+"""It is as in `runtime/execution/faults.py`."""
 
 
 def batched(
