@@ -43,7 +43,13 @@ def prepare_call(name: str, folder: Path) -> Measure:
         ):
             method(port, "cuda", 0, np.float32, tensor.shape, tensor.data_ptr())
 
-    own, bound = partial(model, x, skip), partial(session.run_with_iobinding, binding)
+    bound, stream = partial(session.run_with_iobinding, binding), torch.cuda.current_stream()
+
+    def own() -> Any:
+        """A call through a binding returns once its outputs are written, so this waits too."""
+        output = model(x, skip)
+        stream.synchronize()
+        return output
 
     def rebound() -> torch.Tensor:
         bind()
@@ -54,7 +60,7 @@ def prepare_call(name: str, folder: Path) -> Measure:
 
     def measure() -> list[dict[str, Any]]:
         own_ms, bound_ms, rebound_ms = median_ms(own, bound, rebound)
-        row = partial(figure, "bindings", unit="µs", baseline=1e3 * own_ms, of="the package's own call")
+        row = partial(figure, "bindings", unit="µs", baseline=1e3 * own_ms, of="the package's own call, and a wait")
         return [
             row("two small layers through `io_binding`", 1e3 * bound_ms),
             row("the same, binding three addresses for each call", 1e3 * rebound_ms),

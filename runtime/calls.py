@@ -10,7 +10,7 @@ from .cuda.machine_code import NotBuiltError
 from .dims import FailedCheckError
 from .execution.device import Device
 from .importing import Code
-from .io.destinations import APART, Destinations, MisfitError
+from .io.destinations import APART, NOWHERE, Destinations, MisfitError
 from .io.into import Targets
 from .io.labels import decoders
 from .io.routes import Route
@@ -157,17 +157,19 @@ class Calls:
 
     def _run_to(self, destinations: Destinations, inputs: Sequence[Any], *, waits: bool) -> Sequence[Any]:
         captured = self._device.capturing()
+        (device := captured or self._device).send_to(destinations)
         try:
-            with (captured or self._device).sending_to(destinations):
-                if captured:
-                    self._require_no_waits()
-                    return self._run(captured, inputs)
-                if waits:
-                    return self._checked_run(inputs)
-                self._device.raise_known_faults()
-                return self._run(self._device, inputs)
+            if captured:
+                self._require_no_waits()
+            elif waits:
+                return self._checked_run(inputs)
+            else:
+                device.raise_known_faults()
+            return self._run(device, inputs)
         except MisfitError as error:
             raise self._misfit(error.place, error.shape, destinations.tensors[error.place]) from None
+        finally:
+            device.send_to(NOWHERE)
 
     def _run(self, device: Device, inputs: Sequence[Any]) -> Sequence[Any]:
         try:

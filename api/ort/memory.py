@@ -54,20 +54,20 @@ def allocated(shape: Sequence[int], dtype: DType, device: torch.device) -> torch
 
 
 def at_address(address: int, shape: Sequence[int], dtype: DType, device: torch.device) -> torch.Tensor:
-    """The memory stays its owner's. A decoder binds dozens of addresses for every token, so this is kept short."""
-    blank = _blank(dtype, device)
+    """The memory stays its owner's."""
     if shape and min(shape) <= 0:  # Nothing is there, and callers pass any address for it.
         return allocated(shape, dtype, device)
     if not isinstance(address, int | np.integer) or address <= 0:
         raise misuse(f"{address!r} is not the address of a tensor of shape {list(shape)}")
-    storage = torch._C._construct_storage_from_data_pointer(address, device, math.prod(shape) * blank.itemsize)
-    tensor: torch.Tensor = blank.new().set_(storage, 0, shape)  # type: ignore[call-overload]
-    return tensor
+    return _view(address, (*shape,), storage_of(dtype), device)
 
 
-@functools.cache
-def _blank(dtype: DType, device: torch.device) -> torch.Tensor:
-    return allocated((0,), dtype, device)
+@functools.lru_cache(4096)
+def _view(address: int, shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> torch.Tensor:
+    """A decoder binds dozens of addresses for every token, and many are those of the token before."""
+    storage = torch._C._construct_storage_from_data_pointer(address, device, math.prod(shape) * dtype.itemsize)
+    with torch.inference_mode(False):  # It may be written to later, in any mode.
+        return torch.empty(0, dtype=dtype, device=device).set_(storage, 0, shape)  # type: ignore[call-overload,no-any-return]
 
 
 def _require_extents(shape: Sequence[int]) -> None:

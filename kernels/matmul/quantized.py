@@ -185,4 +185,6 @@ def quantized_matmul(
         *(weight.stripes, bits, block, tile.rows, tile.cols, tile.split_k, 1 + pairs),
         num_warps=tile.warps,
         num_stages=tile.stages,
+        # Ten such small programs fit on an SM. Started early, they crowd the idle SMs and take up to thrice as long.
+        launch_pdl=tile.rows > 16,
     )

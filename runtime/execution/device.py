@@ -109,13 +109,9 @@ class Device:
             return given
         return [self.output(place, shape, dtype) for place in places]
 
-    @contextmanager
-    def sending_to(self, destinations: Destinations) -> Iterator[None]:
-        self.destinations = destinations
-        try:
-            yield
-        finally:
-            self.destinations, self._unwanted = NOWHERE, []
+    def send_to(self, destinations: Destinations) -> None:
+        """For the next call, after which the caller sends to `NOWHERE` again."""
+        self.destinations, self._unwanted = destinations, []
 
     def play(self, forward: Forward, dims: Dims, /, *tensors: torch.Tensor, **lists: Tensors) -> None:
         """Run the launches of `forward(recorder, weights, dims, *tensors, **lists)`."""

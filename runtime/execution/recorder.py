@@ -144,7 +144,8 @@ class Recording:
 
         def options(number: int, launch: KernelLaunch) -> dict[str, Any]:
             # Kernels read the table before they wait, so the first must not start ahead of its copy.
-            overlaps = number > 0 and self.target.capability >= 90 and not launch.is_cooperative
+            may_overlap = launch.options.get("launch_pdl", not launch.is_cooperative)
+            overlaps = may_overlap and number > 0 and self.target.capability >= 90
             may_fuse = not any(getattr(each, "forbids_fma", False) for each in (launch.kernel, *launch.args))
             common = {"INDEX": tl.int64 if wide else tl.int32, "launch_pdl": overlaps, "enable_fp_fusion": may_fuse}
             return launch.options | common

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from support import assert_close, normal, parse
-from support.devices import CHIPS, H100, compile_for, tiles_in_turn
+from support.devices import CHIPS, H100, compile_for, kernels_of, tiles_in_turn
 
 TOLERANCES = {"float32": 2e-6, "float16": 2e-3, "bfloat16": 2e-2}
 TYPES = {"float32": np.float32, "float16": np.float16, "bfloat16": ml_dtypes.bfloat16}
@@ -143,3 +143,13 @@ def test_codes_are_loaded_wide_and_never_pass_through_float32_to_tensor_cores(bu
     model = build(model_of([Layer("y", 2048, 512)]))
     (kernel,) = compile_for(H100, model.package, np.zeros((rows, 2048), np.float16))
     assert not re.search(r"ld\.global\.b16|cvt\.rn\.f32\.[su]", kernel.asm["ptx"])
+
+
+@pytest.mark.parametrize(("rows", "starts_early"), [(1, True), (8, False), (512, True)])
+def test_the_small_programs_of_a_few_rows_wait_for_the_kernel_before(build_for_gpu, rows, starts_early):
+    graph = """(float16[n,256] x) => (y) {
+        a = Softmax(x)  y = com.microsoft.MatMulNBits<K=256, N=4096, bits=4, block_size=32>(a, codes, scales)
+    }"""
+    model = build_for_gpu(parse(graph, codes=np.ones((4096, 8, 16), "u1"), scales=np.ones((4096, 8), "f2")))
+    *_, product = kernels_of(model.model, normal(rows, 256, dtype=np.float16))
+    assert product.options["launch_pdl"] is starts_early

@@ -1,6 +1,5 @@
 """Running the machine code that a package has stored."""
 
-import importlib
 import os
 import pickle
 import subprocess
@@ -13,6 +12,7 @@ import triton
 
 import onnx2triton
 from support import assert_close, normal, parse
+from support.models import import_package
 
 pytestmark = pytest.mark.gpu
 
@@ -29,7 +29,7 @@ def build_here(model, ranges=None):
 
 def afresh(model, **options):
     """A new import has loaded no kernel."""
-    return importlib.reload(model.package).load(**options)
+    return import_package(model.folder).load(**options)
 
 
 def test_stored_code_gives_the_same_bits_and_compiles_nothing(build, monkeypatch):
@@ -80,7 +80,7 @@ def test_a_card_with_fewer_sms_takes_the_same_build(build, sms):
         parse("(float[5,2,8] x) => (y) { y = GRU<hidden_size=128, linear_before_reset=1>(x, w, r) }", **weights)
     )
     build_here(model)
-    package = importlib.reload(model.package)
+    package = import_package(model.folder)
     card = package.runtime.opening.open_device("cuda")
     card.target = type(card.target)(**vars(card.target) | {"num_sms": min(sms, card.target.num_sms)})
     model.model = package.load(card, jit=False)
