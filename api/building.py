@@ -62,14 +62,14 @@ def build(
 
     `shapes` has a size, or a range of them, for each dynamic dim. `inputs` is as for a model's `warmup`.
     """
-    build_package(Path(package), [arch] if isinstance(arch, str) else [*arch], shapes or {}, inputs)
+    build_package(Path(package), [arch] if isinstance(arch, str) else [*arch], shapes or {}, inputs or {})
 
 
 def build_package(
     folder: Path,
     architectures: Sequence[str],
     shapes: Shapes,
-    inputs: Callable[..., Any] | None = None,
+    inputs: Callable[..., Any] | Mapping[str, Any],
     on_progress: OnProgress = lambda *_: None,
 ) -> None:
     if unknown := [each for each in architectures or [""] if each not in ARCHITECTURES]:

@@ -86,6 +86,7 @@ def build_command(
         typer.Option("--arch", metavar="sm_NN", help=f"One of {', '.join(ARCHITECTURES)}. Repeatable."),
     ],
     shapes: Ranges = None,
+    values: Values = None,
     as_json: Json = False,
 ) -> None:
     """Store machine code in a package, so that its calls compile nothing.
@@ -94,9 +95,9 @@ def build_command(
 
     Example: onnx2triton build pkg/ --arch sm_90 --shape batch_size=1..32 --shape sequence_length=4..512
     """
-    ranges = ranges_of(shapes)
+    ranges, given = ranges_of(shapes), call_of(None, values, None)
     with _refusing(as_json), terminal.counting("Building") as on_progress:
-        build_package(package, architectures, ranges, on_progress=on_progress)
+        build_package(package, architectures, ranges, given.values, on_progress)
     found = [each for each in built(package) if each.arch in architectures]
     terminal.show({"package": str(package), "built": [*map(asdict, found)]}, results.built(found, package), as_json)
 

@@ -7,7 +7,6 @@ import random
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
-from functools import partial
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -20,6 +19,7 @@ from ..execution import tuning, warmup
 from ..execution.device import Device
 from ..execution.executables import Bucket, Executable, round_up
 from ..execution.recorder import KernelLaunch
+from ..io.destinations import NOWHERE, Destinations
 from ..manifest import read_manifest
 from .compiling import compiled
 from .machine_code import Build, Store, StoredBucket, source_digests
@@ -27,8 +27,10 @@ from .sequence import sequence_of
 from .variants import key_of, variant_of
 
 PROBES = 256
-GUESSES, MAX_READS = 4, 64
+GUESSES, MAX_READS = 5, 64
 """How often a model that reads sizes back is called at each point, and after how many reads such a call is given up."""
+_IN_PLACE = Destinations(cache_capacity=1)
+"""As for a call that updates its caches where they lie."""
 
 
 class _EnoughError(Exception):
@@ -43,14 +45,18 @@ class _AbsentCard(Device):
         self.reached: dict[Bucket, None] = {}
         self.guesses: Iterator[int] = iter(())
         """What each read-back finds."""
+        self.reads_inputs = False
+        """Whether a read-back finds true values, as it can before anything is launched."""
 
     def record(self, bucket: Bucket) -> Executable:
         return self.outline(bucket)[0]
 
     def submit(self, executable: Executable, entries: Sequence[int], tensors: Iterable[torch.Tensor]) -> None:
-        self.reached[executable.bucket] = None
+        self.reached[executable.bucket], self.reads_inputs = None, False
 
     def read(self, tensor: torch.Tensor) -> list[int]:
+        if self.reads_inputs:
+            return super().read(tensor)
         if (guess := next(self.guesses, None)) is None:
             raise _EnoughError
         return [guess % 2 if tensor.dtype is torch.bool else guess] * tensor.numel()
@@ -77,14 +83,20 @@ def build(
     num_sms: int,
     shared_bytes: int,
     shapes: Mapping[str, int | Iterable[int]],
-    inputs: Callable[..., Any] | None,
+    inputs: Callable[..., Any] | Mapping[str, Any],
     on_progress: Callable[[int, int], None],
 ) -> None:
-    """`inputs` makes those of a call from a size for each dim. `on_progress` gets how many kernels of all are done."""
+    """`inputs` makes those of a call from a size for each dim, or has values for those that ones will not do for.
+
+    `on_progress` gets how many kernels are done, of how many.
+    """
     manifest, target = read_manifest(folder), Target(capability, num_sms, shared_bytes, concurrent=True)
     card, ranges = _AbsentCard(target), {name: warmup.whole_numbers(name, sizes) for name, sizes in shapes.items()}
-    make = inputs or partial(warmup.ones, manifest, card.location)
-    _explore(load(card), card, ranges, make, manifest["reads_back"])
+    make = inputs if callable(inputs) else lambda **sizes: {**warmup.ones(manifest, card.location, **sizes), **inputs}
+    model = load(card)
+    for destinations in [NOWHERE, *[_IN_PLACE] * bool(manifest["caches"])]:
+        card.send_to(destinations)
+        _explore(model, card, ranges, make, manifest["reads_back"])
     spares, floors = warmup.spares_and_floors(card, card.reached, manifest["data_dims"])
     buckets = [*dict.fromkeys([*card.reached, *(each.bucket for each in spares)])]
     variants: dict[Hashable, KernelLaunch] = {}
@@ -112,9 +124,10 @@ def _explore(model: Any, card: _AbsentCard, ranges: warmup.Ranges, inputs: Calla
     for sizes in _points(ranges):
         args, named = warmup.arguments(inputs(**sizes))
         for attempt in range(GUESSES if reads else 1):
-            # The first two take every branch one way. A count that comes from an input is often one of its sizes.
-            likely = ([1], [0])[attempt] if attempt < 2 else [0, 1, *sizes.values()]
+            # The first ones take every branch one way. A count that comes from an input is often one of its sizes.
+            likely = ([1], [0], [1])[attempt] if attempt < 3 else [0, 1, *sizes.values()]
             card.guesses = iter([choose(likely) for _ in range(MAX_READS * reads)])
+            card.reads_inputs = attempt == 0
             try:
                 model(*args, **named)
             except _EnoughError:

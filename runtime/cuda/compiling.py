@@ -1,5 +1,6 @@
 """Compiling kernels for a chip, in parallel. It needs neither the chip nor a C compiler."""
 
+import ast
 import os
 import threading
 from collections.abc import Callable, Generator, Iterator, Sequence
@@ -23,13 +24,29 @@ from .variants import compiler_options
 
 def compiled(launches: Sequence[KernelLaunch], target: Target) -> Generator[MachineCode, None, None]:
     """The code for each, as it becomes ready. Triton is patched until the last."""
-    with compiling_for(target.capability) as enlist, explaining_setup():
+    with compiling_for(target.capability) as enlist, _parsing_in_turn(), explaining_setup():
         triton_key()  # It hashes its whole library, which each thread would otherwise do again.
         pool = ThreadPoolExecutor(len(os.sched_getaffinity(0)), initializer=enlist)
         try:
             yield from pool.map(partial(_compiled, shared_bytes=target.shared_bytes), launches)
         finally:
             pool.shutdown(cancel_futures=True)
+
+
+@contextmanager
+def _parsing_in_turn() -> Iterator[None]:
+    """Before Python 3.11.8, `ast.parse` may raise a SystemError if two threads are in it (cpython#106905)."""
+    parse, lock = ast.parse, threading.RLock()
+
+    def in_turn(*args: Any, **kwargs: Any) -> Any:
+        with lock:
+            return parse(*args, **kwargs)
+
+    ast.parse = in_turn
+    try:
+        yield
+    finally:
+        ast.parse = parse
 
 
 def _compiled(launch: KernelLaunch, shared_bytes: int) -> MachineCode:

@@ -70,8 +70,12 @@ def compile_for(chip, package, *inputs):
     return kernels
 
 
-def keys_of_call(package, chip, *inputs, on_launch=lambda launch: None):
-    """Those of the machine code that one call on `chip` looks for."""
+def keys_of_call(package, chip, *inputs, **options):
+    return keys_of(package, chip, lambda model: model(*inputs), **options)
+
+
+def keys_of(package, chip, use, on_launch=lambda launch: None):
+    """Those of the machine code that `use` of the model looks for on `chip`. Nothing runs."""
     device, keys = interpreter(package, chip | {"concurrent": True}), set()
     variants, sequence = (_module(package, f"runtime.cuda.{name}") for name in ("variants", "sequence"))
 
@@ -81,7 +85,7 @@ def keys_of_call(package, chip, *inputs, on_launch=lambda launch: None):
             on_launch(launch)
 
     device.execute = execute
-    package.load(device)(*inputs)
+    use(package.load(device))
     return keys
 
 

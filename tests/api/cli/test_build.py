@@ -11,7 +11,8 @@ import onnx2triton
 from onnx2triton.building import ARCHITECTURES
 from onnx2triton.runtime.cuda.machine_code import DamagedCodeError, Store
 from support import normal, parse
-from support.devices import H100, keys_of_call
+from support.decoders import DECODERS, DEPTH, KV_HEADS, step_inputs
+from support.devices import H100, keys_of, keys_of_call
 
 LAYER = parse(
     "(float[batch,length,32] x) => (y) { a = MatMul(x, w)  b = Relu(a)  y = Softmax<axis=1>(b) }", w=normal(32, 32)
@@ -166,3 +167,28 @@ def test_ranges_that_the_model_never_takes(build):
 def test_a_folder_that_is_no_package(tmp_path):
     with pytest.raises(onnx2triton.CompileError, match="is not a generated package"):
         onnx2triton.build(tmp_path, "sm_90")
+
+
+def test_an_inputs_value_may_decide_what_is_built(build, run):
+    model = build("""(float[16] x, int64 rate) => (y) <int64 usual = {16000}> {
+        is_usual = Equal(rate, usual)
+        y = If(is_usual) <then_branch = a() => (p) { p = Softmax(x) }, else_branch = b() => (q) { q = Neg(x) }>
+    }""")
+    assert run("build", model.folder, "--arch", "sm_90", "--value", "rate=16000").returncode == 0
+    assert all(keys_of_call(model.package, H100, normal(16), rate) <= stored(model) for rate in (8000, 16000))
+
+
+@pytest.mark.parametrize("kind", ["growing", "grouped"])
+def test_a_decoder_is_built_for_its_state_too(build, kind):
+    def inputs(past):
+        cache = np.zeros((1, KV_HEADS, past, DEPTH), np.float32)
+        return step_inputs(kind, np.ones((1, 1), int), past) | {"past_key": cache, "past_value": cache}
+
+    def decode(loaded):
+        step = loaded.stateful(capacity=4096)
+        for past in range(4):
+            step(**step_inputs(kind, np.ones((1, 1), int), past))
+
+    model = build(DECODERS[kind]())
+    onnx2triton.build(model.folder, "sm_90", {"past": range(4)}, inputs=inputs)
+    assert keys_of(model.package, H100, decode) <= stored(model)
