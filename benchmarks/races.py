@@ -20,6 +20,7 @@ from . import (
     operators,
     products,
     published_files,
+    quantized,
     starting,
     trees,
 )
@@ -29,6 +30,7 @@ from .workloads import WORKLOADS
 RACES = dict.fromkeys(WORKLOADS, models.prepare) | dict.fromkeys(operators.CASES, operators.prepare)
 RACES |= dict.fromkeys(generation.CASES, generation.prepare_call)
 RACES |= dict.fromkeys(detectors.CASES, detectors.prepare)
+RACES |= dict.fromkeys(quantized.CASES, quantized.prepare)
 RACES |= dict.fromkeys(starting.CASES, starting.prepare)
 RACES |= {
     "state": generation.prepare_state,

@@ -13,14 +13,14 @@ CHART = DOCUMENT.with_suffix(".svg")
 Row = dict[str, Any]
 Column = Callable[[Row], str]
 PEERS = "torch", "onnxruntime"
-FIGURES = "generation", "changing", "published", "selecting", "start", "memory"
+FIGURES = "generation", "quantized", "changing", "published", "selecting", "start", "memory"
 
 PAGE = """# Performance
 
 The figures are from `python -m benchmarks` on one {gpu}, with torch {torch}, Triton {triton} and onnxruntime-gpu
 {onnxruntime}, the default tile rules and no tuning file. `make bench` writes them to
 [results.json](../benchmarks/results.json), and `make report` writes this page from that. A ratio above 1 means that we
-are faster.{earlier}
+are faster.{earlier}{elsewhere}
 
 ## Models in float16
 
@@ -61,6 +61,14 @@ With [`stateful` and `generate`](generation.md). The floor is the weights and th
 The default precision, with TF32 off for all three.
 
 {fp32}
+
+## Quantized models
+
+[QDQ files](quantization.md) from onnxruntime's static quantizer, compiled with `fp16`, beside our own package of the
+`.half()` export. The inputs of each product by a weight are quantized, symmetrically, and where the row says so its
+result is too. Weights in int8 have a scale for each channel.
+
+{quantized}
 
 ## Changing shapes
 
@@ -140,12 +148,17 @@ Rows marked † were measured with the compiler of the first release, on the sam
 as a second peer. `make bench` replaces them."""
 
 
+ELSEWHERE = """
+
+Rows marked ‡ were measured on an {}, so compare their times only within a row."""
+
+
 def _ms(key: str) -> Column:
     return lambda row: f"{row[key]:#.3g}" if key in row else ""
 
 
 def _title(row: Row) -> str:
-    return f"{row['title']} †" if row.get("is_earlier") else str(row["title"])
+    return f"{row['title']}{' †' * row.get('is_earlier', False)}{' ‡' * ('gpu' in row)}"
 
 
 def _table(rows: Sequence[Row], peers: Sequence[str] = ("peer",), **more: Column) -> str:
@@ -187,6 +200,7 @@ def page(run: Row) -> str:
         **run,
         chart=CHART.name,
         earlier=EARLIER * any(row.get("is_earlier") for row in run["results"]),
+        elsewhere="".join(map(ELSEWHERE.format, {row["gpu"] for row in run["results"] if "gpu" in row})),
         mean=_mean(models),
         least=min(row["ratio"] for row in models),
         count=len(models),

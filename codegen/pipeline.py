@@ -18,6 +18,7 @@ from .package.manifest import example_call, package_files
 from .package.report import report
 from .package.write import check_destination, write
 from .plan import plan
+from .plan.precision import NARROW
 from .rewrite import rewrite
 
 PASSES = ("read", "lower", "rewrite", "fuse", "plan", "emit", "write")
@@ -61,7 +62,7 @@ def build(model: OnnxModel, options: Options, on_pass: OnPass = _quietly) -> Pac
     on_pass("rewrite")
     program = rewrite(program)
     on_pass("fuse")
-    fusion = fuse(program)
+    fusion = fuse(program, is_narrowed=options.precision in NARROW)
     on_pass("plan")
     planned = plan(fusion, options.precision, kept)
     on_pass("emit")

@@ -22,7 +22,7 @@ MISS_COST = 5
 """How many times as long a sector takes if the SM's own cache does not hold it."""
 ARITHMETIC_RATE = 1.5e5
 """Additions that one SM does in a microsecond."""
-PRODUCT_RATES = {"fp16": 6e8, "bf16": 6e8, "int8": 1e9, "tf32": 2.5e8, "tf32x3": 8e7}
+PRODUCT_RATES = {"fp16": 6e8, "bf16": 6e8, "int8": 1e9, "fp8": 1e9, "fp8_in_fp16": 3e8, "tf32": 2.5e8, "tf32x3": 8e7}
 """Operations that the whole card's tensor cores do in a microsecond."""
 SHUFFLING, EXCHANGING = 0.03, 0.15
 """What a warp keeps its SM busy for, to reduce down a tile's columns: by itself, or with others in shared memory."""

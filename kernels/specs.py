@@ -13,6 +13,8 @@ MIN_SKIPPING_KEYS = 257
 """With fewer, looking up which keys a mask hides delays attention by more than skipping them could save."""
 MAX_MATVEC_DEPTH = 2**14
 """The longest row that `matvec` takes, as it holds the whole row in registers."""
+QUICK_SCALES = 2.0**-60, 2.0**60
+"""Between these, no step of a quantizer's division overflows or underflows."""
 RUN = 32
 """How many neighbouring codes of a quantized weight lie in the same field of neighbouring words."""
 
@@ -164,7 +166,11 @@ INTRINSICS = {
     "sigmoid": Function("core.numerics", "x"),
     "quick_erf": Function("core.numerics", "x"),
     "quick_tanh": Function("core.numerics", "x"),
+    "quantize": Function("core.quantizers", "x scale zero least greatest"),
+    "quantize_float": Function("core.quantizers", "x scale largest"),
+    "encode_e4m3": Function("core.narrow_types", "x"),
     "encode_float": Function("core.narrow_types", "x EXPONENT MANTISSA KIND"),
+    "decode_e4m3": Function("core.narrow_types", "code"),
     "decode_float": Function("core.narrow_types", "code EXPONENT MANTISSA KIND"),
     "decode_power": Function("core.narrow_types", "code"),
     "encode_integer": Function("core.narrow_types", "x BITS"),

@@ -12,8 +12,20 @@ from ..ir.bounds import at_most
 from ..ir.inline import has_complex_index, is_view
 from ..ir.poly import product, total
 from ..ir.program import Program
+from ..ir.quantizers import is_quantizer
 from ..ir.scalars import Expr
-from ..ir.tensors import KernelCall, Load, Pointwise, Reduce, Result, Tensor, readers_of, repeats
+from ..ir.tensors import (
+    KernelCall,
+    Load,
+    Pointwise,
+    Reduce,
+    Result,
+    Tensor,
+    is_product,
+    is_sum_of_codes,
+    readers_of,
+    repeats,
+)
 from ..ir.terms import substitute, walk
 from .legality import Loops, fits_loops, loops_for_epilogue, loops_for_reduction, moves_freely, rows_of, tile_loops
 from .profit import (
@@ -135,6 +147,8 @@ class _Grouper:
         )
         if reason or any(is_full(site) for site, _ in uses if not is_view(tensor)):
             return reason or "fusing it would make its reader's kernel too large"
+        if self._shrinks_stored_product(tensor, uses):
+            return "its product would otherwise be stored, in a type that may be wider"
         if self._repeats_too_much(tensor, uses):
             return "it is broadcast, so its reader would repeat its work"
         if (slides := needs_own_loops(tensor)) and any(site.group.reduces or site.group.call for site, _ in uses):
@@ -149,6 +163,14 @@ class _Grouper:
             site.join(tensor)
             self._read(site, definition(load.indices, load.guard))
         return None
+
+    def _shrinks_stored_product(self, tensor: Tensor, uses: list[Use]) -> bool:
+        """Whether it quantizes a product, or scales a sum of codes, for a reader that cannot be the epilogue."""
+        host = self.chains[tensor].host
+        if not (host and is_product(host) and len(self.readers[host]) == 1):
+            return False
+        shrinks = is_quantizer(tensor) or (is_sum_of_codes(host) and host in tensor.sources and tensor.dtype.is_float)
+        return shrinks and any(site.group.call or site.group.reduces or site.group.slides for site, _ in uses)
 
     def _repeats_too_much(self, tensor: Tensor, uses: list[Use]) -> bool:
         """The last steps on a norm's statistics, or a gate's activation, are best left to the kernel before."""

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from ..ir.exactness import Exactness, bodies_of, computes, decided_in, find_exactness
+from ..ir.exactness import Exactness, bodies_of, computes, decided_in
 from ..ir.inline import is_view
 from ..ir.poly import Shape, Size, product
 from ..ir.program import Program
@@ -103,8 +103,7 @@ class Fusion:
     exactness: Exactness
 
 
-def expand_groups(program: Program, grouping: Grouping) -> Fusion:
-    exactness = find_exactness(program.tensors())
+def expand_groups(program: Program, grouping: Grouping, exactness: Exactness) -> Fusion:
     stored = {group.result for group in grouping.groups}
     for group in grouping.groups:
         if group.call and not group.call.tile:
@@ -170,7 +169,7 @@ def _is_exact(group: Group, hook: TileFunction | None, value: Expr, exactness: E
     """The decision may be in this expression, or in any that reads or repeats a part of it."""
     members = [member for member, hooks in group.members.items() if hook in hooks and member in exactness.exact]
     bodies = [body for member in members if not isinstance(member.definition, Result) for body in bodies_of(member)]
-    return computes(*bodies, *decided_in(value))
+    return computes(*bodies, *decided_in(value, with_coarse=group.result not in exactness.noisy))
 
 
 def _computing(group: Group, hook: TileFunction | None) -> tuple[Origin, ...]:

@@ -1,6 +1,6 @@
 """What is worth fusing: how much work inlining a pointwise tensor would repeat."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from ...kernels.costs import LAUNCH, Work, busy_time
@@ -9,6 +9,7 @@ from ..ir.exactness import PERIODIC, bodies_of, may_end_in_product
 from ..ir.inline import is_view
 from ..ir.poly import Size
 from ..ir.primitives import PRIMITIVES
+from ..ir.quantizers import is_quantizer
 from ..ir.scalars import Apply, Cast, Expr
 from ..ir.tensors import Input, Load, Lookup, Pointwise, Reduce, Tensor, Weight, WindowReduction, repeats
 from ..ir.terms import Term, postorder, subterms, walk
@@ -48,28 +49,35 @@ class Chain(NamedTuple):
 
 def measure_chains(tensors: Iterable[Tensor]) -> dict[Tensor, Chain]:
     chains: dict[Tensor, Chain] = {}
+    as_read: dict[Tensor, Chain] = {}
     for tensor in tensors:
-        definition = tensor.definition
-        if not isinstance(definition, Pointwise):
-            is_weight = isinstance(definition, Weight)
-            is_kernel = not (is_weight or isinstance(definition, Input))
-            chains[tensor] = Chain(0, 1, is_kernel, is_weight, host=tensor if is_kernel else None)
-            continue
-        loads = [term for term in walk(definition.body) if isinstance(term, Load)]
-        sources = [load.tensor for load in loads for _ in range(repeats(load))]
-        large = [source for source in sources if not _is_broadcast(source, tensor)]
-        hosts = {host for source in sources if source.numel == tensor.numel and (host := chains[source].host)}
-        # The counts are of a tree, which can double at each step, so they stop once they are too large to matter.
-        chains[tensor] = Chain(
-            min(work_of(definition.body) + sum(chains[source].work for source in sources), SPARE_WORK + 1),
-            min(sum(chains[source].streams for source in large), 2),
-            any(chains[source].follows_kernel for source in sources),
-            all(chains[source].on_weights_alone for source in sources),
-            any(isinstance(term, Lookup) and term.checker for term in walk(definition.body))
-            or any(chains[source].checks_indices for source in sources),
-            hosts.pop() if len(hosts) == 1 else None,
-        )
+        chain = as_read[tensor] = chains[tensor] = _chain(tensor, as_read)
+        if is_quantizer(tensor) and not chain.on_weights_alone:
+            # If anything is to be stored, its codes are the smallest, so its readers count as if they were.
+            as_read[tensor] = Chain(0, 1, False, False, chain.checks_indices)
     return chains
+
+
+def _chain(tensor: Tensor, chains: Mapping[Tensor, Chain]) -> Chain:
+    definition = tensor.definition
+    if not isinstance(definition, Pointwise):
+        is_weight = isinstance(definition, Weight)
+        is_kernel = not (is_weight or isinstance(definition, Input))
+        return Chain(0, 1, is_kernel, is_weight, host=tensor if is_kernel else None)
+    loads = [term for term in walk(definition.body) if isinstance(term, Load)]
+    sources = [load.tensor for load in loads for _ in range(repeats(load))]
+    large = [source for source in sources if not _is_broadcast(source, tensor)]
+    hosts = {host for source in sources if source.numel == tensor.numel and (host := chains[source].host)}
+    # The counts are of a tree, which can double at each step, so they stop once they are too large to matter.
+    return Chain(
+        min(work_of(definition.body) + sum(chains[source].work for source in sources), SPARE_WORK + 1),
+        min(sum(chains[source].streams for source in large), 2),
+        any(chains[source].follows_kernel for source in sources),
+        all(chains[source].on_weights_alone for source in sources),
+        any(isinstance(term, Lookup) and term.checker for term in walk(definition.body))
+        or any(chains[source].checks_indices for source in sources),
+        hosts.pop() if len(hosts) == 1 else None,
+    )
 
 
 def _is_broadcast(source: Tensor, reader: Tensor) -> bool:

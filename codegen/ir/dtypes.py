@@ -104,7 +104,7 @@ class DType(enum.Enum):
     @cached_property
     def accumulator(self) -> DType:
         """The type of a matrix product of such elements."""
-        return DType.INT32 if self is DType.INT8 else self
+        return DType.INT32 if self is DType.INT8 else self.decoded if self.is_coded else self
 
     @cached_property
     def compute(self) -> DType:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence, Set
 from dataclasses import dataclass
 from itertools import permutations
 
+from .quantizers import QUANTIZERS, is_coarse
 from .scalars import Apply, Cast, Const, Expr, Reinterpret, const, is_const
 from .tensors import (
     ACCUMULATIONS,
@@ -24,7 +25,7 @@ from .tensors import (
 )
 from .terms import Term, postorder, subterms, walk
 
-ROUNDINGS = frozenset({"floor", "ceil", "rint", "rem"})
+ROUNDINGS = frozenset({"floor", "ceil", "rint", "rem", *QUANTIZERS})
 PERIODIC = frozenset({"sin", "cos", "tan"})
 _COMPARISONS = frozenset({"eq", "ne", "lt", "ge"})
 _SELECTIONS = frozenset({"where", "minimum", "maximum", "neg", "abs"})
@@ -41,11 +42,20 @@ class Exactness:
     """What a decision reads, and all that leads up to that since the last product."""
     rounded: set[Tensor]
     """The 16-bit tensors whose own values reach a decision. They are rounded even where they are not stored."""
+    noisy: set[Tensor]
+    """What follows a product, under a 16-bit precision. There an 8-bit quantizer is no decision, but one more error."""
 
 
-def find_exactness(tensors: Sequence[Tensor]) -> Exactness:
-    exact = upstream(tensors, lambda tensor: [*_sorted_by(tensor), *decided_in(*bodies_of(tensor))])
-    extremes = find_extremes(tensors)
+def find_exactness(tensors: Sequence[Tensor], *, is_narrowed: bool) -> Exactness:
+    noisy: set[Tensor] = set()
+    for tensor in tensors if is_narrowed else ():
+        if is_product(tensor) or not noisy.isdisjoint(tensor.sources):
+            noisy.add(tensor)
+
+    def decided(tensor: Tensor) -> list[Expr]:
+        return [*_sorted_by(tensor), *decided_in(*bodies_of(tensor), with_coarse=tensor not in noisy)]
+
+    exact, extremes = upstream(tensors, decided), find_extremes(tensors)
 
     def may_copy(tensor: Tensor) -> bool:
         return not (is_product(tensor) or is_sum(tensor))
@@ -58,7 +68,7 @@ def find_exactness(tensors: Sequence[Tensor]) -> Exactness:
         shifted = (value for value, extreme in shifts if _is_16_bit(extreme))
         return [*whole, *rounded_in(*bodies), *compared_in(*bodies), *shifted]
 
-    return Exactness(exact, set(filter(_has_spare_bits, upstream(tensors, taken_as_is, _selected, may_copy))))
+    return Exactness(exact, set(filter(_has_spare_bits, upstream(tensors, taken_as_is, _selected, may_copy))), noisy)
 
 
 def find_extremes(tensors: Sequence[Tensor]) -> set[Tensor]:
@@ -100,15 +110,18 @@ def upstream(
     return found
 
 
-def decided_in(*bodies: Expr) -> list[Expr]:
+def decided_in(*bodies: Expr, with_coarse: bool) -> list[Expr]:
     """The floats that these expressions decide by. No rounding of an ordinary value makes it infinite."""
-    return [*rounded_in(*bodies), *angles_in(*bodies), *compared_in(*bodies, with_infinity=False)]
+    rounded = rounded_in(*bodies, with_coarse=with_coarse)
+    return [*rounded, *angles_in(*bodies), *compared_in(*bodies, with_infinity=False)]
 
 
-def rounded_in(*bodies: Expr) -> Iterator[Expr]:
-    """The floats that become whole numbers, remainders or codes."""
+def rounded_in(*bodies: Expr, with_coarse: bool = True) -> Iterator[Expr]:
+    """The floats that become whole numbers, remainders or codes. `with_coarse` counts those of 8-bit quantizers."""
     for term in walk(*bodies):
         match term:
+            case Apply() | Cast() if not with_coarse and is_coarse(term.value if isinstance(term, Cast) else term):
+                pass
             case Cast(value, target) if value.dtype.is_float and (target.is_integer or target.is_coded):
                 yield value
             case Reinterpret(value) if value.dtype.is_float:

@@ -28,6 +28,10 @@ def _erf(x: Array) -> Array:
     return np.asarray(np.vectorize(math.erf, otypes=[x.dtype])(x))
 
 
+def _quantize(x: Array, scale: Array, zero: Array, least: Array, greatest: Array) -> Array:
+    return np.asarray(np.fmin(np.fmax(np.rint(x / scale) + zero, least), greatest))
+
+
 def _philox(counter: Array, key: Array) -> Array:
     """As `random_bits` in `kernels/core/philox.py`. Each 32-bit word is held in 64 bits, to fit a product."""
     word = np.uint64(2**32)
@@ -66,6 +70,9 @@ PRIMITIVES = {
     "floor": Primitive(np.floor),
     "ceil": Primitive(np.ceil),
     "rint": Primitive(np.rint),
+    # `quantizers.py` describes these two.
+    "quantize": Primitive(_quantize, cost=8),
+    "quantize_float": Primitive(lambda x, scale, largest: np.clip(x / scale, -largest, largest), cost=8),
     "sqrt": Primitive(np.sqrt, cost=8),
     "exp": Primitive(np.exp, cost=8),
     "sigmoid": Primitive(lambda x: 1 / (1 + np.exp(-x)), cost=12),

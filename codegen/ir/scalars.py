@@ -256,10 +256,17 @@ def cast(value: Expr, target: DType) -> Expr:
         return number(value.size, target)
     if target is DType.BOOL:
         return apply("ne", value, 0)
+    match value, target:
+        case Cast(Apply("quantize") as whole, codes), DType.FLOAT32 if whole.args[-2:] == _limits(codes):
+            return whole  # The way through an integer changes nothing, and conversions are slow.
     for coded, other in ((value.dtype, target), (target, value.dtype)):
         if coded.is_coded and other is not coded.decoded:
             return cast(cast(value, coded.decoded), target)
     return value if isinstance(value, Cast) and value.target is target else Cast(value, target)
+
+
+def _limits(dtype: DType) -> tuple[Const, ...]:
+    return tuple(const(each, DType.FLOAT32) for each in dtype.limits)
 
 
 def reinterpret(value: Expr, source: DType, target: DType) -> Expr:

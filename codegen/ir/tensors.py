@@ -327,6 +327,11 @@ class KernelCall:
     def sources(self) -> Sequence[Tensor]:
         return tensors_in(*(hook.body for hook in self.hooks.values()))
 
+    @property
+    def takes_codes(self) -> bool:
+        """Whether it multiplies 8-bit codes, whose sums are yet to be scaled."""
+        return self.multiplies is not None and self.multiplies.bits == 8
+
     def result(self, name: str, shape: Shape, dtype: DType) -> Tensor:
         self.results[name] = Tensor(shape, dtype, Result(self))
         return self.results[name]
@@ -360,6 +365,10 @@ def readers_of(tensors: Sequence[Tensor]) -> dict[Tensor, list[Tensor]]:
 def is_product(tensor: Tensor) -> bool:
     """Whether it comes from tensor cores, as the result of a matmul, an attention or a recurrent layer does."""
     return isinstance(tensor.definition, Result) and tensor.definition.call.multiplies is not None
+
+
+def is_sum_of_codes(tensor: Tensor) -> bool:
+    return isinstance(tensor.definition, Result) and tensor.definition.call.takes_codes
 
 
 def is_sum(tensor: Tensor) -> bool:

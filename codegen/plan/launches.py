@@ -63,7 +63,7 @@ class HookPlan:
     given: str = ""
     """The name of the tile that the kernel hands to it, if it does."""
     fast_math: bool = False
-    """Whether that tile comes from a product of 16-bit operands, whose own error hides that of a quicker function."""
+    """Whether that tile comes from a product of 16 bits or fewer, whose own error hides that of a quicker function."""
     is_exact: bool = False
     """As `Kernel.is_exact`."""
 
@@ -142,7 +142,7 @@ def _call(kernel: Kernel, memory: MemoryPlan) -> LibraryLaunch:
     call = kernel.call
     assert call
     arguments: dict[str, Setting] = {}
-    fast_math = memory.dots.get(call) in NARROW
+    fast_math = (memory.precision if call.takes_codes else memory.dots.get(call)) in NARROW
     for name, hook in kernel.hooks.items():
         if not isinstance(hook.body, Parameter):
             is_exact = name in kernel.exact_hooks

@@ -85,6 +85,10 @@ class Magnitudes:
 
     def _of_tensor(self, tensor: Tensor) -> Magnitude:
         match definition := tensor.definition:
+            case _ if tensor.dtype.is_coded:
+                return Magnitude(0, math.log2(ml_dtypes.finfo(tensor.dtype.numpy).max))
+            case Result(call) if call.takes_codes:
+                return Magnitude(0, DType.INT32.bits)
             case Weight(array):
                 largest = _constant(_largest_finite(array)) if tensor.dtype is DType.FLOAT32 else UNIT
                 # A large scale that is in range mostly makes up for small activations.

@@ -24,6 +24,7 @@ class MemoryPlan:
     """What outlives its segment. Its address changes from call to call, so kernels fetch it from the table."""
     allocated: Mapping[Tensor, Shape]
     """For a tensor that may be a corner of a larger one, the shape of that."""
+    precision: str
 
     def dtype(self, tensor: Tensor) -> DType:
         return self.narrowed.get(tensor, tensor.dtype)
@@ -39,7 +40,9 @@ class MemoryPlan:
 def plan_memory(fusion: Fusion, precision: str, kept: Set[Origin]) -> MemoryPlan:
     """With no layouts yet."""
     outside_arena = set(fusion.program.roots) | _crossing_segments(fusion.kernels)
-    return MemoryPlan(*choose_precision(fusion, precision, kept), {}, outside_arena, fusion.program.allocated)
+    return MemoryPlan(
+        *choose_precision(fusion, precision, kept), {}, outside_arena, fusion.program.allocated, precision
+    )
 
 
 def _crossing_segments(kernels: list[Kernel]) -> set[Tensor]:

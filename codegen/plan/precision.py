@@ -12,7 +12,19 @@ from ..ir.dtypes import DType
 from ..ir.exactness import angles_in, bodies_of, float_operands, rounded_in, upstream
 from ..ir.inline import is_view
 from ..ir.scalars import Apply, Expr
-from ..ir.tensors import Input, KernelCall, Origin, Pointwise, Result, Tensor, Weight, in_order, is_product, readers_of
+from ..ir.tensors import (
+    Input,
+    KernelCall,
+    Origin,
+    Pointwise,
+    Result,
+    Tensor,
+    Weight,
+    in_order,
+    is_product,
+    is_sum_of_codes,
+    readers_of,
+)
 from ..ir.terms import Term, walk
 from .magnitudes import Magnitudes
 
@@ -34,8 +46,7 @@ def choose_precision(
 ) -> tuple[dict[Tensor, DType], dict[KernelCall, str]]:
     """The tensors that are stored narrower than their type, and the `dot` setting of each multiplying call."""
     calls = {kernel.call: kernel for kernel in fusion.kernels if kernel.call and kernel.call.multiplies}
-    own = {dtype: name for name, dtype in NARROW.items()} | {DType.INT8: "int8"}
-    dots = {call: own.get(call.multiplies or DType.FLOAT32, "tf32x3") for call in calls}
+    dots = {call: _own_dot(call, precision) for call in calls}
     if precision == "fp32":
         return {}, dots
     tensors = fusion.program.tensors()
@@ -56,7 +67,7 @@ def choose_precision(
     operands, only_multiplied = _multiplied(tensors, narrow_dots)
     wanted = _activations(tensors) | set(filter(_is_large_weight, tensors)) | operands
     unchanged = spared | set(fusion.program.roots)
-    wanted -= unchanged | singular | exact_cones | fusion.exactness.exact
+    wanted -= unchanged | singular | exact_cones | fusion.exactness.exact | _unscaled(tensors)
     narrowed = {
         tensor
         for tensor in wanted
@@ -67,6 +78,14 @@ def choose_precision(
     # What is gathered from a narrowed table has no bits to lose.
     narrowed |= {tensor for tensor in tensors if gathered_from(tensor) in narrowed} - unchanged
     return dict.fromkeys(narrowed, NARROW[precision]), dots | narrow_dots
+
+
+def _own_dot(call: KernelCall, precision: str) -> str:
+    """Tensor cores keep about 14 bits of a sum of float8 products, and float16's keep float32's."""
+    if call.multiplies is DType.FLOAT8_E4M3FN:
+        return "fp8_in_fp16" if precision == "fp32" else "fp8"
+    names = {dtype: name for name, dtype in NARROW.items()} | {DType.INT8: "int8"}
+    return names.get(call.multiplies or DType.FLOAT32, "tf32x3")
 
 
 def _operands(kernel: Kernel) -> list[Tensor]:
@@ -95,6 +114,17 @@ def _is_large_weight(tensor: Tensor) -> bool:
 def _is_workspace(tensor: Tensor) -> bool:
     """A kernel that takes no epilogue may compute in its result, as a recurrence or a scatter does."""
     return isinstance(tensor.definition, Result) and tensor.definition.call.tile is None
+
+
+def _unscaled(tensors: Sequence[Tensor]) -> set[Tensor]:
+    """The sums of 8-bit codes, which are far outside float16's range until they are scaled."""
+    found: set[Tensor] = set()
+    for tensor in tensors:
+        applied = (term for term in walk(*bodies_of(tensor)) if isinstance(term, Apply) and term.dtype.is_float)
+        follows = not found.isdisjoint(tensor.sources) and not any(term.op in ("mul", "div") for term in applied)
+        if is_sum_of_codes(tensor) or (follows and isinstance(tensor.definition, Pointwise)):
+            found.add(tensor)
+    return found
 
 
 def _activations(tensors: Sequence[Tensor]) -> set[Tensor]:

@@ -2,11 +2,11 @@
 
 from ..ir.program import Program
 from .attention import find_attention
+from .codes import multiply_codes
 from .factor import factor_reductions
 from .fold import fold_constants
 from .formulas import recover_formulas
 from .gates import pair_gates
-from .integers import multiply_in_int8
 from .merge import merge_matmuls
 from .pack import pack_weights
 from .quantized import multiply_quantized
@@ -15,7 +15,7 @@ from .shrink import shrink_broadcasts
 from .tiny import unroll_tiny_products
 
 RULES = (
-    multiply_in_int8,
+    multiply_codes,
     fold_constants,
     multiply_quantized,
     recover_formulas,

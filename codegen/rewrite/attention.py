@@ -118,8 +118,8 @@ def _attention(
 ) -> KernelCall:
     first = call_of(scores, "matmul")
     assert first and first.tile
-    if not all(each.multiplies and each.multiplies.is_float for each in (first, second)):
-        raise _DeclinedError("its products are of integers")
+    if first.takes_codes or second.takes_codes:
+        raise _DeclinedError("its products are of 8-bit codes")
     axes = second.hooks["a"].axes
     batch, queries, keys = second.hooks["a"].extents
     depth, value_depth = first.hooks["a"].extents[2], second.hooks["b"].extents[1]

@@ -1,4 +1,4 @@
-"""Matmuls of one input by different weights become one wider matmul, with their biases."""
+"""Matmuls of one input by different weights become one wider matmul, with their scales and biases."""
 
 from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
@@ -7,23 +7,25 @@ from typing import NamedTuple
 import numpy as np
 
 from ..ir.build import tabulate, view, weight
+from ..ir.dtypes import DType
 from ..ir.indexing import flatten, positions
-from ..ir.inline import is_view
+from ..ir.inline import inline, is_view
 from ..ir.paging import concatenated
 from ..ir.poly import Shape
 from ..ir.program import Program
-from ..ir.scalars import Apply
+from ..ir.scalars import Apply, Const, Expr
 from ..ir.tensors import Pointwise, Tensor, readers_of
 from ..ir.typical import typical
 from .projections import Projection, array_of, joined, joined_name, projection_of, weight_in_order
 
 
 class Linear(NamedTuple):
-    """A projection, and the addition of a bias if one follows."""
+    """A projection, then the scale of each column if it multiplies codes, and then a bias if one follows."""
 
     projection: Projection
     result: Tensor
-    bias: Tensor | None
+    scale: Tensor | None = None
+    bias: Tensor | None = None
 
 
 def merge_matmuls(program: Program) -> None:
@@ -31,22 +33,39 @@ def merge_matmuls(program: Program) -> None:
     readers, paired = readers_of(tensors), {gate.pairs for gate in program.gates}
     groups: dict[Hashable, list[Linear]] = defaultdict(list)
     for projection in filter(None, (projection_of(tensor) for tensor in tensors if tensor not in paired)):
-        found = _with_bias(projection, readers)
-        if roots.isdisjoint([projection.raw, found.result]) and not _needs_epilogue(found, readers):
-            groups[projection.source, found.result.segment].append(found)
+        scaled = _with_scale(Linear(projection, projection.raw), readers)
+        found = _with_bias(scaled, readers)
+        if roots.isdisjoint([projection.raw, scaled.result, found.result]) and not _needs_epilogue(found, readers):
+            groups[projection.source, found.result.segment, found.result.dtype, found.scale is None].append(found)
     for group in groups.values():
         if len(group) > 1:
             _merge(group)
 
 
-def _with_bias(projection: Projection, readers: Mapping[Tensor, list[Tensor]]) -> Linear:
-    raw = projection.raw
+def _with_scale(linear: Linear, readers: Mapping[Tensor, list[Tensor]]) -> Linear:
+    raw, width = linear.result, linear.projection.width
+    name = next(iter(linear.projection.weights.values())).name
     match readers[raw]:
+        case [Tensor(definition=Pointwise(axes=axes, body=Apply("mul", (sums, factor)))) as result]:
+            if linear.projection.call.takes_codes and result.shape == raw.shape:
+                is_own = sums is raw.at(positions(axes)).to(DType.FLOAT32)
+                if isinstance(factor := inline(factor), Const):
+                    scale: Tensor | None = weight(np.full(width, factor.value, np.float32), f"{name}_scale")
+                else:
+                    scale = weight_in_order(factor, axes[-1:])
+                if is_own and scale:
+                    return linear._replace(result=result, scale=scale)
+    return linear
+
+
+def _with_bias(linear: Linear, readers: Mapping[Tensor, list[Tensor]]) -> Linear:
+    before = linear.result
+    match readers[before]:
         case [Tensor(definition=Pointwise(axes=axes, body=Apply(op="add", args=terms))) as result]:
-            own = raw.at(positions(axes)) if (result.shape, result.dtype) == (raw.shape, raw.dtype) else None
+            own = before.at(positions(axes)) if (result.shape, result.dtype) == (before.shape, before.dtype) else None
             if own in terms and (bias := weight_in_order(terms[1] if terms[0] is own else terms[0], axes[-1:])):
-                return Linear(projection, result, bias)
-    return Linear(projection, raw, None)
+                return linear._replace(result=result, bias=bias)
+    return linear
 
 
 def _needs_epilogue(linear: Linear, readers: Mapping[Tensor, list[Tensor]]) -> bool:
@@ -78,20 +97,32 @@ def _is_broadcast(result: Tensor, readers: Mapping[Tensor, list[Tensor]]) -> boo
 def _merge(group: Sequence[Linear]) -> None:
     projections = [member.projection for member in group]
     merged = whole = joined(projections, concatenated, [sum(each.width for each in projections)])
-    dtype = merged.dtype
-    if biased := [member for member in group if member.bias]:
-        parts = [
-            array_of(member.bias).ravel() if member.bias else np.zeros(member.projection.width, dtype.numpy)
-            for member in group
-        ]
-        bias = weight(np.concatenate(parts), joined_name([member.bias.name for member in group if member.bias]))
-        whole = tabulate(merged.shape, dtype, lambda index: merged.at(index) + bias.at(index[1:]))
-        whole.origins = tuple(origin for member in biased for origin in member.result.origins)
+    scale = _joined_vector(projections, [member.scale for member in group])
+    bias = _joined_vector(projections, [member.bias for member in group])
+
+    def element(index: Shape) -> Expr:
+        value = merged.at(index).to(DType.FLOAT32) * scale.at(index[1:]) if scale else merged.at(index)
+        return value + bias.at(index[1:]) if bias else value
+
+    if scale or bias:
+        whole = tabulate(merged.shape, group[0].result.dtype, element)
+        whole.origins = tuple(origin for each in group if each.scale or each.bias for origin in each.result.origins)
     whole.segment = group[0].result.segment
     start = 0
     for member in group:
         member.result.definition, member.result.origins = _columns(whole, start, member.result.shape).definition, ()
         start += member.projection.width
+
+
+def _joined_vector(projections: Sequence[Projection], vectors: Sequence[Tensor | None]) -> Tensor | None:
+    """With zeros for those that are missing."""
+    if not (given := [*filter(None, vectors)]):
+        return None
+    parts = [
+        array_of(vector).ravel() if vector else np.zeros(projection.width, given[0].dtype.numpy)
+        for projection, vector in zip(projections, vectors, strict=True)
+    ]
+    return weight(np.concatenate(parts), joined_name([vector.name for vector in given]))
 
 
 def _columns(whole: Tensor, start: int, shape: Shape) -> Tensor:

@@ -17,7 +17,8 @@ PROGRAM_TIME = 0.2
 
 def unroll_tiny_products(program: Program) -> None:
     for tensor in program.tensors():
-        if (call := call_of(tensor, "matmul")) and tensor.dtype.is_float and (depth := _depth_if_tiny(call)):
+        call = call_of(tensor, "matmul")
+        if call and not call.takes_codes and (depth := _depth_if_tiny(call)):
             _unroll(tensor, call, depth)
 
 

@@ -11,7 +11,7 @@ from ..core.launch import Extent, Hook, Recorder, Target, block_for, blocks, cap
 from ..core.table import fetch_all, wait_for_inputs
 from ..specs import MIN_SKIPPING_KEYS
 from . import few_queries
-from .softmax import attend, less_max, logits_of, no_keys, normalized, sees_nothing, times, visible_tiles
+from .softmax import attend, less_max, logits_of, no_keys, normalized, quick_exp, sees_nothing, times, visible_tiles
 
 
 @triton.jit
@@ -62,7 +62,11 @@ def attention_kernel(
             key = start + tl.arange(0, KEYS).to(INDEX)
             k = LOAD_K(batch, key[None, :], depth[:, None], k_args)
             logits = logits_of(q, k, batch, row, key[None, :], keys, score_args, SCORE, PRECISION)
-            weights = WEIGH(tl.div_rn(tl.exp(less_max(logits, row_max)), total), batch, row, key[None, :], weigh_args)
+            if tl.float32 == DOT:
+                weights = tl.div_rn(tl.exp(less_max(logits, row_max)), total)
+            else:
+                weights = quick_exp(less_max(logits, row_max)) * tl.div_rn(1.0, total)
+            weights = WEIGH(weights, batch, row, key[None, :], weigh_args)
             weights = tl.where(key[None, :] < keys, weights, 0.0)
             v = LOAD_V(batch, key[:, None], col, v_args)
             acc = times(weights.to(DOT), v, acc, PRECISION)

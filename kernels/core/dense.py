@@ -1,5 +1,7 @@
 """The hooks for plain row-major tensors, which launchers use when they are given a tensor in a hook's place."""
 
+from typing import Any
+
 import triton
 import triton.language as tl
 
@@ -12,6 +14,14 @@ Operand = TensorRef | Hook
 def load_dense(batch, row, col, args):
     ptr, rows, cols = args
     return tl.load(ptr + (batch * rows + row) * cols + col, (row < rows) & (col < cols), 0)
+
+
+@triton.jit
+def load_dense_e4m3(batch, row, col, args):
+    """Only what has the product's type as it is loaded can go straight to the tensor cores."""
+    ptr, rows, cols = args
+    ptr = ptr.to(tl.pointer_type(tl.float8e4nv))
+    return tl.load(ptr + (batch * rows + row) * cols + col, (row < rows) & (col < cols), 0.0)
 
 
 @triton.jit
@@ -28,8 +38,8 @@ def unchanged(tile, batch, row, col, args):
 UNCHANGED = Hook(unchanged)
 
 
-def loader(operand: Operand, rows: Extent, cols: Extent) -> Hook:
-    return operand if isinstance(operand, Hook) else Hook(load_dense, operand, rows, cols)
+def loader(operand: Operand, rows: Extent, cols: Extent, load: Any = load_dense) -> Hook:
+    return operand if isinstance(operand, Hook) else Hook(load, operand, rows, cols)
 
 
 def storer(result: Operand, rows: Extent, cols: Extent) -> Hook:

@@ -102,6 +102,8 @@ class Blocks:
     matrix: Any
     cols: Any
     shape: tuple[int, int]
+    dtype: torch.dtype | None = None
+    """What to read its elements as, if not their own type."""
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """Conversions for the types that kernels carry as a code in a byte: the narrow floats and integers.
 
-They are integer arithmetic, so they give the same bits on every chip and in the interpreter. A
+They give the same bits on every chip and in the interpreter, and most are integer arithmetic. A
 float's `KIND` is the suffix of its name, which tells how it spends its codes:
 
     ""      as IEEE does: the top exponent is for infinity and NaN
@@ -10,6 +10,7 @@ float's `KIND` is the suffix of its name, which tells how it spends its codes:
 
 import triton
 import triton.language as tl
+from triton.language import target_info
 
 
 @triton.jit
@@ -53,6 +54,24 @@ def decode_float(code, EXPONENT: tl.constexpr, MANTISSA: tl.constexpr, KIND: tl.
     elif SIGN == 0x80:
         bits = tl.where(size == 0x7F, 0x7FC00000, bits)
     return (bits | (code & SIGN) << (31 - EXPONENT - MANTISSA)).to(tl.float32, bitcast=True)
+
+
+@triton.jit
+def encode_e4m3(x):
+    """From sm_89 on, the chip converts the usual 8-bit float. It saturates, so `x` must be in range or NaN."""
+    if target_info.cuda_capability_geq(8, 9):
+        # On sm_89, Triton's own conversion goes by way of float16, and so rounds twice.
+        return tl.inline_asm_elementwise("cvt.rn.satfinite.e4m3x2.f32 $0, $2, $1;", "=h,r,r", [x], tl.uint8, True, 2)
+    else:
+        return encode_float(x, 4, 3, "fn")
+
+
+@triton.jit
+def decode_e4m3(code):
+    if target_info.cuda_capability_geq(8, 9):
+        return code.to(tl.float8e4nv, bitcast=True).to(tl.float32)
+    else:
+        return decode_float(code, 4, 3, "fn")
 
 
 @triton.jit

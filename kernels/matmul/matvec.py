@@ -6,7 +6,7 @@ import triton
 import triton.language as tl
 
 from ..core.dense import UNCHANGED, Operand, loader, storer
-from ..core.dots import DOTS
+from ..core.dots import DOTS, as_operand
 from ..core.generated import INTERPRETED_TILE
 from ..core.launch import Extent, Hook, Recorder, Target, block_for, blocks, capacity
 from ..core.prefetch import prefetch, worth_prefetching
@@ -33,11 +33,11 @@ def matvec_kernel(
         return
     if not B_IS_WEIGHT:
         wait_for_inputs()
-    b = LOAD_B(batch, left + tl.arange(0, COLS)[:, None], inner, b_args).to(DOT)
+    b = as_operand(LOAD_B(batch, left + tl.arange(0, COLS)[:, None], inner, b_args), DOT)
     if B_IS_WEIGHT:
         wait_for_inputs()
     # Loaded once for each column, the row lands in the same registers as the weight, and neither has to move.
-    a = LOAD_A(batch, tl.zeros((COLS, 1), INDEX), inner, a_args).to(DOT)
+    a = as_operand(LOAD_A(batch, tl.zeros((COLS, 1), INDEX), inner, a_args), DOT)
     acc = tl.sum(a.to(ACC) * b.to(ACC), 1)[None, :]
     col = left // SHRINK + tl.arange(0, COLS // SHRINK)[None, :]
     STORE(EPILOGUE(acc, batch, row, col, epilogue_args), batch, row, col, store_args)
@@ -80,7 +80,8 @@ def matvec(
     """`matmul` where `m` is at most 1. `a` is asked for its whole row at once, and `b` should be made of weights."""
     store = storer(out, m, capacity(n) // 2 if pairs else n)
     hooks = load_a, load_b, _, _ = loader(a, m, k), loader(b, n, k), epilogue, store
-    how, depth, sizes = DOTS[dot], block_for(k, MAX_MATVEC_DEPTH), [*map(capacity, (batch, n, k))]
+    how = DOTS["fp8_in_fp16" if dot == "fp8" else dot]
+    depth, sizes = block_for(k, MAX_MATVEC_DEPTH), [*map(capacity, (batch, n, k))]
     tiles = candidates(recorder.target, sizes[0], sizes[1], depth, isinstance(a, Hook))
     tile = recorder.choose(("matvec", *sizes, *hooks), [each for each in tiles if each.cols > pairs])
     recorder.launch(

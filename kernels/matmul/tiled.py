@@ -6,12 +6,14 @@ Triton's tiles are powers of two, which often leave a quarter of the SMs idle in
 second, narrower block of `BLOCK_N_EXTRA` columns beside its first.
 """
 
+from collections.abc import Container
+
 import torch
 import triton
 import triton.language as tl
 
-from ..core.dense import UNCHANGED, Operand, loader, storer
-from ..core.dots import DOTS
+from ..core.dense import UNCHANGED, Operand, load_dense, load_dense_e4m3, loader, storer
+from ..core.dots import DOTS, Dot, as_operand, plus_product
 from ..core.launch import Blocks, Extent, Hook, Recorder, blocks, capacity
 from ..core.prefetch import prefetch, worth_prefetching
 from ..core.table import fetch_all, wait_for_inputs
@@ -19,6 +21,9 @@ from .matvec import fits_matvec, matvec
 from .split_k import reduce_split_k, scratch_for
 from .tiles import Problem, candidates, place_tile, tiles_of
 from .unaligned import suits_unaligned_kernel, unaligned_matmul
+
+TMA_ALIGNMENT = 16
+"""The bytes in a row, of a matrix and of a block, must be a multiple of this."""
 
 
 @triton.jit
@@ -73,12 +78,12 @@ def matmul_kernel(
     extra = tl.zeros((BLOCK_M, BLOCK_N_EXTRA if BLOCK_N_EXTRA else 1), ACC)
     for step in tl.range(steps, loop_unroll_factor=UNROLL):
         start = (split * steps + step) * BLOCK_K
-        a = _operand(batch, top, start, a_blocks, a_args, LOAD_A, BLOCK_M, BLOCK_K).to(DOT)
-        b = _operand(batch, left, start, b_blocks, b_args, LOAD_B, BLOCK_N, BLOCK_K).to(DOT)
+        a = as_operand(_operand(batch, top, start, a_blocks, a_args, LOAD_A, BLOCK_M, BLOCK_K), DOT)
+        b = as_operand(_operand(batch, left, start, b_blocks, b_args, LOAD_B, BLOCK_N, BLOCK_K), DOT)
         if BLOCK_N_EXTRA:  # Loads that come ahead of the first product share one barrier.
             b_extra = _operand(batch, left + BLOCK_N, start, b_extra_blocks, b_args, LOAD_B, BLOCK_N_EXTRA, BLOCK_K)
-            extra = tl.dot(a, b_extra.to(DOT).T, extra, input_precision=PRECISION, out_dtype=ACC)
-        acc = tl.dot(a, b.T, acc, input_precision=PRECISION, out_dtype=ACC)
+            extra = plus_product(extra, a, as_operand(b_extra, DOT), PRECISION)
+        acc = plus_product(acc, a, b, PRECISION)
     if SPLIT_K > 1:
         acc, is_last = reduce_split_k(acc, scratch, tile, split, SPLIT_K)
         if not is_last:
@@ -91,7 +96,7 @@ def matmul_kernel(
 @triton.jit
 def persistent_matmul_kernel(
     extents, epilogue_args, store_args, a_blocks, b_blocks, out_blocks, b_extra_blocks, extra_out,
-    EPILOGUE: tl.constexpr, STORE: tl.constexpr,
+    EPILOGUE: tl.constexpr, STORE: tl.constexpr, ACC: tl.constexpr,
     BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_N_EXTRA: tl.constexpr,
     SHRINK: tl.constexpr, INDEX: tl.constexpr,
 ):  # fmt: skip
@@ -104,24 +109,33 @@ def persistent_matmul_kernel(
     for tile in tl.range(tl.program_id(0), tiles_m * tiles_n, tl.num_programs(0), flatten=True):
         tile_m, tile_n = place_tile(tl.cast(tile, tl.int32), tiles_m, tiles_n)
         top, left = tile_m * BLOCK_M, tile_n * (BLOCK_N + BLOCK_N_EXTRA)
-        acc = tl.zeros((BLOCK_M, BLOCK_N), tl.float32)
-        extra = tl.zeros((BLOCK_M, BLOCK_N_EXTRA if BLOCK_N_EXTRA else 1), tl.float32)
+        acc = tl.zeros((BLOCK_M, BLOCK_N), ACC)
+        extra = tl.zeros((BLOCK_M, BLOCK_N_EXTRA if BLOCK_N_EXTRA else 1), ACC)
         for start in range(0, k, BLOCK_K):
             a, b = a_blocks.load([top, start]), b_blocks.load([left, start])
             if BLOCK_N_EXTRA:
-                extra = tl.dot(a, b_extra_blocks.load([left + BLOCK_N, start]).T, extra)
-            acc = tl.dot(a, b.T, acc)
+                extra = plus_product(extra, a, b_extra_blocks.load([left + BLOCK_N, start]))
+            acc = plus_product(acc, a, b)
         row, col = top.to(INDEX), left.to(INDEX)
         _finish(acc, batch, row, col, out_blocks, epilogue_args, store_args, EPILOGUE, STORE, SHRINK)
         if BLOCK_N_EXTRA:
             _finish(extra, batch, row, col + BLOCK_N, extra_out, epilogue_args, store_args, EPILOGUE, STORE, SHRINK)
 
 
-def _suits_tma(recorder: Recorder, matrix: Operand, cols: Extent, dtype: torch.dtype) -> bool:
+def _suits_tma(recorder: Recorder, matrix: Operand, cols: Extent, dtypes: Container[torch.dtype]) -> bool:
     """The length of a row must be static, as TMA knows only capacities and would read past a shorter one."""
     if isinstance(matrix, Hook) or not isinstance(cols, int) or not recorder.has_fixed_address(matrix):
         return False
-    return recorder.target.capability >= 90 and matrix.dtype is dtype and cols > 0 and cols % 8 == 0
+    is_aligned = cols > 0 and cols * matrix.dtype.itemsize % TMA_ALIGNMENT == 0
+    return recorder.target.capability >= 90 and matrix.dtype in dtypes and is_aligned
+
+
+def _tma_types(how: Dot) -> tuple[Container[torch.dtype], ...]:
+    """Those in which it is worth moving `a`, `b` and `out`."""
+    if how.bytes == 1:
+        codes = torch.int8, torch.uint8
+        return codes, codes, (*codes, torch.float16, torch.bfloat16)
+    return ([how.storage] * (how.bytes == 2),) * 3
 
 
 def matmul(
@@ -142,14 +156,19 @@ def matmul(
 
     With `pairs`, the epilogue makes one column of two, as a gated unit does, and `out` has `n / 2`.
     """
-    extents, how, out_cols = (batch, m, n, k), DOTS[dot], capacity(n) // 2 if pairs else n
-    hooks = load_a, load_b, _, store = loader(a, m, k), loader(b, n, k), epilogue, storer(out, m, out_cols)
-    if fits_matvec(recorder.target, m, k, load_b):
+    if fits_matvec(recorder.target, m, k, loader(b, n, k)):
         matvec(recorder, a=a, b=b, out=out, batch=batch, m=m, n=n, k=k, dot=dot, epilogue=epilogue, pairs=pairs)
         return
+    dot = "fp8_in_fp16" if dot == "fp8" and recorder.target.capability < 89 else dot
+    extents, how, out_cols = (batch, m, n, k), DOTS[dot], capacity(n) // 2 if pairs else n
+    load = load_dense_e4m3 if dot == "fp8" else load_dense
+    hooks = load_a, load_b, _, store = loader(a, m, k, load), loader(b, n, k, load), epilogue, storer(out, m, out_cols)
     matrices = (a, k), (b, k), (out, out_cols)
-    suited = [batch == 1 and how.bytes == 2 and _suits_tma(recorder, *matrix, how.storage) for matrix in matrices]
-    has_plain_operands = all(suited[:2]) and not (epilogue.streams or pairs)
+    suited = [
+        batch == 1 and _suits_tma(recorder, *matrix, dtypes)
+        for matrix, dtypes in zip(matrices, _tma_types(how), strict=True)
+    ]
+    has_plain_operands = how.bytes == 2 and all(suited[:2]) and not (epilogue.streams or pairs)
     if has_plain_operands and not isinstance(out, Hook) and suits_unaligned_kernel(recorder.target, m, n, k):
         unaligned_matmul(recorder, a, b, out, (m, n, k), epilogue)
         return
@@ -170,12 +189,16 @@ def matmul(
     sides = tile.m, body, tile.k, tile.extra, 1 + pairs
     shapes = (0, tile.m, tile.k), (1, body, tile.k), (2, tile.m, body >> pairs)
     extra_shapes = (1, tile.extra, tile.k), (2, tile.m, tile.extra >> pairs)
+    widths = how.bytes, how.bytes, store.widest
     described = [
-        Blocks(*matrices[which], (rows, cols)) if tile.tma and suited[which] and rows * cols else None
+        Blocks(*matrices[which], (rows, cols), how.storage if which < 2 else None)
+        if tile.tma and suited[which] and rows and cols * widths[which] >= TMA_ALIGNMENT
+        else None
         for which, rows, cols in (*shapes, *extra_shapes)
     ]
     if tile.persistent:
-        arguments = extents, epilogue.args, store.args, *described, epilogue.function, store.function, *sides
+        constants = epilogue.function, store.function, how.accumulator, *sides
+        arguments = extents, epilogue.args, store.args, *described, *constants
         recorder.launch(persistent_matmul_kernel, recorder.target.resident, *arguments, **options)
         return
     scratch = scratch_for(recorder, tiles, tile.m * tile.n, tile.split_k, how)

@@ -80,6 +80,8 @@ class Costs(NamedTuple):
     """The share that a step takes longer when the left operand works out its addresses."""
     store: float = 0.052
     """For each element of the result."""
+    quantize: float = 0.09
+    """What an element takes more if it is stored in 8 bits. This one is counted in instructions, and not fitted."""
     stream: float = 0.03
     """For each element that the epilogue loads."""
     ragged: float = 0.01
@@ -97,7 +99,12 @@ _SHAPES_16_BIT = (
     *((64, 64, 64, 4), (64, 64, 128, 4), (64, 32, 64, 4), (64, 32, 128, 4), (64, 16, 128, 4)),
     *((128, 192, 64, 8), (128, 160, 64, 8), (256, 160, 64, 8)),
 )
-_SHAPES_32_BIT = ((128, 128, 32, 8), (128, 64, 32, 4), (64, 64, 32, 4), (64, 32, 64, 4), (64, 16, 64, 4))
+_SHAPES = {
+    1: tuple((m, n, 2 * k, warps) for m, n, k, warps in _SHAPES_16_BIT),
+    2: _SHAPES_16_BIT,
+    4: ((128, 128, 32, 8), (128, 64, 32, 4), (64, 64, 32, 4), (64, 32, 64, 4), (64, 16, 64, 4)),
+}
+"""Rows, columns, depth and warps, by the bytes in an element."""
 
 
 @triton.jit
@@ -142,7 +149,7 @@ def _unrolled_tiles(problem: Problem) -> list[Tile]:
 
 def every_tile(target: Target, problem: Problem) -> Iterator[Tile]:
     ways = [(False, False), (True, False), (True, True)][: 1 + problem.tma_operands]
-    shapes = _SHAPES_16_BIT if problem.dot.bytes <= 2 else _SHAPES_32_BIT
+    shapes = _SHAPES[problem.dot.bytes]
     for (m, n, k, warps), split_k, (tma, persistent), sharers in product(shapes, (1, 2, 4, 8), ways, (1, 2, 3)):
         if n.bit_count() > 1 and (split_k > 1 or problem.n <= n * 2 // 3):
             continue
@@ -151,6 +158,8 @@ def every_tile(target: Target, problem: Problem) -> Iterator[Tile]:
         if problem.is_gathered and (m > 64 or n < min(problem.n, 64)):
             continue  # Each load takes registers for its own address, and a narrow tile would repeat the loads.
         tile = Tile(m, n, k, warps if m * n >= 128 * 128 else 4, 1, split_k, tma, persistent)
+        if problem.dot.accumulators > 1 and m * n > 32 * tile.warps * (96 if target.capability == 90 else 64):
+            continue  # A thread's sums would spill, and sooner where its operands take registers too.
         tiles, steps = tiles_of(problem, tile), blocks(problem.k, k * split_k)
         if split_k > 1 and (steps < 2 or tiles * split_k > 2 * target.num_sms or tiles > MAX_SHARED_RESULTS):
             continue
@@ -166,7 +175,7 @@ def estimate(target: Target, problem: Problem, tile: Tile, costs: Costs) -> floa
     programs, area = tiles_of(problem, tile) * tile.split_k, tile.m * tile.n
     steps, turns = blocks(problem.k, tile.k * tile.split_k), max(1, blocks(programs, target.num_sms))
     shared = tile.stages * _stage_bytes(problem, tile) + _spare_bytes(problem, tile)
-    registers = area * (1 + min(problem.streams, 1)) + 32 * tile.warps * 72
+    registers = area * max(problem.dot.accumulators, 1 + min(problem.streams, 1)) + 32 * tile.warps * 72
     together = 1 if tile.persistent else max(1, min(turns, target.shared_bytes // shared, 2**16 // registers))
     waves = blocks(turns, together)
 
@@ -180,7 +189,10 @@ def estimate(target: Target, problem: Problem, tile: Tile, costs: Costs) -> floa
 
     start = costs.start + costs.tma_start * tile.tma + costs.first_load * _stage_bytes(problem, tile)
     store = area * (
-        costs.store * problem.out_bytes / 2 + costs.stream * problem.streams + costs.ragged * (problem.n % 8 > 0)
+        costs.store * problem.out_bytes / 2
+        + costs.quantize * (problem.out_bytes == problem.dot.bytes == 1)
+        + costs.stream * problem.streams
+        + costs.ragged * (problem.n % 8 > 0)
     )
     later_ends = (waves - 1) * start + (turns - 1) * store
     ends = (

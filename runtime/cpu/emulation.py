@@ -1,6 +1,6 @@
 """Triton's interpreter, made to run ordinary `@triton.jit` kernels and to answer as a GPU does.
 
-Triton offers its interpreter only for a whole process, and leaves out libdevice and bfloat16. So
+Triton offers its interpreter only for a whole process, and leaves out libdevice and narrow floats. So
 this file leans on its private names, and the tests run it under each version that we support.
 """
 
@@ -12,6 +12,7 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import numpy as np
+import torch
 import triton.language as tl
 from triton.language import core, target_info  # noqa: F401  (Triton looks for `tl` and `core` among these globals)
 from triton.language.extra import libdevice
@@ -25,6 +26,8 @@ Ranges = list[tuple[int, int]]
 _SAME_NAMES = "acos acosh asin asinh atan atanh cosh expm1 fmod log1p pow rint sinh tan tanh".split()
 _LIBDEVICE = {name: getattr(np, name) for name in _SAME_NAMES} | {"sub_rn": np.subtract, "fast_dividef": np.divide}
 """The functions that kernels take from libdevice, with NumPy's for each."""
+
+_E4M3 = torch.arange(256, dtype=torch.uint8, device="cpu").view(torch.float8_e4m3fn).float().numpy()
 
 _builder = interpreter.interpreter_builder
 
@@ -80,7 +83,8 @@ def _patch(undo: ExitStack, allowed: Ranges) -> None:
     undo.callback(ours.restore)
     _call_helpers_in_place(ours)
     _add_libdevice(ours)
-    _add_bfloat16(ours)
+    _add_narrow_floats(ours)
+    _fix_arithmetic(ours)
     _fix_comparisons(ours)
     _check_accesses(ours, allowed)
     ours.set_attr(tl.tensor, "__index__", lambda self: self.handle.data.item())
@@ -120,11 +124,13 @@ def _add_libdevice(patches: Any) -> None:
         patches.set_attr(libdevice, name, functools.partial(apply, function))
 
 
-def _add_bfloat16(patches: Any) -> None:
-    """Kernels only load, convert, multiply and store bfloat16, so those are all that must be right."""
+def _add_narrow_floats(patches: Any) -> None:
+    """Kernels only load, convert, multiply and store bfloat16, and only load and multiply float8."""
     cast, dot = _builder.cast_impl, _builder.create_dot
 
     def widened(value: Any) -> Any:
+        if value.dtype.scalar == tl.float8e4nv:
+            return interpreter.TensorHandle(_E4M3[value.data], tl.float32)
         if value.dtype.scalar != tl.bfloat16:
             return value
         return interpreter.TensorHandle((value.data.astype(np.uint32) << 16).view(np.float32), tl.float32)
@@ -140,6 +146,26 @@ def _add_bfloat16(patches: Any) -> None:
     patches.set_attr(_builder, "cast_impl", convert)
     patches.set_attr(_builder, "create_fp_to_fp", convert)
     patches.set_attr(_builder, "create_dot", lambda a, b, *rest: dot(widened(a), widened(b), *rest))
+
+
+def _fix_arithmetic(patches: Any) -> None:
+    """Triton rounds a fused multiply-add twice, and up to 3.7 it keeps a NaN that `tl.maximum` should drop."""
+
+    def fma(x: Any, y: Any, z: Any) -> Any:
+        return interpreter.TensorHandle(_fma(x.data, y.data, z.data), z.dtype)
+
+    patches.set_attr(_builder, "create_fma", fma)
+    patches.set_attr(_builder, "create_maxnumf", lambda x, y: _builder.binary_op(x, y, np.fmax))
+
+
+def _fma(x: Any, y: Any, z: Any) -> Any:
+    """A float64 holds a product of float32s. An inexact sum is made odd, so that it cannot pass for a tie."""
+    product = x.astype(np.float64) * y
+    total = product + z
+    of_z = total - product
+    error = (product - (total - of_z)) + (z - of_z)  # Knuth's two-sum.
+    needs_step = (np.abs(error) > 0) & (total.view(np.int64) % 2 == 0) & (z.dtype != np.float64)
+    return np.where(needs_step, np.nextafter(total, error * np.inf), total).astype(z.dtype)
 
 
 def _fix_comparisons(patches: Any) -> None:

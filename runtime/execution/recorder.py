@@ -165,8 +165,8 @@ def _bound(arena: torch.Tensor, table: torch.Tensor, size_type: torch.dtype, val
         case Buffer():
             value.memory = arena[value.offset : value.offset + value.nbytes].view(value.dtype)
             return value.memory
-        case Blocks(matrix, cols, shape):
-            base = bind(matrix)
+        case Blocks(matrix, cols, shape, dtype):
+            base = bind(matrix).view(dtype) if dtype else bind(matrix)
             return TensorDescriptor(base, [base.numel() // cols, cols], [cols, 1], list(shape))
         case Address():
             return table[value.slot :], tl.constexpr(triton_type(value.dtype))

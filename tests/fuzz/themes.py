@@ -89,6 +89,7 @@ DECODER_STEPS = [
     *[decoders.packed_products, decoders.grouped_attention] * 3,
     *[norms.spelled_norm, elementwise.binary, attention.attention],
 ]
+QUANTIZED_STEPS = [*[QUANTIZED] * 8, elementwise.binary, elementwise.unary, norms.layer_norm]
 STREAM_STEPS = [recurrent.many_streams, recurrent.many_streams, recurrent.recurrent]
 SHAPE_STEPS = [
     *MOVES,
@@ -161,6 +162,8 @@ THEMES = [
     Theme(7, _picture, PICTURE_STEPS, max_steps=(4, 8, 12)),
     Theme(6, _sequence, SEQUENCE_STEPS, max_steps=(3, 5, 9)),
     Theme(2, _sequence, DECODER_STEPS, max_steps=(3, 5)),
+    Theme(1.5, _sequence, QUANTIZED_STEPS, max_steps=(2, 4)),
+    Theme(1, _picture, QUANTIZED_STEPS, max_steps=(2, 4)),
     Theme(3, _matrix, MATRIX_STEPS, max_steps=(2, 5)),
     Theme(1.5, _streams, STREAM_STEPS, max_steps=(2,)),
     Theme(4, _any_tensor, SHAPE_STEPS),

@@ -3,6 +3,7 @@
 import re
 from dataclasses import replace
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -43,6 +44,23 @@ def test_a_large_product_moves_through_tma(build_for_gpu):
     device = RunsOn.device_of(model.model)
     device.target = replace(device.target, num_sms=2)  # To these, a small product is large.
     assert {"tma", "tma persistent"} <= check_each(model, way, {"x": normal(300, 520)}, 2e-3)
+
+
+@pytest.mark.parametrize(("codes", "tolerance"), [(np.int8, 1e-6), (ml_dtypes.float8_e4m3fn, 1e-3)])
+@pytest.mark.parametrize("width", [384, 400])
+def test_a_large_product_of_codes_moves_through_tma(build_for_gpu, codes, tolerance, width):
+    """Each weight is -1, 0 or 1, so the first sums are exact, and so are the codes between the layers."""
+    graph = """(float[n,528] x) => (y) {
+        p = QuantizeLinear(x, one, zero)  a = DequantizeLinear(p, one, zero)  b = DequantizeLinear(u, one, zero)
+        c = MatMul(a, b)  q = QuantizeLinear(c, step, zero)  d = DequantizeLinear(q, step, zero)
+        e = DequantizeLinear(v, one, zero)  y = MatMul(d, e)
+    }"""
+    u, v = (normal(*shape).round().clip(-1, 1).astype(codes) for shape in [(528, width), (width, 24)])
+    source = parse(graph, u=u, v=v, one=np.float32(1), step=np.float32(0.7), zero=np.array(0, codes))
+    model = build_for_gpu(source, precision="fp16")
+    device = RunsOn.device_of(model.model)
+    device.target = replace(device.target, num_sms=2)
+    assert {"", "tma", "tma persistent"} <= check_each(model, way, {"x": normal(300, 528).round()}, tolerance)
 
 
 @pytest.mark.parametrize("width", [192, 150])

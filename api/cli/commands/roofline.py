@@ -10,6 +10,8 @@ PLAIN = "fp32"
 """Arithmetic outside the tensor cores."""
 
 _DTYPES = {PLAIN: "float32", "tf32": "float32", "fp16": "float16", "bf16": "bfloat16", "int8": "int8"}
+_MEASURED_AS = {"tf32x3": ("tf32", 3), "fp8": ("int8", 1), "fp8_in_fp16": ("fp16", 1)}
+"""The product whose rate limits these, and how many of it each takes."""
 
 
 @dataclass(frozen=True)
@@ -24,10 +26,8 @@ def measure_roofline(dots: Iterable[str]) -> Roofline:
 
     source = torch.empty(COPIED_BYTES, dtype=torch.uint8, device="cuda")
     bandwidth = 2 * COPIED_BYTES / _least_seconds(partial(torch.empty_like(source).copy_, source))
-    rates = {
-        dot: _product_rate("tf32") / 3 if dot == "tf32x3" else _product_rate(dot) for dot in sorted({PLAIN, *dots})
-    }
-    return Roofline(bandwidth, rates)
+    ways = {dot: _MEASURED_AS.get(dot, (dot, 1)) for dot in sorted({PLAIN, *dots})}
+    return Roofline(bandwidth, {dot: _product_rate(measured) / count for dot, (measured, count) in ways.items()})
 
 
 def _product_rate(dot: str) -> float:

@@ -90,8 +90,8 @@ class Expressions:
                 return Code(term.name)
             case SizeValue(size, dtype):
                 return (triton_syntax.full if _is_python_int(size) else triton_syntax.to)(code(size), dtype)
-            case Cast(value, target):
-                return triton_syntax.conversion(code(self.operands[term][0]), value.dtype, target)
+            case Cast():
+                return triton_syntax.conversion(term, code(self.operands[term][0]))
             case Reinterpret(value):
                 return triton_syntax.reinterpretation(term, code(value))
             case Apply():

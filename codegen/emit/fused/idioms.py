@@ -1,9 +1,11 @@
 """What an expression computes, in the field's words, however its exporter spelled it. Only names depend on this."""
 
 from collections.abc import Callable, Iterator, Sequence
+from itertools import filterfalse
 from typing import NamedTuple
 
 from ...ir.dtypes import DType
+from ...ir.quantizers import QUANTIZERS
 from ...ir.scalars import Apply, Cast, Const, Expr, is_const
 from ...ir.tensors import Lookup, Reduction, Weight, WindowReduction
 from ...ir.terms import Term, postorder, subterms, walk
@@ -25,8 +27,8 @@ def idiom_of(term: Term) -> Idiom | None:
             return Idiom(f"{kind}_pool")
         case Lookup():
             return Idiom("gather")
-        case Cast() if (rounding := rounding_in(term)) is not None:
-            return Idiom("quantize", tuple(postorder([term], lambda each: () if each is rounding else subterms(each))))
+        case Apply(op) if op in QUANTIZERS:
+            return Idiom("quantize")
         case Apply("sqrt", (square,)):
             return _norm(term, square)
         case Apply("div", (Apply("exp") as top, Reduction("sum", terms) as total)) if top is _unmasked(terms):
@@ -34,7 +36,7 @@ def idiom_of(term: Term) -> Idiom | None:
         case Apply("div", (Reduction("sum") as total, count)) if not count.free:
             return Idiom("mean", (term, total))
         case Apply("mul") if is_dequantization(term):
-            return Idiom("dequantize", (term, *term.args))
+            return Idiom("dequantize", (term, *filterfalse(is_quantization, term.args)))
         case Apply("mul"):
             return _gated(term)
         case Apply("add") if rotation := rotation_in(term):
@@ -56,14 +58,10 @@ def is_weight(term: Term) -> bool:
     return isinstance(term, Read) and isinstance(term.tensor.definition, Weight)
 
 
-def rounding_in(term: Cast) -> Apply | None:
-    """The rounding that `term` saturates and converts, if it does: `where(x > high, high, where(x > low, x, low))`."""
-    match term.value:
-        case Apply("where", (_, Const(), Apply("where", (_, whole, Const())))):
-            for step in (whole, *subterms(whole)):
-                if isinstance(step, Apply) and step.op == "rint":
-                    return step
-    return None
+def is_quantization(term: Term) -> bool:
+    """Whether it is a quantizer's code, as a float or as its own type."""
+    value = term.value if isinstance(term, Cast) else term
+    return isinstance(value, Apply) and value.op in QUANTIZERS
 
 
 def is_dequantization(term: Apply) -> bool:
@@ -71,7 +69,7 @@ def is_dequantization(term: Apply) -> bool:
     steps, scale = term.args
     codes = steps.args[0] if isinstance(steps, Apply) and steps.op == "sub" else steps
     if not (isinstance(codes, Cast) and codes.dtype.is_float):
-        return False
+        return is_quantization(codes)
     source = codes.value.dtype
     is_accumulator = source is DType.INT32 and isinstance(scale, Apply | Read)
     return is_accumulator or source.is_coded or (source.is_integer and source.bits <= 8)

@@ -9,7 +9,7 @@ from ...ir.tensors import Input, Reduction, Tensor, Weight, has_lookup, repeats
 from ...ir.terms import Term, walk
 from ...names import snake_case
 from ...plan.access import Read, Write
-from .idioms import is_dequantization, is_weight, rotation_in, rounding_in, squared
+from .idioms import is_dequantization, is_quantization, is_weight, rotation_in, squared
 
 Readers = Mapping[Term, Term]
 """The first reader of each term of a function."""
@@ -129,7 +129,7 @@ def result_name(write: Write) -> str:
             return f"out_{kind}"
         case Apply("div", (Const(1), Apply("sqrt"))):
             return "out_rstd"
-        case Cast() if rounding_in(write.value) is not None:
+        case Cast() if is_quantization(write.value):
             return "out_quantized"
         case Read(offset=offset) if has_lookup(offset):
             return "out_gathered"
@@ -143,9 +143,9 @@ def constant_role(term: Apply, place: int, readers: Readers) -> str:
     match term.op:
         case "add" if isinstance(reader, Apply) and reader.op == "sqrt":
             return "epsilon"
-        case "add" if isinstance(other, Apply) and other.op == "rint":
-            return "zero_point"
-        case "sub" if isinstance(other, Conversion) and other.value.dtype.is_integer:
+        case "quantize" | "quantize_float":
+            return ("value", "scale", "zero_point" if term.op == "quantize" else "largest", "least", "greatest")[place]
+        case "sub" if is_quantization(other) or (isinstance(other, Conversion) and other.value.dtype.is_integer):
             return "zero_point"
         case "mul" if _dequantizes(reader) and not _dequantizes(term):
             return "input_scale" if is_weight(other) else "weight_scale"

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ....kernels.specs import INTRINSICS
+from ....kernels.specs import INTRINSICS, QUICK_SCALES
 from ...ir.dtypes import DType
 from ...ir.poly import Size
+from ...ir.quantizers import is_coarse
 from ...ir.scalars import Apply, Cast, Const, Expr, Reinterpret, SizeValue
 from ...ir.terms import Term
 from ..syntax import Code, literal, name
@@ -78,8 +79,13 @@ def typed(term: Expr, code: Node) -> Node:
     return full(code, term.dtype)
 
 
-def conversion(value: Node, source: DType, target: DType) -> Node:
-    """`value` rounded to `target`. A coded type converts only to and from its `decoded`."""
+def conversion(term: Cast, value: Node) -> Node:
+    """A coded type converts only to and from its `decoded`."""
+    source, target = term.value.dtype, term.target
+    if source is DType.FLOAT8_E4M3FN:
+        return call("decode_e4m3", value)
+    if target is DType.FLOAT8_E4M3FN and is_coarse(term.value):
+        return call("encode_e4m3", value)
     if source.is_coded or target.is_coded:
         return _coding("decode", value, source) if source.is_coded else _coding("encode", value, target)
     for dtype in dict.fromkeys([target, target.compute]):
@@ -143,9 +149,15 @@ def primitive(term: Apply, args: Sequence[Node], *, exact: bool) -> Node:
             return call(f"tl.{op}", *explicit)
         case "sqrt" if dtype is DType.FLOAT32:
             return call("tl.sqrt_rn", *args)
+        case "quantize" | "quantize_float" if not _is_quick_scale(term.args[1]):
+            return call(op, call("tl.div_rn", *explicit[:2]), literal(1.0), *explicit[2:])
     if op in INTRINSICS:
         return call(op, *explicit)
     return call(f"{'tl' if op in _IN_LANGUAGE else 'libdevice'}.{op}", *explicit)
+
+
+def _is_quick_scale(scale: Expr) -> bool:
+    return isinstance(scale, Const) and QUICK_SCALES[0] < scale.value < QUICK_SCALES[1]
 
 
 def _may_count_through_zero(value: Expr) -> bool:

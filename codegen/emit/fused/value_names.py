@@ -10,7 +10,7 @@ from ...ir.tensors import Lookup, Reduction, Tap, Tensor, WindowReduction
 from ...ir.terms import Term, walk
 from ...plan.access import Read
 from .addresses import Anchor
-from .idioms import idiom_of, is_dequantization, is_weight, rotation_in, rounding_in, squared
+from .idioms import idiom_of, is_dequantization, is_quantization, is_weight, rotation_in, squared
 from .operand_names import Readers, is_fixed
 
 _NOUNS = {
@@ -75,7 +75,7 @@ def idiom_name(term: Term, names: Mapping[Term, str], readers: Readers) -> str |
             return "variance"
         case Apply("div", (Const(1), Apply("sqrt"))):
             return "rstd"
-        case Cast() if rounding_in(term) is not None:
+        case Apply() | Cast() if is_quantization(term) and not is_quantization(readers.get(term, term.parts[0])):
             return "quantized"
         case Apply("minimum") if isinstance(reader := readers.get(term), Apply) and reader.op == "mul":
             return "gate" if (idiom := idiom_of(term)) and idiom.word in ("relu6", "hard_sigmoid") else None
@@ -107,8 +107,6 @@ def value_name(term: Term, names: Mapping[Term, str], readers: Readers) -> str:
             return "gate"
         case Apply("add") if rotation_in(term):
             return "rotated"
-        case Apply("add", args) if any(isinstance(arg, Apply) and arg.op == "rint" for arg in args):
-            return "rounded"
         case Apply("add", (Apply("mul", factors), _)) if any(
             names.get(each, "").startswith("gain") for each in factors
         ):

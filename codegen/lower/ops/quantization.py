@@ -14,7 +14,8 @@ from ...ir.dtypes import DType
 from ...ir.inline import is_view
 from ...ir.matmul import centered, less_128
 from ...ir.poly import Shape, product
-from ...ir.scalars import Expr, apply, equal, less, number, where
+from ...ir.quantizers import float_code, integer_code
+from ...ir.scalars import Expr, Operand, apply, equal, less, number, where
 from ...ir.sizes import ceildiv, floordiv
 from ...ir.tensors import Pointwise, Reduce, Tensor, Weight
 from ...ir.terms import postorder
@@ -30,15 +31,15 @@ RANGE_CHUNK = 4096
 """How many elements one program looks through for the range of a tensor."""
 
 
-def quantized(steps: Expr, zero: Expr | None, dtype: DType, saturate: int = 1) -> Expr:
-    """The `dtype` nearest to a real number of `steps` from the zero point."""
-    offset = None if zero is None else zero.to(steps.dtype)
-    if dtype.is_float:
-        return rounded(steps if offset is None else steps + offset, dtype, saturate)
-    whole = apply("rint", steps) if offset is None else apply("rint", steps) + offset
-    # Chips disagree on what integer a NaN converts to. Here it is the least.
-    least, greatest = dtype.limits
-    return where(whole > greatest, greatest, where(whole > least, whole, least)).to(dtype)
+def quantized(value: Expr, zero: Expr | None, dtype: DType, scale: Operand = 1, saturate: int = 1) -> Expr:
+    """The `dtype` nearest to `value / scale` steps from the zero point. Only a float32 `value` may have a scale."""
+    offset = None if zero is None else zero.to(DType.FLOAT32)
+    if dtype.is_integer:
+        single = value if value.dtype is DType.FLOAT32 else apply("rint", value).to(DType.FLOAT32)
+        return integer_code(single, scale, 0 if offset is None else offset, dtype)
+    if saturate and offset is None and dtype.bits == 8 and dtype is not DType.FLOAT8_E8M0FNU:
+        return float_code(value.to(DType.FLOAT32), scale, dtype)
+    return rounded(value / scale if offset is None else value / scale + offset.to(value.dtype), dtype, saturate)
 
 
 def spread_over(parameter: Tensor, x: Tensor, axis: int, block_size: int) -> Tensor:
@@ -77,7 +78,9 @@ def quantize_linear(
     require(working.is_float and not working.is_coded, f"precision to be a float of 16 bits or more, not {working}")
 
     def element(value: Expr, step: Expr, origin: Expr | None) -> Expr:
-        return quantized((value.to(working) / step.to(working)).to(working), origin, dtype, saturate)
+        if working is DType.FLOAT32:
+            return quantized(value.to(working), origin, dtype, step.to(working), saturate)
+        return quantized((value.to(working) / step.to(working)).to(working), origin, dtype, saturate=saturate)
 
     spread = partial(spread_over, x=x, axis=axis, block_size=block_size)
     return pointwise(element, x, spread(scale), spread(zero) if zero and _matters(zero, x) else None, dtype=dtype)
@@ -136,9 +139,9 @@ def dynamic_quantize_linear(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
 
     span = reach(0) + reach(1)
     scale = tabulate((), DType.FLOAT32, lambda _: exact_quotient(where(span.equal(0), 255, span), 255))
-    zero = pointwise(lambda step: quantized(reach(0) / step, None, DType.UINT8), scale)
+    zero = pointwise(lambda step: quantized(reach(0), None, DType.UINT8, step), scale)
     return (
-        pointwise(lambda value, step, origin: quantized(value / step, origin, DType.UINT8), x, scale, zero),
+        pointwise(lambda value, step, origin: quantized(value, origin, DType.UINT8, step), x, scale, zero),
         scale,
         zero,
     )

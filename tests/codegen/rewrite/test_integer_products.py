@@ -125,3 +125,60 @@ def test_a_sum_that_would_overflow_stays_real(build):
     model = build(layer("uint8[n, 40000]", "y = MatMul(a, b)", np.full((40000, 2), 255, np.uint8), x_zero=0))
     model.check(np.full((2, 40000), 255, np.uint8), tolerance=1e-4)
     assert "int8" not in model.dots
+
+
+def stored_types(model):
+    return [buffer["stored_as"] for launch in model.launches for buffer in launch["writes"]]
+
+
+REQUANTIZED = "q = QuantizeLinear(p, step, zero)  d = DequantizeLinear(q, step, zero)"
+STEP = {"step": np.float32(0.37), "zero": np.int8(3)}
+
+
+@pytest.mark.parametrize(
+    ("shape", "w", "axis", "nodes"),
+    [
+        ([70, 64], (64, 48), 1, f"p = MatMul(a, b)  {REQUANTIZED}  y = Softmax(d)"),
+        ([2, 16, 9, 9], (16, 16, 1, 1), 0, f"p = Conv(a, b)  {REQUANTIZED}  y = MaxPool<kernel_shape=[3, 3]>(d)"),
+    ],
+    ids=["a norm", "a window"],
+)
+def test_a_quantized_result_is_stored_as_its_codes(build_tiled, shape, w, axis, nodes):
+    model = build_tiled(layer(f"int8{shape}", nodes, integers("int8", *w), axis=axis, x_zero=0, **STEP))
+    model.check(integers("int8", *shape), tolerance=1e-5)
+    assert stored_types(model) == ["int8", "float32"]
+
+
+def test_what_lies_between_quantizers_is_narrowed_under_fp16(build):
+    nodes = f"""o = MatMul(a, b)  p = LayerNormalization(o, gain)  {REQUANTIZED}  e = MatMul(d, b)
+        sum = Add(e, p)  y = LayerNormalization(sum, gain)"""
+    source = layer("int8[n, 64]", nodes, integers("int8", 64, 64), x_zero=0, gain=normal(64), **STEP)
+    exact, narrowed = (build(source, precision=precision) for precision in ("fp32", "fp16"))
+    assert "float16" not in stored_types(exact) and "without_fma" in exact.text("fused.py")
+    assert sorted(set(stored_types(narrowed)[:-1])) == ["float16", "int8"]
+    assert "without_fma" not in narrowed.text("fused.py")
+    x = integers("int8", 9, 64)
+    # A code may round the other way, which moves one row.
+    assert np.median(np.abs(narrowed(x) - exact.check(x)[0]).max(1)) < 5e-3
+
+
+def test_integer_sums_are_not_narrowed_before_they_are_scaled(build):
+    graph = """(uint8[40, 600] x) => (y) {
+        sums = MatMulInteger(x, w)  real = Cast<to=1>(sums)  other = Transpose(real)
+        both = Add(real, other)  y = Mul(both, scale)
+    }"""
+    model = build(parse(graph, w=integers("uint8", 600, 40), scale=np.float32(1e-7)), precision="fp16")
+    model.check(integers("uint8", 40, 600))
+
+
+@pytest.mark.parametrize("scale_shape", [(), (24,)], ids=["one scale", "a scale for each column"])
+def test_projections_of_one_input_merge_with_their_scales(build_tiled, scale_shape):
+    graph = """(int8[n, 40] x) => (y) {
+        a = DequantizeLinear(x, x_scale)  b = DequantizeLinear(v, v_scale)  c = DequantizeLinear(w, w_scale)
+        p = MatMul(a, b)  q = Add(p, bias)  k = MatMul(a, c)  t = Transpose(k)  y = MatMul(q, t)
+    }"""
+    weights = {"v": integers("int8", 40, 24), "w": integers("int8", 40, 24, seed=1), "bias": normal(24)}
+    steps = {"x_scale": scales(), "v_scale": scales(*scale_shape), "w_scale": 3 * scales(*scale_shape)}
+    model = build_tiled(parse(graph, **weights, **steps))
+    model.check(integers("int8", 9, 40))
+    assert model.dots == ["int8", "tf32x3"]

@@ -3,6 +3,8 @@
 import math
 
 import numpy as np
+from ml_dtypes import float8_e4m3fn
+from onnx import helper
 
 from ..dice import need
 from .elementwise import binary, unary
@@ -15,10 +17,10 @@ ZERO_POINTS = {np.uint8: [0, 3, 100, 127, 128, 255], np.int8: [0, 3, 100, 127, -
 
 
 def _quantize(graph, x, dtype):
-    """The codes, the scale and the zero point. The scale is a power of two, so that ties are exact."""
+    """The codes, the scale and the zero point. Most scales are powers of two, which makes many ties."""
     need(x.is_float and x.is_exact and x.rank > 1 and x.is_never_empty)
     need(graph.opset >= 13 and not graph.settings.is_float16)
-    scale = graph.operand(graph.dice.one_of(1 / 2, 1 / 4, 1 / 16, 1 / 64))
+    scale = graph.operand(graph.dice.one_of(1 / 2, 1 / 4, 1 / 16, 1 / 64, 0.3, 0.017))
     zero_point = graph.constant(dtype(graph.dice.choice(ZERO_POINTS[dtype])))
     return graph.add("QuantizeLinear", x, scale, zero_point), scale, zero_point
 
@@ -54,9 +56,14 @@ def integer_product(graph, x):
 
 
 def dequantized_product(graph, x):
-    """As in a QDQ file. A node after the DequantizeLinear may or may not let the product stay in int8."""
+    """As in a QDQ file. A node after the DequantizeLinear may or may not let the product stay in 8 bits."""
     dice = graph.dice
-    x = graph.offer(graph.add("DequantizeLinear", *_quantize(graph, x, dice.one_of(np.uint8, np.int8))), 0.2)
+    if graph.opset >= 19 and dice.chance(0.5):
+        x, dequantized_weight = _through_float8(graph, x), _float8_weight
+    else:
+        x = graph.add("DequantizeLinear", *_quantize(graph, x, dice.one_of(np.uint8, np.int8)))
+        dequantized_weight = _integer_weight
+    x = graph.offer(x, 0.2)
     if dice.chance(0.4):
         x = dice.one_of(pad, transpose, slice_axis, concat, roll, unary, binary)(graph, x)
         need(x.is_never_empty)
@@ -65,14 +72,32 @@ def dequantized_product(graph, x):
         is_convolution, shape, attributes = _draw_product(graph, x)
         if is_convolution:
             bias = weight(graph, shape[0]) if dice.chance(0.5) else None
-            filters = _dequantized_weight(graph, shape, terms=math.prod(shape[1:]))
+            filters = dequantized_weight(graph, shape, terms=math.prod(shape[1:]))
             made.append(graph.add("Conv", x, filters, bias, **attributes))
         else:
-            made.append(graph.add("MatMul", x, _dequantized_weight(graph, shape, terms=shape[0])))
+            made.append(graph.add("MatMul", x, dequantized_weight(graph, shape, terms=shape[0])))
     return made
 
 
-def _dequantized_weight(graph, shape, terms):
+def _through_float8(graph, x):
+    """Both nodes are added at once, as onnxruntime cannot return the codes."""
+    need(x.is_float and x.is_exact and x.rank > 1 and x.is_never_empty and not graph.settings.is_float16)
+    scale, zero_point = graph.operand(graph.dice.one_of(1 / 4, 1 / 256, 0.017)), graph.constant(float8_e4m3fn(0))
+    codes, parameters = graph.new_name("codes"), [scale.name, zero_point.name]
+    there = helper.make_node("QuantizeLinear", [x.name, *parameters], [codes])
+    back = helper.make_node("DequantizeLinear", [codes, *parameters], [graph.new_name("v")])
+    return graph.add_nodes([there, back])[0]
+
+
+def _float8_weight(graph, shape, terms):
+    graph.need_room(math.prod(shape))
+    dice, axis = graph.dice, graph.dice.one_of(None, 0, 1)
+    scales = dice.arrays.uniform(0.5, 1.5, [] if axis is None else [shape[axis]]) / (50 * math.sqrt(terms))
+    codes = dice.arrays.normal(0, 50, shape).astype(float8_e4m3fn)
+    return graph.add("DequantizeLinear", codes, np.float32(scales), axis=axis)
+
+
+def _integer_weight(graph, shape, terms):
     dice = graph.dice
     dtype, axis = dice.one_of(np.int8, np.int8, np.uint8), dice.one_of(None, 0, 1)
     scale_shape = [] if axis is None else [shape[axis]]

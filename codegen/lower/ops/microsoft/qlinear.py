@@ -39,7 +39,7 @@ def dequantized(x: Tensor, scale: Tensor, zero: Tensor | None) -> Tensor:
 
 def _levels(y: Tensor, scale: Tensor, zero: Tensor | None, dtype: DType) -> Tensor:
     return pointwise(
-        lambda value, step, origin: quantized(value / step, origin, dtype), y, scalar(scale), zero and scalar(zero)
+        lambda value, step, origin: quantized(value, origin, dtype, step), y, scalar(scale), zero and scalar(zero)
     )
 
 

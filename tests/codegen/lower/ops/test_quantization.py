@@ -72,7 +72,9 @@ def test_sums_of_codes_that_land_on_ties(build, operator):
     codes = np.arange(-128, 128).astype(np.int8)
     model.check(codes[:, None], codes)
     (kernel,) = compile_for(H100, model.package, codes[:, None], codes)
-    assert not re.search(r"\bfma\.|\bmul\.f32", kernel.asm["ptx"])  # The assembler would merge a bare mul.
+    ptx = kernel.asm["ptx"]
+    assert not re.search(r"\bmul\.f32", ptx)  # The assembler would merge a bare mul.
+    assert ptx.count("fma.") == 2 * ptx.count("max.f32") > 0  # A quantizer saturates once, and divides with two.
 
 
 @pytest.mark.parametrize(("name", "dtype"), [("float", np.float32), ("double", np.float64)])
