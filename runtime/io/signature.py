@@ -199,13 +199,15 @@ class Signature:
         self._device, self._entries = device, entries
         self.dtypes = [getattr(torch, entry["storage"]) for entry in entries]
         self._like_ready: Any = None
+        self._guards_strides = False
+        """Whether every shape is static, so that `_like_ready` knows the strides too."""
 
     def are_ready(self, values: Sequence[Any]) -> bool:
         """The fast path: whether the inputs need no `prepare`. The checks run in C, for a decoder's many inputs."""
         return (
             self._like_ready is not None
             and self._like_ready.check(*values)
-            and all(map(torch.Tensor.is_contiguous, values))
+            and (self._guards_strides or all(map(torch.Tensor.is_contiguous, values)))
             and math.gcd(16, *map(torch.Tensor.data_ptr, values)) == 16
         )
 
@@ -228,7 +230,8 @@ class Signature:
             # These are torch.compile's guards: on the type, the device, the layout and the extents that are given.
             shapes = [entry["shape"] or [None] * each.dim() for entry, each in zip(self._entries, inputs, strict=True)]
             sizes: Any = [[dim if isinstance(dim, int) else None for dim in shape] for shape in shapes]
-            strides: Any = [[None] * len(shape) for shape in shapes]
+            self._guards_strides = not any(None in each for each in sizes)
+            strides: Any = [[*each.stride()] if self._guards_strides else [None] * each.dim() for each in inputs]
             self._like_ready = TensorGuards(*inputs, dynamic_dims_sizes=sizes, dynamic_dims_strides=strides)
         return inputs
 
