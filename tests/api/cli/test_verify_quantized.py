@@ -53,7 +53,7 @@ def test_a_close_rounding_may_go_the_other_way(package, run, tmp_path, kind):
 
 def test_rounding_down_is_a_fault_though_it_is_off_by_one(package, run):
     pair = package(KINDS["int8"])
-    pair.edit("fused.py", "libdevice.rint(", "tl.floor(")
+    pair.edit("kernels/core/quantizers.py", "scale) + _WHOLE", "scale) - 0.5 + _WHOLE")
     assert run("verify", *pair, "--shape", "n=40", "--json").json["culprit"]["node"]["name"] == "round0"
 
 

@@ -33,7 +33,7 @@ def compiled(build, graph, **weights):
         ("s = Mul(x, x)  q = ReduceMean(s, last)  e = Add(q, small)  r = Sqrt(e)  y = Div(x, r)", "rms_norm"),
         ("m = ReduceMax(x, last)  d = Sub(x, m)  e = Exp(d)  s = ReduceSum(e, last)  y = Div(e, s)", "softmax"),
         ("a = Add(x, w)  y = Relu(a)", "bias_relu"),
-        ("y = QuantizeLinear(x, half)", "quantize"),
+        ("y = QuantizeLinear(x, half)", "quantize_kernel"),
         ("y = Softplus(x)", "softplus"),
     ],
 )

@@ -119,7 +119,7 @@ def test_weights_stay_narrow_or_fold_to_the_same_values(build):
     assert_same(picked, table[[3, -1, 17]].astype(np.float32))
     assert_same(folded, codes.astype(np.float32).astype(ml_dtypes.float8_e5m2))
     np.testing.assert_array_equal(nan, np.isnan(codes))
-    assert "decode_float" in model.text("fused.py")
+    assert "decode_e4m3" in model.text("fused.py")
 
 
 @pytest.mark.parametrize(
