@@ -14,6 +14,7 @@ from ..ir.paging import concatenated
 from ..ir.poly import Shape
 from ..ir.program import Program
 from ..ir.scalars import Apply, Const, Expr
+from ..ir.sizes import Index
 from ..ir.tensors import Pointwise, Tensor, readers_of
 from ..ir.typical import typical
 from .projections import Projection, array_of, joined, joined_name, projection_of, weight_in_order
@@ -43,19 +44,19 @@ def merge_matmuls(program: Program) -> None:
 
 
 def _with_scale(linear: Linear, readers: Mapping[Tensor, list[Tensor]]) -> Linear:
-    raw, width = linear.result, linear.projection.width
-    name = next(iter(linear.projection.weights.values())).name
-    match readers[raw]:
+    projection, raw = linear.projection, linear.result
+    match readers[raw] if projection.call.takes_codes else []:
         case [Tensor(definition=Pointwise(axes=axes, body=Apply("mul", (sums, factor)))) as result]:
-            if linear.projection.call.takes_codes and result.shape == raw.shape:
-                is_own = sums is raw.at(positions(axes)).to(DType.FLOAT32)
-                if isinstance(factor := inline(factor), Const):
-                    scale: Tensor | None = weight(np.full(width, factor.value, np.float32), f"{name}_scale")
-                else:
-                    scale = weight_in_order(factor, axes[-1:])
-                if is_own and scale:
-                    return linear._replace(result=result, scale=scale)
+            is_own = result.shape == raw.shape and sums is raw.at(positions(axes)).to(DType.FLOAT32)
+            if is_own and (scale := _by_column(inline(factor), axes[-1], projection)):
+                return linear._replace(result=result, scale=scale)
     return linear
+
+
+def _by_column(scale: Expr, column: Index, projection: Projection) -> Tensor | None:
+    if isinstance(scale, Const):
+        return weight(np.full(projection.width, scale.value, np.float32), f"{projection.weights['b'].name}_scale")
+    return weight_in_order(scale, [column])
 
 
 def _with_bias(linear: Linear, readers: Mapping[Tensor, list[Tensor]]) -> Linear:

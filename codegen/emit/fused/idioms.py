@@ -58,7 +58,7 @@ def is_weight(term: Term) -> bool:
     return isinstance(term, Read) and isinstance(term.tensor.definition, Weight)
 
 
-def is_quantization(term: Term) -> bool:
+def is_quantization(term: Term | None) -> bool:
     """Whether it is a quantizer's code, as a float or as its own type."""
     value = term.value if isinstance(term, Cast) else term
     return isinstance(value, Apply) and value.op in QUANTIZERS

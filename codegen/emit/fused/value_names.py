@@ -75,7 +75,7 @@ def idiom_name(term: Term, names: Mapping[Term, str], readers: Readers) -> str |
             return "variance"
         case Apply("div", (Const(1), Apply("sqrt"))):
             return "rstd"
-        case Apply() | Cast() if is_quantization(term) and not is_quantization(readers.get(term, term.parts[0])):
+        case Apply() | Cast() if is_quantization(term) and not is_quantization(readers.get(term)):
             return "quantized"
         case Apply("minimum") if isinstance(reader := readers.get(term), Apply) and reader.op == "mul":
             return "gate" if (idiom := idiom_of(term)) and idiom.word in ("relu6", "hard_sigmoid") else None
