@@ -122,7 +122,8 @@ def _beside(host: GeneratedLaunch, guest: Launch, memory: MemoryPlan) -> tuple[S
     """The store of a smaller kernel that needs nothing of the host, at the host's first steps."""
     kernel, other = guest.kernel, host.kernel
     is_independent = set(kernel.writes).isdisjoint(other.reads) and set(other.writes).isdisjoint(kernel.reads)
-    if not (is_small(kernel) and is_small(other) and is_independent and host.schedule is Schedule.FLAT):
+    is_covered = at_most(kernel.steps, other.steps)  # The host was chosen by an estimate, which never says 0.
+    if not (is_small(kernel) and is_small(other) and is_independent and is_covered and host.schedule is Schedule.FLAT):
         return None
     step, order = memory.offset(other.result, positions(other.variables)), memory.order(kernel.result)
     index = permuted(unflatten(step, permuted(kernel.result.shape, order)), inverse(order))

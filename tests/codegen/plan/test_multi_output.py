@@ -231,3 +231,10 @@ def test_many_siblings_are_merged_a_few_at_a_time(build):
 def test_a_merged_kernel_compiles_for_a_gpu(build, source, inputs):
     first, *_ = compile_for(H100, build(source).package, *inputs)
     assert first.asm["ttir"].count("tt.store") == 2
+
+
+@pytest.mark.parametrize("outputs", ["empty, one", "one, empty"])
+@pytest.mark.parametrize("rows", [1, 3])
+def test_a_small_kernel_still_runs_beside_an_empty_one(build, outputs, rows):
+    graph = f"(float[2,6] x, float[{rows}] v) => ({outputs}) {{ all, empty = Split<axis=0>(x, sizes)  one = Neg(v) }}"
+    build(parse(graph, sizes=[2, 0])).check(normal(2, 6), normal(rows))
