@@ -81,7 +81,7 @@ def choose_precision(
 
 
 def _own_dot(call: KernelCall, precision: str) -> str:
-    """Tensor cores keep about 14 bits of a sum of float8 products, and float16's keep float32's."""
+    """Float8 tensor cores add with fewer bits than `fp32` promises, and those for float16 do not."""
     if call.multiplies is DType.FLOAT8_E4M3FN:
         return "fp8_in_fp16" if precision == "fp32" else "fp8"
     names = {dtype: name for name, dtype in NARROW.items()} | {DType.INT8: "int8"}

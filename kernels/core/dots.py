@@ -19,6 +19,7 @@ class Dot(NamedTuple):
     accumulator_storage: torch.dtype = torch.float32
     least_depth: int = 16
     """The shortest inner extent that a tile can have."""
+    most_depth: int = 256
     accumulators: int = 1
     """How many registers each sum takes."""
 
@@ -37,7 +38,8 @@ class Dot(NamedTuple):
 
 DOTS = {
     "int8": Dot(torch.int8, 0.5, accumulator_storage=torch.int32, least_depth=32),
-    "fp8": Dot(torch.float8_e4m3fn, 0.6, least_depth=32, accumulators=2),
+    # Tensor cores add up a tile's terms with few bits. At a depth of 256, the error can be three times as large.
+    "fp8": Dot(torch.float8_e4m3fn, 0.6, least_depth=32, most_depth=128, accumulators=2),
     # Float16 holds every float8 exactly.
     "fp8_in_fp16": Dot(torch.float16, 1),
     "fp16": Dot(torch.float16, 1),

@@ -143,7 +143,7 @@ def _unrolled_tiles(problem: Problem) -> list[Tile]:
     """With one row for each thread and no loop, every column is a constant, and the arithmetic on it folds away."""
     shapes = (128, 32, 4), (128, 64, 4), (256, 32, 8), (128, 256, 4)
     width = block_for(problem.n, 64, 16)
-    depth = block_for(problem.k, 256, problem.dot.least_depth)
+    depth = block_for(problem.k, problem.dot.most_depth, problem.dot.least_depth)
     return [Tile(m, width, min(k, depth), warps, unrolled=True) for m, k, warps in shapes]
 
 
@@ -154,7 +154,7 @@ def every_tile(target: Target, problem: Problem) -> Iterator[Tile]:
         if n.bit_count() > 1 and (split_k > 1 or problem.n <= n * 2 // 3):
             continue
         m, n = block_for(problem.m, m, 16), n if n.bit_count() > 1 else block_for(problem.n, n, 16)
-        k = block_for(problem.k, k, problem.dot.least_depth)
+        k = block_for(problem.k, min(k, problem.dot.most_depth), problem.dot.least_depth)
         if problem.is_gathered and (m > 64 or n < min(problem.n, 64)):
             continue  # Each load takes registers for its own address, and a narrow tile would repeat the loads.
         tile = Tile(m, n, k, warps if m * n >= 128 * 128 else 4, 1, split_k, tma, persistent)

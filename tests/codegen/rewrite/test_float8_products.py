@@ -8,7 +8,7 @@ import pytest
 from onnx.reference import ReferenceEvaluator
 
 from support import assert_close, normal, parse
-from support.devices import CHIPS, compile_for
+from support.devices import CHIPS, compile_for, kernels_of
 from support.nodes import scales
 
 E4M3 = ml_dtypes.float8_e4m3fn
@@ -97,3 +97,10 @@ def test_tensor_cores_take_the_codes_from_sm_89_on(build, chip):
     instructions = " ".join(re.findall(r"\S*mma\S*", product.asm["ptx"]))
     assert bool(re.search("e4m3|f8f6f4", instructions)) == (chip != "sm_80")
     assert "mma" in instructions
+
+
+@pytest.mark.parametrize("rows", [16, 256, 4096])
+def test_no_tile_leaves_more_than_128_terms_to_tensor_cores(build_for_gpu, rows):
+    model = build_for_gpu(layer(f"float[{rows}, 1024]", "y = MatMul(a, b)", codes(1024, 64)), precision="fp16")
+    *_, product = kernels_of(model.model, normal(rows, 1024))
+    assert {re.search(r"\bk=(\d+)", tile)[1] for tile in product.choice.candidates} == {"128"}
