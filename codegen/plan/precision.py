@@ -120,11 +120,15 @@ def _unscaled(tensors: Sequence[Tensor]) -> set[Tensor]:
     """The sums of 8-bit codes, which are far outside float16's range until they are scaled."""
     found: set[Tensor] = set()
     for tensor in tensors:
-        applied = (term for term in walk(*bodies_of(tensor)) if isinstance(term, Apply) and term.dtype.is_float)
-        follows = not found.isdisjoint(tensor.sources) and not any(term.op in ("mul", "div") for term in applied)
-        if is_sum_of_codes(tensor) or (follows and isinstance(tensor.definition, Pointwise)):
+        follows = isinstance(tensor.definition, Pointwise) and not found.isdisjoint(tensor.sources)
+        if is_sum_of_codes(tensor) or (follows and not _scales(tensor)):
             found.add(tensor)
     return found
+
+
+def _scales(tensor: Tensor) -> bool:
+    applied = (term for term in walk(*bodies_of(tensor)) if isinstance(term, Apply) and term.dtype.is_float)
+    return any(term.op in ("mul", "div") for term in applied)
 
 
 def _activations(tensors: Sequence[Tensor]) -> set[Tensor]:
