@@ -1,11 +1,13 @@
 """Storing a package's machine code in it. The package's own runtime does the work, so edits to that count too."""
 
+import compileall
 import importlib
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from py_compile import PycInvalidationMode
 from typing import Any, NamedTuple
 
 from .codegen.errors import CompileError
@@ -87,6 +89,8 @@ def build_package(
     except Exception as error:
         cause = error if type(error) in (ValueError, TypeError) else f"{type(error).__name__}: {error}"
         raise CompileError(f"cannot build {folder}: {cause}") from error
+    # A server's image is often read-only, or has Python told to cache nothing.
+    compileall.compile_dir(folder, force=True, quiet=2, invalidation_mode=PycInvalidationMode.CHECKED_HASH)
 
 
 def built(folder: Path) -> list[Built]:

@@ -4,12 +4,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from ..runtime.gc_tuning import full_collections_postponed
 from .emit import emit
 from .emit.weight_file import StoredWeight
 from .errors import CompileError
 from .frontend.read import OnnxModel, Source, read
 from .fuse import fuse
-from .gc_tuning import full_collections_postponed
 from .ir.memo import memoizing
 from .limits import refusing_overflow
 from .lower.graph import lower

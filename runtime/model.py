@@ -15,6 +15,7 @@ from .calls import Calls
 from .execution import tuning, warmup
 from .execution.device import Device
 from .forking import after_fork, free_if_orphaned
+from .gc_tuning import full_collections_postponed
 from .importing import Code, require_current
 from .io.signature import ModelMetadata, NodeArg
 from .io.weights import read_weights
@@ -34,7 +35,7 @@ class Model:
         self._code, self._lock = code, threading.RLock()
         self._asked_for, self._jit = device.location if isinstance(device, Device) else device, jit
         self._device = device if isinstance(device, Device) else open_device(device, stacklevel=4)
-        with self._device.loading_code(code, jit=jit):
+        with full_collections_postponed(), self._device.loading_code(code, jit=jit):
             self._device.hold(read_weights(code.folder, self._manifest, self.device).items())
         weights = self._device.weights
         weights |= {alias: weights[name] for alias, name in self._manifest["weight_aliases"].items()}

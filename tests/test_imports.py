@@ -55,7 +55,7 @@ def test_no_pass_imports_a_later_one(imports):
     ],
 )
 def test_a_package_needs_no_compiler_and_the_compiler_no_torch(imports, layer, barred):
-    shared = {("kernels", "specs"), ("kernels", "costs")}
+    shared = {("kernels", "specs"), ("kernels", "costs"), ("runtime", "gc_tuning")}
     targets = {target for source, target in imports if source[0] == layer and target[:2] not in shared}
     assert not [target for target in targets if target[0] in barred]
 

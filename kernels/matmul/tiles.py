@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Iterator
-from itertools import product
 from typing import NamedTuple
 
 import triton
@@ -125,9 +124,9 @@ def _stage_bytes(problem: Problem, tile: Tile) -> int:
     return (tile.m * problem.a_bytes + tile.n * problem.b_bytes) * tile.k
 
 
-def _spare_bytes(problem: Problem, tile: Tile) -> int:
+def _spare_bytes(problem: Problem, tile: Tile, *, persistent: bool) -> int:
     """What it needs besides its stages: for a result on its way out, or for operands that are converted."""
-    if tile.persistent:
+    if persistent:
         return tile.m * tile.n * problem.out_bytes
     is_direct = problem.a_bytes == problem.b_bytes == problem.dot.bytes and problem.dot.precision != "tf32x3"
     return 0 if is_direct else 2 * (tile.m + tile.n) * tile.k * problem.dot.bytes
@@ -147,34 +146,51 @@ def _unrolled_tiles(problem: Problem) -> list[Tile]:
     return [Tile(m, width, min(k, depth), warps, unrolled=True) for m, k, warps in shapes]
 
 
-def every_tile(target: Target, problem: Problem) -> Iterator[Tile]:
-    ways = [(False, False), (True, False), (True, True)][: 1 + problem.tma_operands]
-    shapes = _SHAPES[problem.dot.bytes]
-    for (m, n, k, warps), split_k, (tma, persistent), sharers in product(shapes, (1, 2, 4, 8), ways, (1, 2, 3)):
-        if n.bit_count() > 1 and (split_k > 1 or problem.n <= n * 2 // 3):
+def _shapes(target: Target, problem: Problem) -> Iterator[Tile]:
+    """Each is cut down to the problem."""
+    for m, n, k, warps in _SHAPES[problem.dot.bytes]:
+        if n.bit_count() > 1 and problem.n <= n * 2 // 3:
             continue
         m, n = block_for(problem.m, m, 16), n if n.bit_count() > 1 else block_for(problem.n, n, 16)
         k = block_for(problem.k, min(k, problem.dot.most_depth), problem.dot.least_depth)
+        warps = warps if m * n >= 128 * 128 else 4
         if problem.is_gathered and (m > 64 or n < min(problem.n, 64)):
             continue  # Each load takes registers for its own address, and a narrow tile would repeat the loads.
-        tile = Tile(m, n, k, warps if m * n >= 128 * 128 else 4, 1, split_k, tma, persistent)
-        if problem.dot.accumulators > 1 and m * n > 32 * tile.warps * (96 if target.capability == 90 else 64):
+        if problem.dot.accumulators > 1 and m * n > 32 * warps * (96 if target.capability == 90 else 64):
             continue  # A thread's sums would spill, and sooner where its operands take registers too.
-        tiles, steps = tiles_of(problem, tile), blocks(problem.k, k * split_k)
-        if split_k > 1 and (steps < 2 or tiles * split_k > 2 * target.num_sms or tiles > MAX_SHARED_RESULTS):
-            continue
-        if persistent and not (split_k == sharers == 1 and tiles > target.num_sms and _can_persist(problem, tile)):
-            continue
-        room = target.shared_bytes // sharers - 1024 - _spare_bytes(problem, tile)
-        stages = min(room // _stage_bytes(problem, tile), 4 if persistent else min(6, max(steps, 1)))
-        if stages >= min(3 if sharers > 1 else 2, max(steps, 1)) or (m * n <= 64 * 64 and sharers == 1):
-            yield tile._replace(stages=max(stages, 1))
+        yield Tile(m, n, k, warps)
+
+
+def _splits(target: Target, problem: Problem, shape: Tile) -> list[int]:
+    tiles = tiles_of(problem, shape)
+    if shape.extra or tiles > MAX_SHARED_RESULTS:
+        return [1]
+    return [1, *(each for each in (2, 4, 8) if problem.k > shape.k * each and tiles * each <= 2 * target.num_sms)]
+
+
+def _pipelines(target: Target, problem: Problem, shape: Tile, split_k: int) -> Iterator[Tile]:
+    """With as many stages as fit if one, two or three programs share an SM."""
+    steps, stage_bytes = max(blocks(problem.k, shape.k * split_k), 1), _stage_bytes(problem, shape)
+    may_persist = split_k == 1 and tiles_of(problem, shape) > target.num_sms and _can_persist(problem, shape)
+    ways = [(False, False), (True, False), (True, True)][: 2 + may_persist]
+    for tma, persistent in ways[: 1 + problem.tma_operands]:
+        spare = 1024 + _spare_bytes(problem, shape, persistent=persistent)
+        for sharers in (1,) if persistent else (1, 2, 3):
+            stages = min((target.shared_bytes // sharers - spare) // stage_bytes, 4 if persistent else min(6, steps))
+            if stages >= min(3 if sharers > 1 else 2, steps) or (shape.m * shape.n <= 64 * 64 and sharers == 1):
+                yield Tile(*shape[:4], max(stages, 1), split_k, tma, persistent)
+
+
+def every_tile(target: Target, problem: Problem) -> Iterator[Tile]:
+    for shape in dict.fromkeys(_shapes(target, problem)):
+        for split_k in _splits(target, problem, shape):
+            yield from _pipelines(target, problem, shape, split_k)
 
 
 def estimate(target: Target, problem: Problem, tile: Tile, costs: Costs) -> float:
     programs, area = tiles_of(problem, tile) * tile.split_k, tile.m * tile.n
     steps, turns = blocks(problem.k, tile.k * tile.split_k), max(1, blocks(programs, target.num_sms))
-    shared = tile.stages * _stage_bytes(problem, tile) + _spare_bytes(problem, tile)
+    shared = tile.stages * _stage_bytes(problem, tile) + _spare_bytes(problem, tile, persistent=tile.persistent)
     registers = area * max(problem.dot.accumulators, 1 + min(problem.streams, 1)) + 32 * tile.warps * 72
     together = 1 if tile.persistent else max(1, min(turns, target.shared_bytes // shared, 2**16 // registers))
     waves = blocks(turns, together)

@@ -16,6 +16,7 @@ from ..execution.device import Device
 from ..execution.executables import Bucket, Coverage, Executable
 from ..execution.recorder import KernelLaunch
 from ..execution.table import QueuedTable
+from ..gc_tuning import full_collections_postponed
 from ..importing import Code
 from ..lock import TRITON_LOCK
 from ..requirements import require_card
@@ -105,6 +106,7 @@ class Gpu(Device):
             return None
         return CapturedCall(self, self._loader, self._captured)
 
+    @full_collections_postponed()
     def compile(self, executables: Sequence[Executable]) -> None:
         sequences = [*map(self._sequence, executables)]
         loaded = iter(self._loader.load([launch for sequence in sequences for launch in sequence]))

@@ -13,6 +13,7 @@ import torch
 from ...kernels.core.launch import Target
 from ...kernels.core.table import SLOT_WORDS
 from ..dims import Dims
+from ..gc_tuning import full_collections_postponed
 from ..importing import Code
 from ..io.destinations import NOWHERE, Destinations, MisfitError
 from ..io.weights import Weights
@@ -138,6 +139,7 @@ class Device:
             listed = [*touched]
             self._observer.on_play(executable, dims, listed, partial(self.submit, executable, entries, listed))
 
+    @full_collections_postponed()
     def _meet(
         self, forward: Forward, dims: Dims, tensors: Sequence[torch.Tensor], lists: Mapping[str, Tensors]
     ) -> Parameters:
@@ -172,6 +174,7 @@ class Device:
     def _give_table(self, forward: Forward) -> None:
         self._tables[forward] = self.table_type(self.parameters[forward].entries, self.location)
 
+    @full_collections_postponed()
     @torch.inference_mode(False)
     def record(self, bucket: Bucket) -> Executable:
         """An executable in the arena, for a segment that has been played."""
