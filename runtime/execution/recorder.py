@@ -1,9 +1,9 @@
 """Recording what a `forward` function launches, for one bucket of dims."""
 
+import functools
 from collections import Counter
-from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import Any
 
 import torch
@@ -17,6 +17,10 @@ from ...kernels.costs import Grid
 NARROW_LIMIT = 2**31 - 2**24
 # And only while no dim is larger than this, as generated code may add a few dims to an index.
 MAX_NARROW_DIM = 2**27
+
+_SCALAR, _MATRIX = (int, float), (Blocks, TensorDescriptor)
+_spelled = functools.lru_cache(4096, typed=True)(str)
+"""A tile as text. Every layer offers the same ones."""
 
 
 @dataclass(eq=False)
@@ -108,8 +112,8 @@ class Recording:
         return not isinstance(memory, Address)
 
     def choose(self, problem: Sequence[object], candidates: Sequence[AnyTile]) -> AnyTile:
-        name, tiles = " ".join(map(str, problem)), {str(tile): tile for tile in candidates}
-        taken = self.tuned[name] if self.tuned.get(name) in tiles else str(candidates[0])
+        name, tiles = " ".join(map(str, problem)), dict(zip(map(_spelled, candidates), candidates, strict=True))
+        taken = self.tuned[name] if self.tuned.get(name) in tiles else next(iter(tiles))
         self._choice = Choice(name, list(tiles), taken)
         return tiles[taken]
 
@@ -117,12 +121,12 @@ class Recording:
         choice, self._choice = self._choice, None
         if programs == 0:
             return
-        for value in leaves(args):
+        values = leaves(args)
+        for value in values:
             if isinstance(value, Buffer):
                 value.last = len(self.launches)
                 value.first = value.last if value.first < 0 else value.first
-            reach = max(reach, _reach_of(value))
-        self.reach = max(self.reach, reach)
+        self.reach = max(self.reach, reach, *map(_reach_of, values))
         self.launches.append(KernelLaunch(kernel, programs, args, options, choice, steps))
         if self.on_launch:
             self.on_launch(self.launches[-1])
@@ -140,7 +144,10 @@ class Recording:
     def bound(self, arena: torch.Tensor, table: torch.Tensor) -> list[KernelLaunch]:
         """The launches with arguments as Triton takes them. `kernels/core/table.py` describes the references."""
         wide = self.reach >= NARROW_LIMIT
-        bind = partial(_bound, arena, table, torch.int64 if wide else torch.int32)
+        bind = _binder(table, torch.int64 if wide else torch.int32)
+        for buffer in self.buffers:
+            if buffer.first >= 0:
+                buffer.memory = arena[buffer.offset : buffer.offset + buffer.nbytes].view(buffer.dtype)
 
         def options(number: int, launch: KernelLaunch) -> dict[str, Any]:
             # Kernels read the table before they wait, so the first must not start ahead of its copy.
@@ -156,33 +163,43 @@ class Recording:
         ]
 
 
-def _bound(arena: torch.Tensor, table: torch.Tensor, size_type: torch.dtype, value: Any) -> Any:
-    bind = partial(_bound, arena, table, size_type)
+def _binder(table: torch.Tensor, size_type: torch.dtype) -> Callable[[Any], Any]:
+    """A model repeats a few sizes thousands of times, and each view takes microseconds to make."""
+
+    @functools.cache
+    def reference(value: Address | DynamicSize) -> tuple[torch.Tensor, tl.constexpr]:
+        if isinstance(value, Address):
+            return table[value.slot :], tl.constexpr(triton_type(value.dtype))
+        return table[value.slot :].view(size_type), tl.constexpr(value.factor)
+
+    return functools.partial(_bound, reference)
+
+
+def _bound(reference: Callable[[Any], Any], value: Any) -> Any:
     match value:
         case tuple():
             # Static sizes and scalar constants are literals in the compiled kernel.
-            return tuple(tl.constexpr(item) if isinstance(item, int | float) else bind(item) for item in value)
+            return tuple(tl.constexpr(item) if isinstance(item, _SCALAR) else _bound(reference, item) for item in value)
         case Buffer():
-            value.memory = arena[value.offset : value.offset + value.nbytes].view(value.dtype)
             return value.memory
+        case Address() | DynamicSize():
+            return reference(value)
         case Blocks(matrix, cols, shape, dtype):
-            base = bind(matrix).view(dtype) if dtype else bind(matrix)
+            base = _bound(reference, matrix).view(dtype) if dtype else _bound(reference, matrix)
             return TensorDescriptor(base, [base.numel() // cols, cols], [cols, 1], list(shape))
-        case Address():
-            return table[value.slot :], tl.constexpr(triton_type(value.dtype))
-        case DynamicSize():
-            return table[value.slot :].view(size_type), tl.constexpr(value.factor)
     return value
 
 
-def leaves(values: Sequence[Any]) -> Iterator[Any]:
+def leaves(values: Sequence[Any]) -> list[Any]:
+    found = []
     for value in values:
         if isinstance(value, tuple):
-            yield from leaves(value)
-        elif isinstance(value, Blocks | TensorDescriptor):
-            yield value.matrix if isinstance(value, Blocks) else value.base
+            found += leaves(value)
+        elif isinstance(value, _MATRIX):
+            found.append(value.matrix if isinstance(value, Blocks) else value.base)
         else:
-            yield value
+            found.append(value)
+    return found
 
 
 def _reach_of(value: Any) -> int:

@@ -3,6 +3,8 @@
 import json
 import re
 import shutil
+from importlib.util import cache_from_source, source_hash
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -192,3 +194,11 @@ def test_a_decoder_is_built_for_its_state_too(build, kind):
     model = build(DECODERS[kind]())
     onnx2triton.build(model.folder, "sm_90", {"past": range(4)}, inputs=inputs)
     assert keys_of(model.package, H100, decode) <= stored(model)
+
+
+def test_a_build_stores_bytecode_even_where_python_caches_none(build, spawn, monkeypatch):
+    model = build(TWO_KERNELS)
+    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
+    assert spawn("build", model.folder, "--arch=sm_90").returncode == 0
+    for source in model.folder.rglob("*.py"):
+        assert Path(cache_from_source(source)).read_bytes()[8:16] == source_hash(source.read_bytes())

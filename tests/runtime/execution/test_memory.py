@@ -73,3 +73,12 @@ def test_the_interpreter_stops_an_atomic_that_overruns(build, reduction):
     kernel.write_text(kernel.read_text().replace("* cols + col", "* cols + col + 1"))
     with pytest.raises(RuntimeError, match="outside its tensors"):
         RunsOn.GPU_TILES.load(import_package(model.folder))(normal(5), torch.tensor([4]).numpy(), normal(1))
+
+
+def test_no_full_collection_stalls_a_recording_and_the_programs_settings_come_back(build):
+    model, before, during = build("(float[n] x) => (y) { y = Neg(x) }"), gc.get_threshold(), []
+    device = RunsOn.device_of(model.model)
+    with device.watched():
+        device._observer.on_launch = lambda launch: during.append(gc.get_threshold()[2])
+        model(normal(5))
+    assert during == [2**31 - 1] and gc.get_threshold() == before
