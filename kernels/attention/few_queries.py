@@ -116,14 +116,22 @@ def suits(target: Target, sizes: Sequence[int], group: int, row_bytes: int) -> b
     return gains and 0 < queries * group <= MAX_ROWS and not target.interpreted
 
 
-def candidates(target: Target, groups: int, keys: int, row_bytes: int) -> list[Tile]:
-    """The best first. A few programs on each SM keep enough loads in flight."""
+def _splits(target: Target, groups: int, steps: int, sharers: int) -> int:
+    """One for each step if all can run at once, with `sharers` on an SM. Otherwise, as evenly as they fill the SMs."""
+    most = min(max(1, sharers * target.num_sms // groups), MAX_SPLITS) if groups <= MAX_SHARED_RESULTS else 1
+    if steps <= most:
+        return steps
+    return max(range(1, most + 1), key=lambda splits: splits / blocks(groups * splits, target.num_sms))
 
-    def tile(tile_bytes: int, programs: int, warps: int = 4) -> Tile:
-        step = block_for(keys, min(tile_bytes, target.shared_bytes // 6) // row_bytes, 16)
+
+def candidates(target: Target, groups: int, keys: int, row_bytes: int, loaded_bytes: int) -> list[Tile]:
+    """The best first. A key takes `row_bytes` in the product's type, and at most `loaded_bytes` as it is loaded."""
+
+    def tile(tile_bytes: int, sharers: int, warps: int = 4) -> Tile:
+        step = block_for(keys, min(tile_bytes // row_bytes, target.shared_bytes // 6 // loaded_bytes), 16)
         step = 1 << step.bit_length() - 1
-        splits = min(blocks(programs * target.num_sms, groups), blocks(keys, step), MAX_SPLITS)
-        return Tile(step, splits if groups <= MAX_SHARED_RESULTS else 1, warps, 3 if keys > splits * step else 1)
+        splits = _splits(target, groups, blocks(keys, step), sharers)
+        return Tile(step, splits, warps, 3 if keys > splits * step else 1)
 
     return [tile(2**14, 2), tile(2**13, 2), tile(2**14, 1), tile(2**15, 1), tile(2**15, 1, 8), tile(2**13, 4, 2)]
 
@@ -138,12 +146,13 @@ def attention(
     zeroed: str,
     group: int,
     depths: tuple[int, int],
-    row_bytes: int,
+    loaded_bytes: int,
 ) -> None:
     """The hooks are in the kernel's order."""
     batch, queries, keys = map(capacity, extents)
     groups, rows = blocks(batch, group), block_for(queries * group, MAX_ROWS, 2)
-    tile = recorder.choose(("few_queries", group, *problem), candidates(recorder.target, groups, keys, row_bytes))
+    tiles = candidates(recorder.target, groups, keys, max(depths) * dot.bytes, loaded_bytes)
+    tile = recorder.choose(("few_queries", group, *problem), tiles)
     scratch: tuple[object, ...] = ()
     if tile.splits > 1:
         states = recorder.scratch(groups * tile.splits * rows * (depths[1] + 4), torch.float32)

@@ -3,8 +3,10 @@
 import numpy as np
 import pytest
 
+from onnx2triton.kernels.attention.few_queries import candidates
+from onnx2triton.kernels.core.launch import Target
 from support import assert_close, normal, parse
-from support.devices import CHIPS, compile_for, kernels_of, tiles_in_turn
+from support.devices import CHIPS, H100, compile_for, kernels_of, tiles_in_turn
 
 
 def attention(heads, kv_heads, depth=16, dtype="float", attributes="", mask=""):
@@ -62,3 +64,10 @@ def test_it_fits_each_chip(build, chip, dtype, depth):
     given = [each.astype(np.float16 if depth == 128 else np.float32) for each in inputs(32, 8, 8, 2, 2000, depth)]
     (kernel,) = compile_for(CHIPS[chip], build(attention(32, 8, depth, dtype)).package, *given)
     assert kernel.name == "few_queries_kernel"
+
+
+@pytest.mark.parametrize("groups", [1, 8, 16, 50, 128, 200])
+def test_long_caches_leave_no_program_for_a_second_wave(groups):
+    target = Target(**H100)
+    tile = candidates(target, groups, keys=32768, row_bytes=256, loaded_bytes=256)[0]
+    assert min(64, 0.9 * target.num_sms) <= groups * tile.splits <= 2 * target.num_sms
