@@ -25,6 +25,15 @@ def load_dense_e4m3(batch, row, col, args):
 
 
 @triton.jit
+def load_dense_once(batch, row, col, args):
+    """For what one program reads once. It leaves L2 first, so code, caches and activations stay there."""
+    ptr, rows, cols = args
+    return tl.load(
+        ptr + (batch * rows + row) * cols + col, (row < rows) & (col < cols), 0, eviction_policy="evict_first"
+    )
+
+
+@triton.jit
 def store_dense(tile, batch, row, col, args):
     ptr, rows, cols = args
     tl.store(ptr + (batch * rows + row) * cols + col, tile, (row < rows) & (col < cols))

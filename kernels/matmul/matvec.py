@@ -5,7 +5,7 @@ from typing import NamedTuple
 import triton
 import triton.language as tl
 
-from ..core.dense import UNCHANGED, Operand, loader, storer
+from ..core.dense import UNCHANGED, Operand, load_dense_once, loader, storer
 from ..core.dots import DOTS, as_operand
 from ..core.generated import INTERPRETED_TILE
 from ..core.launch import Extent, Hook, Recorder, Target, block_for, blocks, capacity
@@ -84,6 +84,7 @@ def matvec(
     depth, sizes = block_for(k, MAX_MATVEC_DEPTH), [*map(capacity, (batch, n, k))]
     tiles = candidates(recorder.target, sizes[0], sizes[1], depth, isinstance(a, Hook))
     tile = recorder.choose(("matvec", *sizes, *hooks), [each for each in tiles if each.cols > pairs])
+    hooks = load_a, loader(b, n, k, load_dense_once), epilogue, store
     recorder.launch(
         matvec_kernel,
         capacity(batch) * blocks(n, tile.cols),

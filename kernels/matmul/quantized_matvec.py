@@ -31,7 +31,8 @@ def _load(weights, line, part, STRIPES: tl.constexpr, BITS: tl.constexpr, BLOCK:
     line, part = tl.broadcast(line, tl.minimum(part, STRIPES * _PARTS - 1))
     SHAPE: tl.constexpr = line.shape
     line, part = line.reshape(line.numel, 1), part.reshape(part.numel, 1)
-    words = tl.load(weights[0].to(tl.pointer_type(tl.int32)) + (line * STRIPES * _PARTS + part) * 4 + tl.arange(0, 4))
+    words_ptr = weights[0].to(tl.pointer_type(tl.int32)) + (line * STRIPES * _PARTS + part) * 4 + tl.arange(0, 4)
+    words = tl.load(words_ptr, eviction_policy="evict_first")  # As in `load_dense_once`.
     scales = load_per_block(weights[1], line, part // _PARTS, STRIPES, BITS, BLOCK)
     if len(weights) == 2:
         zeros = tl.full(scales.shape, 1 << BITS - 1, tl.float32)
