@@ -15,8 +15,9 @@ from triton.language.target_info import cuda_capability_geq
 from ..core.arrival import MAX_SHARED_RESULTS
 from ..core.dense import UNCHANGED, Operand, loader, storer
 from ..core.dots import DOTS, Dot
-from ..core.launch import Extent, Hook, Recorder, Target, TensorRef, block_for, blocks, capacity
+from ..core.launch import Blocks, Extent, Hook, Recorder, Target, TensorRef, block_for, blocks, capacity
 from ..core.table import fetch_all, wait_for_inputs
+from ..core.tma import suits_tma
 from ..specs import RUN
 from .quantized_matvec import quantized_matvec
 from .split_k import reduce_split_k, scratch_for
@@ -50,13 +51,26 @@ def _columns(tile):
 
 
 @triton.jit
+def _side_by_side(tiles):
+    if len(tiles) == 1:
+        return tiles[0]
+    else:
+        left, right = _side_by_side(tiles[: len(tiles) // 2]), _side_by_side(tiles[len(tiles) // 2 :])
+        return tl.join(left, right).permute(0, 2, 1).reshape(left.shape[0], 2 * left.shape[1])
+
+
+@triton.jit
 def quantized_matmul_kernel(
-    extents, weights, scratch, a_args, matrix_args, epilogue_args, store_args,
+    extents, weights, scratch, a_blocks, a_args, matrix_args, epilogue_args, store_args,
     LOAD_A: tl.constexpr, LOAD_MATRIX: tl.constexpr, EPILOGUE: tl.constexpr, STORE: tl.constexpr,
     DOT: tl.constexpr, PRECISION: tl.constexpr, STRIPES: tl.constexpr, BITS: tl.constexpr, BLOCK: tl.constexpr,
-    ROWS: tl.constexpr, COLS: tl.constexpr, SPLIT_K: tl.constexpr, SHRINK: tl.constexpr, INDEX: tl.constexpr,
+    ROWS: tl.constexpr, COLS: tl.constexpr, RUNS: tl.constexpr, SPLIT_K: tl.constexpr, SHRINK: tl.constexpr,
+    INDEX: tl.constexpr,
 ):  # fmt: skip
-    """Each step takes one stripe of the tile's columns. Tiles of the same columns run together, to share it in L2."""
+    """Each step takes one stripe of the tile's columns, and each product `RUNS` of its runs.
+
+    Tiles of the same columns run together, to share the stripe in L2.
+    """
     batches, m, n = fetch_all(extents)
     codes_ptr, scales_ptr = weights[0], weights[1]
     a_args, matrix_args = fetch_all(a_args), fetch_all(matrix_args)
@@ -76,14 +90,20 @@ def quantized_matmul_kernel(
         scales = _columns(load_per_block(scales_ptr, line, stripe, STRIPES, BITS, BLOCK))
         if len(weights) == 3:
             zeros = _columns(load_per_block(weights[2], line, stripe, STRIPES, BITS, BLOCK))
-        for FIELD in tl.static_range(16 // BITS):
-            inner = (lane + (stripe * (16 // BITS) + FIELD) * _RUN).to(INDEX)
-            a = LOAD_A(batch, row[None, :], inner[:, None], a_args).to(DOT)
-            zero = tl.full((), 1 << BITS - 1, tl.int32)
-            if len(weights) == 3:
-                zero = of_run(zeros, lane[None, :], FIELD, BLOCK)
-            b = _decoded(words, zero, of_run(scales, lane[None, :], FIELD, BLOCK), BITS, FIELD, DOT)
-            acc = tl.dot(b, a, acc, input_precision=PRECISION)
+        for FIRST in tl.static_range(0, 16 // BITS, RUNS):
+            start, runs = (stripe * (16 // BITS) + FIRST) * _RUN, ()
+            if a_blocks is None:
+                inner = (tl.arange(0, RUNS * _RUN) + start).to(INDEX)
+                a = LOAD_A(batch, row[None, :], inner[:, None], a_args).to(DOT)
+            else:
+                a = a_blocks.load([top.to(tl.int32), tl.cast(start, tl.int32)]).T
+            for FIELD in tl.static_range(FIRST, FIRST + RUNS):
+                zero = tl.full((), 1 << BITS - 1, tl.int32)
+                if len(weights) == 3:
+                    zero = of_run(zeros, lane[None, :], FIELD, BLOCK)
+                scale = of_run(scales, lane[None, :], FIELD, BLOCK)
+                runs += (_decoded(words, zero, scale, BITS, FIELD, DOT),)  # type: ignore[assignment]
+            acc = tl.dot(_side_by_side(runs), a, acc, input_precision=PRECISION)
     if SPLIT_K > 1:
         acc, is_last = reduce_split_k(acc, scratch, tile, split, SPLIT_K)
         if not is_last:
@@ -114,11 +134,11 @@ def _tiles(problem: Problem, tile: Tile) -> int:
 
 
 def _time(target: Target, problem: Problem, tile: Tile) -> float:
-    """In microseconds, fitted to 4 bits on an H200."""
+    """In microseconds, fitted to 4 bits on Hopper."""
     turns, area = blocks(_tiles(problem, tile) * tile.split_k, target.num_sms), tile.rows * tile.cols
     if tile.rows >= 64:
-        turns = max(turns, 8 // tile.warps)  # Four warps alone leave the tensor cores idle while they decode.
-    step = turns * (0.2 + 4.6e-5 * area * problem.dot.cost) * 4 / problem.bits + 0.13
+        turns += turns % (8 // tile.warps)  # Four warps alone leave the tensor cores idle while they decode.
+    step = turns * (0.05 * tile.warps + 4e-5 * area * problem.dot.cost) * 4 / problem.bits + 0.13
     return blocks(problem.stripes, tile.split_k) * step + (tile.split_k > 1) * (1.9 + 1.7e-4 * area * tile.split_k)
 
 
@@ -142,6 +162,11 @@ def candidates(target: Target, problem: Problem) -> list[Tile]:
         if stages >= 2 and (split_k == 1 or may_split):
             tiles.append(tile)
     return sorted(dict.fromkeys(tiles), key=functools.partial(_time, target, problem))
+
+
+def _runs_at_once(target: Target, problem: Problem, tile: Tile) -> int:
+    """On Hopper, Triton waits for the end of each product in a step. A long one overlaps its own decoding."""
+    return min(4, 16 // problem.bits) if target.capability == 90 and problem.dot.bytes == 2 and tile.rows >= 64 else 1
 
 
 def quantized_matmul(
@@ -176,13 +201,15 @@ def quantized_matmul(
         return
     problem = Problem(capacity(batch), capacity(m), n, weight.stripes, bits, how)
     tile = recorder.choose(("quantized_matmul", *problem[:5], block, dot, *hooks), candidates(recorder.target, problem))
-    tiles = _tiles(problem, tile)
+    tiles, runs = _tiles(problem, tile), _runs_at_once(recorder.target, problem, tile)
+    by_tma = runs > 1 and batch == 1 and suits_tma(recorder, a, k, [how.storage])
     recorder.launch(
         quantized_matmul_kernel,
         tiles * tile.split_k,
         *((batch, m, n), weight.tensors, scratch_for(recorder, tiles, tile.rows * tile.cols, tile.split_k, how)),
+        Blocks(a, k, (tile.rows, runs * RUN)) if by_tma else None,
         *(*(hook.args for hook in hooks), *(hook.function for hook in hooks), how.dtype, how.precision),
-        *(weight.stripes, bits, block, tile.rows, tile.cols, tile.split_k, 1 + pairs),
+        *(weight.stripes, bits, block, tile.rows, tile.cols, runs, tile.split_k, 1 + pairs),
         num_warps=tile.warps,
         num_stages=tile.stages,
         # Ten such small programs fit on an SM. Started early, they crowd the idle SMs and take up to thrice as long.

@@ -17,13 +17,11 @@ from ..core.dots import DOTS, Dot, as_operand, plus_product
 from ..core.launch import Blocks, Extent, Hook, Recorder, blocks, capacity
 from ..core.prefetch import prefetch, worth_prefetching
 from ..core.table import fetch_all, wait_for_inputs
+from ..core.tma import TMA_ALIGNMENT, suits_tma
 from .matvec import fits_matvec, matvec
 from .split_k import reduce_split_k, scratch_for
 from .tiles import Problem, candidates, place_tile, tiles_of
 from .unaligned import suits_unaligned_kernel, unaligned_matmul
-
-TMA_ALIGNMENT = 16
-"""The bytes in a row, of a matrix and of a block, must be a multiple of this."""
 
 
 @triton.jit
@@ -122,14 +120,6 @@ def persistent_matmul_kernel(
             _finish(extra, batch, row, col + BLOCK_N, extra_out, epilogue_args, store_args, EPILOGUE, STORE, SHRINK)
 
 
-def _suits_tma(recorder: Recorder, matrix: Operand, cols: Extent, dtypes: Container[torch.dtype]) -> bool:
-    """The length of a row must be static, as TMA knows only capacities and would read past a shorter one."""
-    if isinstance(matrix, Hook) or not isinstance(cols, int) or not recorder.has_fixed_address(matrix):
-        return False
-    is_aligned = cols > 0 and cols * matrix.dtype.itemsize % TMA_ALIGNMENT == 0
-    return recorder.target.capability >= 90 and matrix.dtype in dtypes and is_aligned
-
-
 def _tma_types(how: Dot) -> tuple[Container[torch.dtype], ...]:
     """Those in which it is worth moving `a`, `b` and `out`."""
     if how.bytes == 1:
@@ -165,7 +155,7 @@ def matmul(
     hooks = load_a, load_b, _, store = loader(a, m, k, load), loader(b, n, k, load), epilogue, storer(out, m, out_cols)
     matrices = (a, k), (b, k), (out, out_cols)
     suited = [
-        batch == 1 and _suits_tma(recorder, *matrix, dtypes)
+        batch == 1 and suits_tma(recorder, *matrix, dtypes)
         for matrix, dtypes in zip(matrices, _tma_types(how), strict=True)
     ]
     has_plain_operands = how.bytes == 2 and all(suited[:2]) and not (epilogue.streams or pairs)

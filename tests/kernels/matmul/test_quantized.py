@@ -5,6 +5,7 @@ import re
 import ml_dtypes
 import numpy as np
 import pytest
+from triton.tools.tensor_descriptor import TensorDescriptor
 
 from support import assert_close, normal, parse
 from support.devices import CHIPS, H100, compile_for, kernels_of, tiles_in_turn
@@ -88,6 +89,19 @@ def test_each_tile(build_for_gpu, rows):
         model.model, {"x": normal(rows, 2200, dtype=np.float16)}, lambda tile: tile[:24] + tile[-3:] * (rows < 9)
     )
     assert len([check(model, layer, rows) for _ in kinds]) > 2
+
+
+@pytest.mark.parametrize(("dtype", "bits"), [("float16", 2), ("float16", 4), ("float16", 8), ("bfloat16", 4)])
+def test_many_rows_from_an_earlier_launch_come_through_tma(build_for_gpu, dtype, bits):
+    """The last stripe reaches past the end of each row, and the last tile past the last row."""
+    layer, x = Layer("y", 328, 72, bits, zeros="packed", dtype=dtype), normal(70, 328, dtype=TYPES[dtype])
+    graph = f"({dtype}[m,328] given) => (y) {{ x = LpNormalization(given)  {layer.node} }}"
+    model, wide = build_for_gpu(parse(graph, 22, **layer.weights)), x.astype(np.float64)
+    expected = wide / np.linalg.norm(wide, axis=1, keepdims=True) @ layer.matrix
+    for height in tiles_in_turn(model.model, {"given": x}, lambda tile: int(re.search(r"rows=(\d+)", tile)[1])):
+        assert_close(model(x), expected.astype(x.dtype), TOLERANCES[dtype])
+        by_tma = any(isinstance(each, TensorDescriptor) for each in kernels_of(model.model, x)[-1].args)
+        assert height < 16 or by_tma == (height >= 64)
 
 
 @pytest.mark.parametrize("rows", [1, 9])
