@@ -91,6 +91,7 @@ def test_a_size_that_depends_on_data_needs_no_new_graph(build):
     assert backend.frame_count == 1
 
 
+@pytest.mark.c_compiler
 def test_a_module_under_inductor(build):
     """Its outputs share no memory, so that Inductor may reuse each as soon as it is read."""
 
@@ -207,6 +208,7 @@ def test_a_session(tmp_path, monkeypatch):
 
 
 @pytest.mark.gpu
+@pytest.mark.c_compiler
 def test_reduce_overhead(build):
     """Torch's graphs are replayed around the model's, while other calls grow the model's arena."""
     model = build(parse("(float[n,4] x) => (y) { h = MatMul(x, w)  y = MatMul(h, w) }", w=normal(4, 4))).model
@@ -218,6 +220,7 @@ def test_reduce_overhead(build):
 
 
 @pytest.mark.gpu
+@pytest.mark.c_compiler
 def test_on_a_side_stream_and_in_the_callers_graph(build):
     model = build(SCALE).model
     compiled, x = whole(lambda x: model(x + 1) * 2, "inductor"), on(model, normal(3, 4))

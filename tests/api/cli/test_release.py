@@ -21,6 +21,8 @@ from support.commands import Pair
 from support.devices import interpreter
 from support.models import import_package
 
+pytestmark = pytest.mark.c_compiler
+
 COMMIT = "546c64c"
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 MODELS = {
