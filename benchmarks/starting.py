@@ -59,7 +59,7 @@ def prepare(name: str, folder: Path) -> Measure:
             environment = os.environ | {"TRITON_CACHE_DIR": cache}
             return [*json.loads(subprocess.check_output([sys.executable, "-c", program], cwd=folder, env=environment))]
 
-    seconds(name, "ours", [])  # An installed package has its bytecode.
+    seconds(name, "ours", [])  # This brings the files into the page cache.
 
     def measure() -> list[dict[str, Any]]:
         built, *later = seconds(name, "ours", NEW_BUCKETS if ranges else [])

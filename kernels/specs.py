@@ -77,7 +77,7 @@ LAUNCHERS = {
     ),
     "attention": Launcher(
         "attention.flash",
-        operands="q k v first_key? end_key?",
+        operands="q k v first_key? end_key? visible?",
         results="out",
         settings="batch queries keys depth value_depth dot zeroed? diagonal? group?",
         transforms="score? weigh? epilogue?",

@@ -5,6 +5,7 @@ this one rule, and keeps its own meaning.
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import replace
 from functools import partial
@@ -33,10 +34,13 @@ from ..ir.tensors import (
     tensors_in,
 )
 from ..ir.terms import free_indices, substitute, walk
-from .masks import KeySpans, masking_of
+from .masks import Mask, masking_of, skipping_hooks
 
 MAX_STEPS = 64
 MAX_HEAD_SIZE = 256
+
+Masked = dict[Mask, list[KernelCall]]
+"""The attentions that each mask serves."""
 
 
 class Softmax(NamedTuple):
@@ -51,7 +55,8 @@ class _DeclinedError(Exception):
 
 def find_attention(program: Program) -> None:
     tensors, roots = program.tensors(), set(program.roots)
-    readers, spans = readers_of(tensors), KeySpans()
+    readers = readers_of(tensors)
+    masked: Masked = defaultdict(list)
     checked = {step.condition for step in program.main.steps if isinstance(step, Check)}
     for scores in tensors:
         if not (first := call_of(scores, "matmul")):
@@ -62,10 +67,14 @@ def find_attention(program: Program) -> None:
         try:
             if len(exits) != 1 or len(between) > MAX_STEPS or not roots.isdisjoint(between):
                 raise _DeclinedError("its scores or their softmax are needed elsewhere too")
-            _fuse(scores, between, exits[0], checked, spans)
+            _fuse(scores, between, exits[0], checked, masked)
         except _DeclinedError as reason:
             if _looks_like_attention(first, between, exits):
                 program.unfused_attention[first] = str(reason)
+    for mask, calls in masked.items():
+        skipping = skipping_hooks(mask, len(calls))
+        for call in calls:
+            call.hooks = {**call.hooks, **skipping}
 
 
 def _up_to_next_calls(scores: Tensor, readers: Mapping[Tensor, list[Tensor]]) -> tuple[list[Tensor], list[Tensor]]:
@@ -88,7 +97,7 @@ def _looks_like_attention(first: KernelCall, between: Sequence[Tensor], exits: S
     return "max_ignoring_nan" in kinds and not has_weights and any(call_of(each, "matmul") for each in exits)
 
 
-def _fuse(scores: Tensor, between: Sequence[Tensor], mixed: Tensor, checked: Set[Expr], spans: KeySpans) -> None:
+def _fuse(scores: Tensor, between: Sequence[Tensor], mixed: Tensor, checked: Set[Expr], masked: Masked) -> None:
     origins = tuple(origin for tensor in [*between, mixed] for origin in tensor.origins)
     if not (second := call_of(mixed, "matmul")):
         raise _DeclinedError("no product follows")
@@ -96,14 +105,14 @@ def _fuse(scores: Tensor, between: Sequence[Tensor], mixed: Tensor, checked: Set
     if left and right:
         raise _DeclinedError("its values are computed from its scores")
     if left:
-        call = _attention(scores, between, second, checked, spans)
+        call = _attention(scores, between, second, checked, masked)
         mixed.definition, mixed.origins, call.results["out"] = Result(call), origins, mixed
         return
     # The values come first, so this is the transpose of the usual product.
     weights, values = second.hooks["b"], second.hooks["a"]
     shape = (*weights.extents[:2], values.extents[1])
     call = _attention(
-        scores, between, replace(second, hooks={"a": weights, "b": values}, tile=tile(*shape)), checked, spans
+        scores, between, replace(second, hooks={"a": weights, "b": values}, tile=tile(*shape)), checked, masked
     )
     usual = call.result("out", shape, mixed.dtype)
     usual.origins, usual.segment = origins, mixed.segment
@@ -114,7 +123,7 @@ def _fuse(scores: Tensor, between: Sequence[Tensor], mixed: Tensor, checked: Set
 
 
 def _attention(
-    scores: Tensor, between: Sequence[Tensor], second: KernelCall, checked: Set[Expr], spans: KeySpans
+    scores: Tensor, between: Sequence[Tensor], second: KernelCall, checked: Set[Expr], masked: Masked
 ) -> KernelCall:
     first = call_of(scores, "matmul")
     assert first and first.tile
@@ -158,13 +167,14 @@ def _attention(
     diagonal, hidden = masking_of(inline(hooks["score"].body), *axes[1:])
     if diagonal is not None:
         settings["diagonal"] = diagonal
-    hooks |= spans.hooks(hidden, axes, scores.segment)
     if weighed in guards:
         settings["zeroed"] = guards[weighed]
     elif weighed is not given:
         hooks["weigh"] = TileFunction(axes, weighed, is_operand=False)
     multiplies = first.multiplies if first.multiplies is second.multiplies else DType.FLOAT32
-    return KernelCall("attention", hooks, settings, second.tile, multiplies)
+    call = KernelCall("attention", hooks, settings, second.tile, multiplies)
+    masked[Mask(hidden, axes, scores.segment)].append(call)
+    return call
 
 
 def _group(*operands: TileFunction) -> int:

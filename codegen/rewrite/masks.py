@@ -1,6 +1,5 @@
 """Which keys an attention's mask hides, so that its kernel can skip whole tiles of them."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 from ...kernels.specs import MASKED, MIN_SKIPPING_KEYS
@@ -78,38 +77,41 @@ def _may_mask(term: Term) -> bool:
     return False
 
 
-class KeySpans:
-    """For each query, the first key that it sees and the end of the last. Layers with one mask share them."""
+class Mask(NamedTuple):
+    hidden: Expr
+    axes: tuple[Index, ...]
+    """The batch, the query and the key."""
+    segment: int | None
 
-    def __init__(self) -> None:
-        self._spans: dict[object, dict[str, Tensor]] = {}
 
-    def hooks(self, hidden: Expr, axes: Sequence[Index], segment: int | None) -> dict[str, TileFunction]:
-        """The operands that give them to the kernel, if that may pay."""
-        batch, query, key = axes
-        if key not in hidden.free or typical(key.extent) < MIN_SKIPPING_KEYS:
-            return {}
-        # Heads share a mask, and queries share one of padding.
-        digits = _sequence(hidden, batch), _Digit(query, query.extent if query in hidden.free else 1)
-        shape = tuple(digit.extent for digit in digits)
-        if typical(product(shape)) * MIN_SHARERS > typical(batch.extent * query.extent):
-            return {}
+def skipping_hooks(mask: Mask, readers: int) -> dict[str, TileFunction]:
+    """The operands that tell each of so many attentions which keys to skip, if that may pay.
 
-        def span(kind: str, none: Size, past: int) -> Tensor:
-            def term(index: Shape, step: Shape) -> Expr:
-                places = {digit.atom: place for digit, place in zip(digits, index, strict=True)} | {key: step[0]}
-                return where(substitute(hidden, places), number(none, DType.INT32), number(step[0] + past, DType.INT32))
+    They are the first key that each query sees and the end of the last, from one pass that the layers share. A lone
+    attention with many queries finds the span of a padding mask itself, which saves that launch.
+    """
+    hidden, (batch, query, key), segment = mask
+    if key not in hidden.free or typical(key.extent) < MIN_SKIPPING_KEYS:
+        return {}
+    # Heads share a mask, and queries share one of padding.
+    digits = _sequence(hidden, batch), _Digit(query, query.extent if query in hidden.free else 1)
+    shape = tuple(digit.extent for digit in digits)
+    if typical(product(shape)) * MIN_SHARERS > typical(batch.extent * query.extent):
+        return {}
+    if readers == 1 and query not in hidden.free and typical(query.extent) >= MIN_SHARERS:
+        return {"visible": TileFunction((batch, Index("row", 1), key), ~hidden)}
 
-            tensor = combine(kind, shape, [key.extent], term)
-            tensor.segment = segment
-            return tensor
+    def span(name: str, kind: str, none: Size, past: int) -> tuple[str, TileFunction]:
+        def term(index: Shape, step: Shape) -> Expr:
+            places = {digit.atom: place for digit, place in zip(digits, index, strict=True)} | {key: step[0]}
+            return where(substitute(hidden, places), number(none, DType.INT32), number(step[0] + past, DType.INT32))
 
-        if (mask := (hidden, *axes, segment)) not in self._spans:
-            self._spans[mask] = {"first_key": span("min", key.extent, 0), "end_key": span("max", 0, 1)}
-            for name, tensor in self._spans[mask].items():
-                tensor.name = name
-        index, tile = [0 if digit.extent == 1 else digit.atom.size for digit in digits], (batch, query, Index("col", 1))
-        return {name: TileFunction(tile, tensor.at(index)) for name, tensor in self._spans[mask].items()}
+        tensor = combine(kind, shape, [key.extent], term)
+        tensor.name, tensor.segment = name, segment
+        index = [0 if digit.extent == 1 else digit.atom.size for digit in digits]
+        return name, TileFunction((batch, query, Index("col", 1)), tensor.at(index))
+
+    return dict([span("first_key", "min", key.extent, 0), span("end_key", "max", 0, 1)])
 
 
 class _Digit(NamedTuple):

@@ -51,8 +51,10 @@ def _merged(states_ptr, splits, ROWS: tl.constexpr, VALUE_DEPTH: tl.constexpr, A
 
 @triton.jit
 def few_queries_kernel(
-    extents, diagonal, scratch, q_args, k_args, v_args, first_args, end_args, score_args, epilogue_args, store_args,
-    LOAD_Q: tl.constexpr, LOAD_K: tl.constexpr, LOAD_V: tl.constexpr, LOAD_FIRST: tl.constexpr, LOAD_END: tl.constexpr,
+    extents, diagonal, scratch, q_args, k_args, v_args, first_args, end_args, visible_args,
+    score_args, epilogue_args, store_args,
+    LOAD_Q: tl.constexpr, LOAD_K: tl.constexpr, LOAD_V: tl.constexpr,
+    LOAD_FIRST: tl.constexpr, LOAD_END: tl.constexpr, LOAD_VISIBLE: tl.constexpr,
     SCORE: tl.constexpr, EPILOGUE: tl.constexpr, STORE: tl.constexpr,
     DOT: tl.constexpr, PRECISION: tl.constexpr, ZEROED: tl.constexpr, GROUP: tl.constexpr, ROWS: tl.constexpr,
     KEYS: tl.constexpr, DEPTH: tl.constexpr, VALUE_DEPTH: tl.constexpr, SPLITS: tl.constexpr, AT_ONCE: tl.constexpr,
@@ -70,8 +72,9 @@ def few_queries_kernel(
     q = LOAD_Q(batch, row, tl.arange(0, DEPTH)[None, :].to(INDEX), q_args).to(DOT)
     tiles, end_row = tl.cdiv(keys, KEYS), tl.zeros_like(leader) + queries
     first, last = visible_tiles(
-        batch, row, end_row, queries, tiles, diagonal, first_args, end_args, LOAD_FIRST, LOAD_END, KEYS
-    )
+        batch, row, end_row, queries, keys, diagonal, first_args, end_args, visible_args,
+        LOAD_FIRST, LOAD_END, LOAD_VISIBLE, KEYS,
+    )  # fmt: skip
     share = tl.maximum(tl.cdiv(last - first, SPLITS), 1)
     splits = tl.maximum(tl.cdiv(last - first, share), 1)
     if split >= splits:
@@ -87,7 +90,7 @@ def few_queries_kernel(
         if not arrives_last(scratch[1] + group, splits.to(tl.int32)):
             return
         state = _merged(states_ptr, splits, ROWS, VALUE_DEPTH, AT_ONCE)
-    if diagonal is not None or LOAD_FIRST is not None:
+    if diagonal is not None or LOAD_FIRST is not None or LOAD_VISIBLE is not None:
         for lap in range(tl.where(sees_nothing(state, row < queries), 2, 0)):
             state = attend(
                 state, q, batch, row, leader, tl.where(lap == 0, last, 0), tl.where(lap == 0, tiles, first), keys,

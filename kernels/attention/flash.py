@@ -16,8 +16,10 @@ from .softmax import attend, less_max, logits_of, no_keys, normalized, quick_exp
 
 @triton.jit
 def attention_kernel(
-    extents, diagonal, q_args, k_args, v_args, first_args, end_args, score_args, weigh_args, epilogue_args, store_args,
-    LOAD_Q: tl.constexpr, LOAD_K: tl.constexpr, LOAD_V: tl.constexpr, LOAD_FIRST: tl.constexpr, LOAD_END: tl.constexpr,
+    extents, diagonal, q_args, k_args, v_args, first_args, end_args, visible_args,
+    score_args, weigh_args, epilogue_args, store_args,
+    LOAD_Q: tl.constexpr, LOAD_K: tl.constexpr, LOAD_V: tl.constexpr,
+    LOAD_FIRST: tl.constexpr, LOAD_END: tl.constexpr, LOAD_VISIBLE: tl.constexpr,
     SCORE: tl.constexpr, WEIGH: tl.constexpr, EPILOGUE: tl.constexpr, STORE: tl.constexpr,
     DOT: tl.constexpr, PRECISION: tl.constexpr, ZEROED: tl.constexpr,
     QUERIES: tl.constexpr, KEYS: tl.constexpr, DEPTH: tl.constexpr, VALUE_DEPTH: tl.constexpr, INDEX: tl.constexpr,
@@ -39,12 +41,14 @@ def attention_kernel(
     q = LOAD_Q(batch, row, depth[None, :], q_args).to(DOT)
     state, tiles = no_keys(QUERIES, VALUE_DEPTH), tl.cdiv(keys, KEYS)
     first, last = visible_tiles(
-        batch, row, first_row + QUERIES, queries, tiles, diagonal, first_args, end_args, LOAD_FIRST, LOAD_END, KEYS
-    )
+        batch, row, first_row + QUERIES, queries, keys, diagonal, first_args, end_args, visible_args,
+        LOAD_FIRST, LOAD_END, LOAD_VISIBLE, KEYS,
+    )  # fmt: skip
+    HAS_SPAN: tl.constexpr = LOAD_FIRST is not None or LOAD_VISIBLE is not None
     # Triton 3.6 drops a variable that a loop carries only for an inner loop's bounds, so each lap works out its own.
-    for lap in range(3 if LOAD_FIRST is not None else 1 if diagonal is None else 2):
+    for lap in range(3 if HAS_SPAN else 1 if diagonal is None else 2):
         begin, end = 0, tiles
-        if diagonal is not None or LOAD_FIRST is not None:
+        if diagonal is not None or HAS_SPAN:
             # The visible keys, and then if need be those after them, and those before.
             needs_all = sees_nothing(state, row < queries)
             begin = tl.where(lap == 0, first, tl.where(lap == 1, last, 0))
@@ -126,6 +130,7 @@ def attention(
     dot: str,
     first_key: Operand | None = None,
     end_key: Operand | None = None,
+    visible: Operand | None = None,
     score: Hook = UNCHANGED,
     weigh: Hook | None = None,
     zeroed: str = "",
@@ -138,12 +143,14 @@ def attention(
     `zeroed` names the rows that give zeros: "nan" for any whose softmax is NaN, and "masked" for those
     whose logits are all -inf. That is free, while a `weigh` doubles the work. A `diagonal` says that `score` masks
     every key that is more than that many places after its query, and `first_key` and `end_key` that it masks all but
-    that range. They are [batch, queries, 1]. Whole tiles of masked keys are skipped. Each `group` of neighbours in the
-    batch has the same keys and values.
+    that range. They are [batch, queries, 1]. In their place, `visible` is [batch, 1, keys], and false where it masks a
+    key for all queries. Whole tiles of masked keys are skipped. Each `group` of neighbours in the batch has the same
+    keys and values.
     """
     loads = loader(q, queries, depth), loader(k, keys, depth), loader(v, keys, value_depth)
     may_skip = capacity(keys) >= MIN_SKIPPING_KEYS
-    span = [loader(each, queries, 1) if each is not None and may_skip else Hook(None) for each in (first_key, end_key)]
+    masks = (first_key, queries, 1), (end_key, queries, 1), (visible, 1, keys)
+    span = [loader(each, rows, cols) if each is not None and may_skip else Hook(None) for each, rows, cols in masks]
     rest = score, weigh or Hook(None), epilogue, storer(out, queries, value_depth)
     hooks = (*loads, *span, *rest)
     extents, how = (batch, queries, keys), DOTS[dot]

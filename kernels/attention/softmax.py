@@ -92,18 +92,35 @@ def normalized(state, row, keys, ZEROED: tl.constexpr):
 
 
 @triton.jit
+def _visible_span(batch, keys, visible_args, LOAD_VISIBLE: tl.constexpr):
+    """The first key that is not padding, and the end of the last."""
+    first, end = tl.zeros((), batch.dtype) + keys, tl.zeros((), batch.dtype)
+    STEP: tl.constexpr = 1024 // batch.numel
+    for start in range(0, keys, STEP):
+        key = tl.arange(0, STEP)[None, :].to(batch.dtype) + start
+        is_visible = LOAD_VISIBLE(batch, tl.zeros((1, 1), batch.dtype), key, visible_args) != 0
+        first = tl.minimum(first, tl.min(tl.where(is_visible, key, first)))
+        end = tl.maximum(end, tl.max(tl.where(is_visible, key + 1, end)))
+    return first, end
+
+
+@triton.jit
 def visible_tiles(
-    batch, row, end_row, queries, tiles, diagonal, first_args, end_args,
-    LOAD_FIRST: tl.constexpr, LOAD_END: tl.constexpr, KEYS: tl.constexpr,
+    batch, row, end_row, queries, keys, diagonal, first_args, end_args, visible_args,
+    LOAD_FIRST: tl.constexpr, LOAD_END: tl.constexpr, LOAD_VISIBLE: tl.constexpr, KEYS: tl.constexpr,
 ):  # fmt: skip
     """The range of key tiles outside of which all is masked for these queries, which come before `end_row`."""
-    begin, end = tl.zeros_like(end_row), tiles + tl.zeros_like(end_row)
+    begin, end = tl.zeros_like(end_row), tl.cdiv(keys, KEYS) + tl.zeros_like(end_row)
     if diagonal is not None:
         end = tl.minimum(end, tl.cdiv(tl.maximum(end_row + fetch(diagonal), 0), KEYS))
     if LOAD_FIRST is not None:
         live_row, col = tl.minimum(row, queries - 1), tl.zeros((1, 1), row.dtype)
         end = tl.minimum(end, tl.cdiv(tl.max(LOAD_END(batch, live_row, col, fetch_all(end_args))), KEYS))
         begin = tl.minimum(end, tl.min(LOAD_FIRST(batch, live_row, col, fetch_all(first_args))) // KEYS)
+    if LOAD_VISIBLE is not None:
+        first_key, end_key = _visible_span(batch, keys, fetch_all(visible_args), LOAD_VISIBLE)
+        end = tl.minimum(end, tl.cdiv(end_key, KEYS))
+        begin = tl.minimum(end, first_key // KEYS)
     return begin, end
 
 

@@ -26,7 +26,7 @@ from .kernel_ir import Line, Local, Node, call, filled_in
 
 _PROGRAM = "tl.program_id(0).to(INDEX)"
 _ATTENTION_AXES = dict.fromkeys(["q", "k", "v", "first_key", "end_key", "epilogue", "out"], ("token", "col"))
-_ATTENTION_AXES |= dict.fromkeys(["score", "weigh"], ("query", "key"))
+_ATTENTION_AXES |= dict.fromkeys(["visible", "score", "weigh"], ("query", "key"))
 _ROW, _COL, _SPLITS = Code("row"), Code("col"), Code("SPLITS")
 
 

@@ -105,7 +105,7 @@ def test_a_mask_that_is_sliced_to_the_keys(build_tiled):
     model = build_tiled(parse(graph, start=[0], last=[3]))
     for keys, length in (1, 1), (1, 4), (70, 70), (70, 90):
         model.check(normal(2, 2, 5, 8), normal(2, 2, 8, keys), normal(2, 2, keys, 8), normal(2, 1, 1, length))
-    assert model.launchers == ["loop_rows", "attention"]
+    assert model.launchers == ["attention"]
 
 
 def test_values_that_come_first(build_tiled):

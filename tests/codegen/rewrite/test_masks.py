@@ -38,10 +38,11 @@ def inputs(length, *ranges):
     return *(normal(len(ranges), 4, length, 16, seed=seed) for seed in range(3)), mask.astype(np.float32)
 
 
-@pytest.mark.parametrize("masking", MASKS.values(), ids=MASKS)
-def test_the_answer_is_the_graphs(build_for_gpu, masking):
-    model = build_for_gpu(attention(masking))
-    assert "first_key=" in model.text("model.py")
+@pytest.mark.parametrize(("name", "layers"), [*((name, 1) for name in MASKS), ("padding, added", 2)])
+def test_the_answer_is_the_graphs(build_for_gpu, name, layers):
+    model = build_for_gpu(attention(MASKS[name], layers=layers))
+    scans = layers == 1 and name.split(",")[0] in ("padding", "causal and padding")
+    assert ("visible=" if scans else "first_key=") in model.text("model.py")
     model.check(*inputs(260, (100, 170), (0, 0)))
     model.check(*inputs(9, (0, 5)))
 
@@ -60,6 +61,18 @@ def test_layers_share_one_pass_over_their_mask(build):
     assert model.launchers == ["loop_rows", "attention", "attention"]
 
 
+@pytest.mark.parametrize("queries", [2, 40])
+def test_a_lone_attention_scans_a_padding_mask_itself(build_for_gpu, queries):
+    nodes = f"kt = Transpose<perm=[0,1,3,2]>(k)  a = MatMul(q, kt)  {MASKS['padding, added']}  p = Softmax(s)"
+    given = "float[n,4,m,16] q, float[n,4,t,16] k, float[n,4,t,16] v, float[n,t] mask"
+    model = build_for_gpu(parse(f"({given}) => (y) {{ {nodes}  y = MatMul(p, v) }}", **CONSTANTS))
+    q, k, v, mask = inputs(1600, (300, 1100), (1030, 1031), (0, 0))
+    (expected,) = model.check(q := q[:, :, :queries], k, v, mask)
+    v[:, :, [0, -1]] = np.nan
+    assert_close(model(q, k, v, mask)[:2], expected[:2], tolerance=0)
+    assert model.launchers == ["attention"]
+
+
 def test_few_keys_or_a_plain_diagonal_need_no_such_pass(build):
     causal = f"{PLACES}  past = LessOrEqual(key, query)  s = Where(past, a, least)"
     for model in map(build, [attention(MASKS["padding, added"], 128), attention(causal)]):
@@ -67,6 +80,7 @@ def test_few_keys_or_a_plain_diagonal_need_no_such_pass(build):
 
 
 @pytest.mark.parametrize("chip", ["sm_80", "sm_90"])
-def test_skipping_compiles(build, chip):
-    model = build(attention(MASKS["causal and padding"]), precision="fp16")
+@pytest.mark.parametrize("name", ["causal and padding", "window and padding"])
+def test_skipping_compiles(build, chip, name):
+    model = build(attention(MASKS[name]), precision="fp16")
     assert compile_for(CHIPS[chip], model.package, *inputs(600, (0, 5)))[-1].name == "attention_kernel"
