@@ -66,7 +66,7 @@ def test_files_with_real_activations(derived, tool, operator):
     for ours, theirs in results:
         assert_close(ours, theirs)
     product = "matmul" if operator == "SkipLayerNormalization" else "quantized_matmul"
-    assert set(model.launchers) == {product, "attention", "reduce_rows", "loop_rows"}
+    assert set(model.launchers) == {product, "attention", "reduce_rows"}
 
 
 @pytest.mark.parametrize(

@@ -70,7 +70,7 @@ def test_a_mask_beyond_the_range_of_half_precision(build):
     node = "y = MultiHeadAttention<num_heads=2, mask_filter_value=-3.4e38>(q, k, v, , mask)"
     model = build(halved(microsoft(f"{QKV}, int32[b] mask", node)))
     model.check(*halves(*qkv()), np.int32([45, 0]), tolerance=2e-3)
-    assert model.launchers == ["loop_rows", "attention"]
+    assert model.launchers == ["attention"]
 
 
 def test_causal_attention_over_other_keys(build):
