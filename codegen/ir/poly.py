@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import chain
+from itertools import chain, count
 from operator import attrgetter
 from typing import Any, NamedTuple, TypeAlias
 
@@ -34,13 +34,19 @@ class Point(NamedTuple):
     at_end: bool
 
 
+_atoms_sorted = count()
+
+
 class Atom(Term):
     """A factor of a polynomial, with what the prover may assume of it."""
 
     @cached_property
     def order(self) -> str:
-        """Sorts atoms the same way in every run."""
-        return str(self)
+        """Sorts atoms by how they are written. No two may tie, or one product would have two forms that never cancel.
+
+        Names alone would: a dim and a loop variable can both be `batch`.
+        """
+        return f"{self}\0{type(self).__name__}\0{next(_atoms_sorted):012}"
 
     @property
     @memoized

@@ -70,3 +70,11 @@ def test_an_index_taken_apart_and_put_together_is_itself(shape):
 
 def test_sums_divide_exactly():
     assert floordiv(64 * b * (s + p), 16 * s + 16 * p) is 4 * b
+
+
+@pytest.mark.parametrize("other", [Dim("batch", Knowledge()), Index("batch", 5)], ids=["a dim", "a loop variable"])
+def test_atoms_of_one_name_commute_and_divide(other):
+    left, right = Index("batch", 7).size, other.size
+    assert left * right is right * left
+    assert floordiv(left * right, right) is floordiv(right * left, right) is left
+    assert floordiv(left * right, left) is right
