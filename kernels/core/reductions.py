@@ -106,7 +106,9 @@ def _time(target: Target, problem: Problem, tile: RowTile, splits: int) -> float
 
 def _splits(target: Target, problem: Problem, tile: RowTile) -> int:
     """How many programs share a row. More of them take fewer steps each, but then each pass is two launches."""
-    choices = [1] if target.interpreted else (1 << power for power in range(MAX_SPLITS.bit_length()))
+    if target.interpreted or not (problem.passes or problem.broadcasts):  # Simplifying may leave it no walk to share.
+        return 1
+    choices = (1 << power for power in range(MAX_SPLITS.bit_length()))
     return min(choices, key=functools.partial(_time, target, problem, tile))
 
 

@@ -60,3 +60,13 @@ def test_mean_and_variance_take_one_stable_pass(build_for_gpu, length):
 def test_every_pass_compiles(build, chip):
     kernels = compile_for(CHIPS[chip], build(LAYER_NORM).package, normal(2, 200_000), normal(200_000))
     assert len(kernels) == 3
+
+
+def test_a_kernel_whose_reduction_is_never_read_still_stores_its_rows(build_tiled):
+    graph = """(float[1,256] x, float[n] like) => (y) {
+        count = Shape(like)  shape = Concat<axis=0>(count, one)  copies = Expand(x, shape)
+        at = ArgMin<axis=0>(copies)  y = GatherElements<axis=0>(copies, at)
+    }"""
+    model, x = build_tiled(parse(graph, one=[1])), normal(1, 256)
+    for count in 1, 3:
+        assert_close(model(x, normal(count)), x, tolerance=0)
