@@ -70,7 +70,10 @@ def _can_fall_short(extent: Size, other: Size) -> bool:
     """
     if extent == other or at_most(2, extent) or implies([equal(extent, 1)], less(other, 2)):
         return False
-    return {*dims_in(extent)} != {*dims_in(other)} or all(example(extent - other, point) != 0 for point in _LARGE_DIMS)
+    if {*dims_in(extent)} != {*dims_in(other)}:
+        return True
+    unequal = [point for point in _LARGE_DIMS if example(extent - other, point) != 0]
+    return unequal == _LARGE_DIMS or any(example(extent, point) == 1 for point in unequal)
 
 
 def _either(left: Size, right: Size) -> Size:

@@ -54,3 +54,13 @@ def test_the_levels_of_a_pyramid_are_summed_in_an_epilogue(build):
     )
     with pytest.raises(ValueError, match="shapes that broadcast"):
         model(normal(1, 4, 1, 1))
+
+
+def test_an_extent_that_is_1_at_every_other_size_broadcasts(build):
+    graph = """(float[n] x) => (y) {
+        count = Shape(x)  odd = Mod(count, two)  all = Mul(count, odd)
+        first = Slice(x, zero, odd)  whole = Slice(x, zero, all)  y = Sub(whole, first)
+    }"""
+    model = build(parse(graph, two=[2], zero=[0]))
+    for count in 1, 4, 7:
+        model.check(normal(count))
