@@ -6,7 +6,7 @@ from collections import Counter
 from .bounds import interval
 from .dtypes import DType
 from .poly import Atom, Size, terms_of
-from .sizes import Binary
+from .sizes import Binary, Position
 from .terms import walk
 
 MAX_NARROW_DIM = 2**27
@@ -20,17 +20,22 @@ def fits(size: Size, dtype: DType) -> bool:
     return least <= low and high <= greatest
 
 
+def is_in_kernel(size: Size) -> bool:
+    """Whether it has a loop index or a lookup. The host works out any other, with no limit."""
+    return any(isinstance(term, Position) for term in walk(size))
+
+
 def fits_index_type(size: Size) -> bool:
     """Whether a kernel can work out this function of its loop indices in 32 bits, as it does for most calls."""
 
     def largest(atom: Atom) -> float:
         return min(max(map(abs, atom.interval())), MAX_NARROW_DIM)
 
-    parts = (part for term in walk(size) if isinstance(term, Binary) and term.free for part in term.parts)
+    parts = (part for term in walk(size) if isinstance(term, Binary) and is_in_kernel(term.size) for part in term.parts)
     return all(
         sum(abs(factor) * math.prod(map(largest, monomial)) for monomial, factor in terms_of(part)) < 2**31
         for part in (size, *parts)
-        if isinstance(part, int) or part.free
+        if isinstance(part, int) or is_in_kernel(part)
     )
 
 

@@ -19,7 +19,7 @@ from . import sizes
 from .bounds import at_most, nonnegative
 from .dtypes import Array, DType, Number
 from .memo import memoized_deduction
-from .overflow import could_be_extent, fits, fits_index_type
+from .overflow import could_be_extent, fits, fits_index_type, is_in_kernel
 from .poly import Poly, Size
 from .primitives import PRIMITIVES
 from .terms import Term
@@ -386,7 +386,7 @@ def _on_sizes(op: str, args: tuple[Expr, ...]) -> Expr | None:
         if large or op == "mul":
             return None
     result = _ON_SIZES[op](*known)
-    is_safe = fits_index_type(result) if has_index else could_be_extent(result)
+    is_safe = fits_index_type(result) if has_index or is_in_kernel(result) else could_be_extent(result)
     return number(result, args[0].dtype) if is_safe else None
 
 

@@ -121,3 +121,11 @@ def test_an_arm_that_is_not_taken_may_have_a_negative_size(build):
     model = build(branched("go = Greater(count, length)", "k = Sub(count, length)  t, at = TopK(kept, k)"))
     for n, m in [(300, 301), (300, 400), (8, 9), (40, 3)]:
         model.check(normal(n), normal(m))
+
+
+def test_a_count_that_stays_on_the_device_is_multiplied_in_64_bits(build):
+    graph = """(float[n,4] x) => (y, kept) {
+        above = Greater(x, zero)  found = NonZero(above)  at = Transpose(found)  kept = GatherND(x, at)
+        count = Size(kept)  large = Mul(count, factor)  wide = Cast<to=7>(steps)  y = Sub(large, wide)
+    }"""
+    build(parse(graph, zero=np.float32(0), factor=np.int64(2**31 - 1), steps=[0, 1, 2])).check(normal(50, 4))
