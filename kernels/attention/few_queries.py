@@ -62,6 +62,7 @@ def few_queries_kernel(
 ):  # fmt: skip
     batches, queries, keys = fetch_all(extents)
     q_args, k_args, v_args = fetch_all(q_args), fetch_all(k_args), fetch_all(v_args)
+    first_args, end_args, visible_args = fetch_all(first_args), fetch_all(end_args), fetch_all(visible_args)
     score_args, epilogue_args, store_args = fetch_all(score_args), fetch_all(epilogue_args), fetch_all(store_args)
     group, split = tl.program_id(0).to(INDEX) // SPLITS, tl.program_id(0).to(INDEX) % SPLITS
     place, leader = tl.arange(0, ROWS)[:, None].to(INDEX), group * GROUP

@@ -26,6 +26,7 @@ def attention_kernel(
 ):  # fmt: skip
     batches, queries, keys = fetch_all(extents)
     q_args, k_args, v_args = fetch_all(q_args), fetch_all(k_args), fetch_all(v_args)
+    first_args, end_args, visible_args = fetch_all(first_args), fetch_all(end_args), fetch_all(visible_args)
     score_args, weigh_args = fetch_all(score_args), fetch_all(weigh_args)
     epilogue_args, store_args = fetch_all(epilogue_args), fetch_all(store_args)
     program = tl.program_id(0).to(INDEX)

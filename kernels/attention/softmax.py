@@ -7,7 +7,7 @@ import triton
 import triton.language as tl
 from triton.language.extra import libdevice
 
-from ..core.table import fetch, fetch_all
+from ..core.table import fetch
 from ..specs import MASKED
 
 _MASKED = tl.constexpr(MASKED)
@@ -115,10 +115,10 @@ def visible_tiles(
         end = tl.minimum(end, tl.cdiv(tl.maximum(end_row + fetch(diagonal), 0), KEYS))
     if LOAD_FIRST is not None:
         live_row, col = tl.minimum(row, queries - 1), tl.zeros((1, 1), row.dtype)
-        end = tl.minimum(end, tl.cdiv(tl.max(LOAD_END(batch, live_row, col, fetch_all(end_args))), KEYS))
-        begin = tl.minimum(end, tl.min(LOAD_FIRST(batch, live_row, col, fetch_all(first_args))) // KEYS)
+        end = tl.minimum(end, tl.cdiv(tl.max(LOAD_END(batch, live_row, col, end_args)), KEYS))
+        begin = tl.minimum(end, tl.min(LOAD_FIRST(batch, live_row, col, first_args)) // KEYS)
     if LOAD_VISIBLE is not None:
-        first_key, end_key = _visible_span(batch, keys, fetch_all(visible_args), LOAD_VISIBLE)
+        first_key, end_key = _visible_span(batch, keys, visible_args, LOAD_VISIBLE)
         end = tl.minimum(end, tl.cdiv(end_key, KEYS))
         begin = tl.minimum(end, first_key // KEYS)
     return begin, end

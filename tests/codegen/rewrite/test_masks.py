@@ -84,3 +84,13 @@ def test_few_keys_or_a_plain_diagonal_need_no_such_pass(build):
 def test_skipping_compiles(build, chip, name):
     model = build(attention(MASKS[name]), precision="fp16")
     assert compile_for(CHIPS[chip], model.package, *inputs(600, (0, 5)))[-1].name == "attention_kernel"
+
+
+def test_a_mask_of_sizes_alone_compiles(build):
+    graph = """(float[n,t,96] x) => (y) {
+        n = Shape<end=1>(x)  t = Shape<start=1, end=2>(x)  last = Sub(t, one)  each = Expand(last, n)
+        lasts = Cast<to=6>(each)  count = Squeeze(t)  total = Cast<to=6>(count)
+        y, k, v = com.microsoft.GroupQueryAttention<num_heads=2, kv_num_heads=2>(x, "", "", "", "", lasts, total)
+    }"""
+    model = build(parse(graph, one=[1]), precision="fp16")
+    assert compile_for(CHIPS["sm_90"], model.package, normal(3, 300, 96))[-1].name == "attention_kernel"
