@@ -190,6 +190,8 @@ def _group(run: Row, *names: str) -> list[Row]:
 
 def page(run: Row) -> str:
     def floor(row: Row) -> str:
+        if "gpu" in row:  # The run's ceilings are another card's.
+            return ""
         return f"{max(row['operations'] / run['operations_per_ms'], row['bytes'] / run['bytes_per_ms']):.3f}"
 
     def error(row: Row) -> str:
@@ -222,9 +224,10 @@ def chart(run: Row) -> str:
     """A bar for each model's ratio, across a line at the peer's speed."""
     rows, left, top, step = _group(run, "fp16"), 220, 40, 22
     unit, bottom = 440 / max(row["ratio"] for row in rows), top + step * len(rows)
+    others = "".join(f" (‡: {gpu})" for gpu in {row["gpu"] for row in rows if "gpu" in row})
     shapes = [
         '<rect width="100%" height="100%" fill="white"/>',
-        f'<text x="10" y="22" font-weight="bold">Speed beside the faster peer, fp16, {run["gpu"]}</text>',
+        f'<text x="10" y="22" font-weight="bold">Speed beside the faster peer, fp16, {run["gpu"]}{others}</text>',
     ]
     for place, row in enumerate(rows):
         y, width, colour = top + step * place, unit * row["ratio"], "#2f7ab8" if row["ratio"] >= 1 else "#d9823b"
