@@ -124,8 +124,10 @@ def test_an_arm_that_is_not_taken_may_have_a_negative_size(build):
 
 
 def test_a_count_that_stays_on_the_device_is_multiplied_in_64_bits(build):
-    graph = """(float[n,4] x) => (y, kept) {
+    graph = """(float[n,4] x) => (y, others) {
         above = Greater(x, zero)  found = NonZero(above)  at = Transpose(found)  kept = GatherND(x, at)
-        count = Size(kept)  large = Mul(count, factor)  wide = Cast<to=7>(steps)  y = Sub(large, wide)
+        count = Size(kept)  large = Mul(count, factor)  apart = Sub(large, steps)  y = Mod(apart, thousand)
+        below = Less(x, zero)  others = NonZero(below)
     }"""
-    build(parse(graph, zero=np.float32(0), factor=np.int64(2**31 - 1), steps=[0, 1, 2])).check(normal(50, 4))
+    numbers = {"factor": np.int64(2**31 - 1), "thousand": np.int64(1000), "steps": [0, 1, 2]}
+    build(parse(graph, zero=np.float32(0), **numbers)).check(normal(50, 4))
