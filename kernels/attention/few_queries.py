@@ -124,7 +124,7 @@ def _splits(target: Target, groups: int, steps: int, sharers: int) -> int:
     """One for each step if all can run at once, with `sharers` on an SM. Otherwise, as evenly as they fill the SMs."""
     most = min(max(1, sharers * target.num_sms // groups), MAX_SPLITS) if groups <= MAX_SHARED_RESULTS else 1
     if steps <= most:
-        return steps
+        return max(steps, 1)  # With no keys, it still stores its zeros.
     return max(range(1, most + 1), key=lambda splits: splits / blocks(groups * splits, target.num_sms))
 
 

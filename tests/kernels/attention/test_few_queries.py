@@ -71,3 +71,9 @@ def test_long_caches_leave_no_program_for_a_second_wave(groups):
     target = Target(**H100)
     tile = candidates(target, groups, keys=32768, row_bytes=256, loaded_bytes=256)[0]
     assert min(64, 0.9 * target.num_sms) <= groups * tile.splits <= 2 * target.num_sms
+
+
+def test_an_empty_cache_still_gets_its_launch(build_for_gpu):
+    model, given = build_for_gpu(attention(32, 2)), inputs(32, 2, 5, 1, 0)
+    assert is_split(model, *given)
+    assert_close(model(*given), np.zeros((5, 32, 1, 16), np.float32), tolerance=0)
