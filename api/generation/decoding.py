@@ -84,9 +84,10 @@ class _Decoder:
 
         batch, device = self.batch, self._model.device
         total = int(batch.lengths.max()) - 1 - batch.ahead + count
+        draws = len(batch.lengths), sampling.tries, 1
         feeds = (
             self._feed(batch.step_places(step), batch.ahead + step + 1)
-            | {"uniform": 1 - random.random((len(batch.lengths), 1), np.float32), "forced": batch.forced(step + 1)}
+            | {"uniform": 1 - random.random(draws, np.float32), "forced": batch.forced(step + 1)}
             for step in range(total)
         )
         first = {"ids": _typed(batch.forced(0), self._ids), **sampling.settings}

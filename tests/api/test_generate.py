@@ -65,14 +65,18 @@ def test_no_token_follows_from_a_position_that_the_model_lacks(build):
 SHARES = np.array([0.05, 0.4, 0, 0.15, 0.3, 0.1])
 
 
-@pytest.fixture
-def die(build):
+def model_of_shares(build, shares):
     """Its logits are always the same."""
     graph = """(int32[b,s] input_ids, float[b,1] state) => (logits, stateN) {
         stateN = Identity(state)  rows = Mul(input_ids, none)  logits = Gather(table, rows)
     }"""
     with np.errstate(divide="ignore"):
-        return build(parse(graph, table=np.log(SHARES[None]).astype(np.float16), none=np.int32(0)))
+        return build(parse(graph, table=np.log(shares[None]).astype(np.float16), none=np.int32(0)))
+
+
+@pytest.fixture
+def die(build):
+    return model_of_shares(build, SHARES)
 
 
 @pytest.mark.parametrize(
@@ -83,6 +87,8 @@ def die(build):
         ({"top_k": 3}, SHARES * (SHARES >= 0.15)),
         ({"top_k": 100}, SHARES),
         ({"top_p": 0.6}, SHARES * (SHARES >= 0.3)),
+        ({"top_p": 0.2}, SHARES == 0.4),
+        ({"temperature": 2, "top_p": 0.8}, SHARES**0.5 * (SHARES >= 0.1)),
         ({"top_p": 0.01}, SHARES == 0.4),
         ({"temperature": 2, "top_k": 4, "top_p": 0.7}, SHARES**0.5 * (SHARES >= 0.15)),
         ({"temperature": 0, "top_k": 3}, SHARES == 0.4),
@@ -95,6 +101,12 @@ def test_tokens_are_drawn_with_their_probabilities(die, options, weights):
     assert not counts[expected == 0].any()
     # With 4 degrees of freedom or fewer, a fair sampler exceeds this chi-square once in 20,000 seeds.
     assert (((counts - expected) ** 2)[expected > 0] / expected[expected > 0]).sum() < 25
+
+
+@pytest.mark.parametrize("options", [{"top_p": 0.5}, {"top_p": 0.5, "top_k": 7}], ids=["rejecting", "sorting"])
+def test_a_nucleus_that_ends_in_a_tie_keeps_the_earlier_tokens(build, options):
+    model = model_of_shares(build, np.array([0, 0.14, 0.14, 0.3, 0.14, 0.14, 0.14]))
+    assert {*np.ravel(generated(model, [[0]] * 20, 5, seed=1, **options))} == {1, 2, 3}
 
 
 def test_a_seed_repeats_its_tokens(die):
