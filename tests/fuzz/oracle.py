@@ -18,8 +18,8 @@ ROUNDING = {"fp32": 3e-7, "tf32": 1e-3, "fp16": 5e-4, "float16": 5e-4, "bf16": 4
 MAX_REFERENCE_ELEMENTS = 40_000
 """ONNX's reference evaluator loops in Python, and could take minutes over larger inputs."""
 
-LONG_SUMS = """CumSum LogSoftmax ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMean ReduceSum ReduceSumSquare
-    Softmax""".split()
+LONG_SUMS = """CumSum DFT LogSoftmax ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMean ReduceSum
+    ReduceSumSquare Softmax""".split()
 
 
 def open_session(model):

@@ -16,6 +16,7 @@ from .cases import case_of
 from .dice import Dice
 from .graph import Graph
 from .judge import judge
+from .oracle import second_opinions
 from .protos import all_nodes
 from .settings import PRECISIONS, SMALL, Settings
 from .shrink import shrink
@@ -107,6 +108,17 @@ def test_magnified_rounding_is_excused_and_a_larger_error_is_not(build):
 
     assert judge(small_case(cancelling), scaling(build, 1.001)).verdict is Verdict.NOISY
     assert judge(small_case(cancelling), scaling(build, 1.02)).verdict is Verdict.WRONG
+
+
+def test_a_fourier_transform_has_a_second_opinion_as_accurate_as_float32():
+    def transform(graph, x):
+        return [graph.add("DFT", graph.add("Unsqueeze", graph.add("Tile", x, [1, 53]), [2]), None, 1)]
+
+    case = small_case(transform)
+    (signal,) = case.feeds[0].values()
+    (opinion,) = second_opinions(case, case.feeds[0])["onnxruntime with float64 sums"]
+    exact = np.fft.fft(np.tile(signal, 53).astype(np.float64))
+    assert np.abs(opinion @ [1, 1j] - exact).max() < 2e-7 * np.abs(exact).max()
 
 
 def raising(error):
