@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from .runtime.gc_tuning import resume_full_collections
+
 _locks: weakref.WeakSet[Any] = weakref.WeakSet()
 _compiling: list[int] = []
 """The threads that are inside `fork_guard`."""
@@ -37,6 +39,7 @@ def fork_guard() -> Iterator[None]:
 def _after_fork() -> None:
     global _was_interrupted
     _was_interrupted |= any(thread != threading.get_ident() for thread in _compiling)
+    resume_full_collections()
     for lock in _locks:
         lock._at_fork_reinit()  # As the standard library does with its own.
 

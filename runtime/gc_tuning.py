@@ -11,6 +11,8 @@ from contextlib import contextmanager
 _NEVER = 2**31 - 1
 _YOUNG_OBJECTS = 100_000
 """How many objects may be made between two collections of the young ones."""
+_usual: list[tuple[int, int, int]] = []
+"""The thresholds to go back to, while they are changed."""
 
 
 @contextmanager
@@ -21,7 +23,14 @@ def full_collections_postponed() -> Iterator[None]:
         yield
         return
     try:
+        _usual[:] = [(young, middle, old)]
         gc.set_threshold(young and max(young, _YOUNG_OBJECTS), middle, _NEVER)
         yield
     finally:
-        gc.set_threshold(young, middle, old)
+        resume_full_collections()
+
+
+def resume_full_collections() -> None:
+    """A forked child calls this, as the thread that postponed them may have stayed in its parent."""
+    if _usual:
+        gc.set_threshold(*_usual.pop())

@@ -15,7 +15,7 @@ from .calls import Calls
 from .execution import tuning, warmup
 from .execution.device import Device
 from .forking import after_fork, free_if_orphaned
-from .gc_tuning import full_collections_postponed
+from .gc_tuning import full_collections_postponed, resume_full_collections
 from .importing import Code, require_current
 from .io.signature import ModelMetadata, NodeArg
 from .io.weights import read_weights
@@ -168,6 +168,7 @@ class Model:
         return checksum((self._manifest["checksum"], sources))
 
     def _after_fork(self) -> None:
+        resume_full_collections()
         was_in_use = free_if_orphaned(self._lock)
         if self.device.type == "cuda":
             self._is_closed = self._has_lost_gpu = True

@@ -1,5 +1,6 @@
 """A forked child works or is told why it cannot, whatever the parent's other threads were doing. It never hangs."""
 
+import gc
 import multiprocessing
 import threading
 from contextlib import contextmanager
@@ -63,6 +64,12 @@ def stopped_in(owner, name, work):
         finally:
             released.set()
             thread.join()
+
+
+def test_garbage_is_collected_as_before_in_a_child_forked_while_compiling(tmp_path):
+    before = gc.get_threshold()
+    with stopped_in(gc, "set_threshold", lambda: onnx2triton.compile(LOOKUP, tmp_path / "lookup")):
+        assert gc.get_threshold() != before and in_child(gc.get_threshold) == before
 
 
 def test_in_the_middle_of_a_call(build):
