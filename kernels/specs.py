@@ -165,6 +165,7 @@ INTRINSICS = {
     "column_pairs": Function("core.numerics", "tile"),
     "sigmoid": Function("core.numerics", "x"),
     "quick_erf": Function("core.numerics", "x"),
+    "quick_gelu": Function("core.numerics", "x SCALE"),
     "quick_tanh": Function("core.numerics", "x"),
     "quantize": Function("core.quantizers", "x scale zero least greatest"),
     "quantize_float": Function("core.quantizers", "x scale largest"),

@@ -74,12 +74,24 @@ def sigmoid(x):
 
 
 @triton.jit
+def _log2_erfc_slope(size, S: tl.constexpr):
+    """A minimax fit of `log2(erfc(S * size)) / size`. The powers of `S` fold into its constants."""
+    high = (-0.0029441917 * S**5 * size + 0.029590157 * S**4) * size - 0.14866575 * S**3
+    return (high * size - 0.91850932 * S**2) * size - 1.627889 * S
+
+
+@triton.jit
 def quick_erf(x):
-    """Within 1e-6, in half the instructions. The polynomial is a minimax fit of `log2(erfc(x)) / x`."""
-    size = tl.abs(x)
-    slope = (((-0.0029441917 * size + 0.029590157) * size - 0.14866575) * size - 0.91850932) * size - 1.627889
-    rest = tl.exp2(size * slope)
+    """Within 1e-6, in half the instructions."""
+    rest = tl.exp2(tl.abs(x) * _log2_erfc_slope(tl.abs(x), 1.0))
     return tl.where(x < 0, rest - 1, 1 - rest)
+
+
+@triton.jit
+def quick_gelu(x, SCALE: tl.constexpr):
+    """`0.5 * x * (1 + quick_erf(x * SCALE))`, in two thirds of the instructions. They often outlast their product."""
+    tail = tl.exp2(tl.abs(x) * _log2_erfc_slope(tl.abs(x), SCALE) - 1)
+    return x * tl.where(x < 0, tail, 1 - tail)
 
 
 @triton.jit

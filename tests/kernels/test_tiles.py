@@ -109,3 +109,22 @@ def test_a_16_bit_product_takes_quick_functions(build, node, name):
     values = np.concatenate([np.linspace(-8, 8, 4001), [6e4, -6e4, np.inf, -np.inf, np.nan]]).astype(np.float16)
     model.check(np.stack([values, np.zeros_like(values)], 1).astype(np.float32), tolerance=1e-6)
     assert name in model.text("fused.py")
+
+
+GATE = "s = Div(p, root)  e = Erf(s)  g = Add(e, one)"
+GELUS = [
+    "y = Gelu(p)",
+    f"{GATE}  a = Mul(p, g)  y = Mul(a, half)",
+    f"{GATE}  a = Mul(half, p)  y = Mul(a, g)",
+    f"{GATE}  a = Mul(g, half)  y = Mul(p, a)",
+]
+
+
+@pytest.mark.parametrize("nodes", [*GELUS, f"{GATE}  a = Mul(p, g)  y = Mul(a, root)", f"{GATE}  y = Mul(s, g)"])
+def test_gelu_is_one_quick_function_however_it_is_spelled(build, nodes):
+    numbers = {"root": np.float32(1.414), "one": np.float32(1), "half": np.float32(0.5)}
+    graph = f"(float[n,2] x) => (y) {{ p = MatMul(x, w)  {nodes} }}"
+    model = build(parse(graph, w=np.float32([[1], [0]]), **numbers), precision="fp16")
+    values = np.concatenate([np.linspace(-8, 8, 4001), [-6e4, np.inf, -np.inf, np.nan]]).astype(np.float16)
+    model.check(np.stack([values, np.zeros_like(values)], 1).astype(np.float32), tolerance=1e-6)
+    assert ("quick_gelu" in model.text("fused.py")) == (nodes in GELUS)

@@ -4,6 +4,7 @@ from collections.abc import Sequence, Set
 from typing import NamedTuple
 
 from ...ir.exactness import computes, find_extremes, may_contract, shifts_product_by_extreme
+from ...ir.gelu import exact_gelu
 from ...ir.poly import Poly, Size
 from ...ir.scalars import Apply, Parameter
 from ...ir.tensors import Tensor
@@ -51,6 +52,7 @@ class Rounding:
     ) -> None:
         own = _from_parameters(roots) if fast_math else set()
         self.quick = {term for term in own if triton_syntax.has_quick_form(term)}
+        self.gelus = {term: gelu for term in own if (gelu := exact_gelu(term))}
         # What follows from a kernel's own tile is computed nowhere else, and after a quick function no tie is exact.
         shared = (term for term in walk(*roots) if isinstance(term, Apply) and term not in own)
         self.is_exact = is_exact and (not self.quick or computes(*shared))

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from ...ir.dtypes import DType
 from ...ir.overflow import fits
 from ...ir.poly import Poly, Size, lone_atom
-from ...ir.scalars import TRUE, Apply, Cast, Const, Expr, Parameter, Reinterpret, SizeValue, size_of
+from ...ir.scalars import TRUE, Apply, Cast, Const, Expr, Parameter, Reinterpret, SizeValue, const, size_of
 from ...ir.sizes import Index
 from ...ir.tensors import Lookup, Reduction, Tap, Weight
 from ...ir.terms import Term, free_indices, postorder, walk
@@ -71,6 +71,8 @@ class Expressions:
             parts = Indices.operands(term)
         elif isinstance(term, Read | Write):
             parts = [self._offsets[term] if part is term.offset else part for part in term.parts]
+        elif gelu := self._rounding.gelus.get(term):
+            parts = [gelu.x]
         else:
             parts = _compared_sizes(term) or _converted_size(term) or term.parts
         self.operands[term] = [bare(part) for part in parts if isinstance(part, Term)]
@@ -117,6 +119,8 @@ class Expressions:
         return filled_in(f"({summed}).shape" if variables[1:] else f"{summed}.shape" if variables else "()", *variables)
 
     def _apply(self, term: Apply) -> Node:
+        if gelu := self._rounding.gelus.get(term):
+            return call("quick_gelu", self._code(gelu.x), triton_syntax.constant(const(gelu.scale, term.dtype)))
         if term in self._bounds:
             args = [self._code(self._bounds[term]), self.indices.extent(self._bounds[term])]
         elif sizes := _compared_sizes(term):
