@@ -79,7 +79,7 @@ LAUNCHERS = {
         "attention.flash",
         operands="q k v first_key? end_key? visible?",
         results="out",
-        settings="batch queries keys depth value_depth dot zeroed? diagonal? group?",
+        settings="batch queries keys depth value_depth dot scale? zeroed? diagonal? group?",
         transforms="score? weigh? epilogue?",
         operations=_attention_operations,
     ),

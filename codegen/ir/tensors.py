@@ -316,7 +316,7 @@ class KernelCall:
 
     kernel: str
     hooks: Mapping[str, TileFunction]
-    settings: Mapping[str, Size | str | DType]
+    settings: Mapping[str, Size | float | str | DType]
     tile: tuple[Index, ...] | None = None
     """For a kernel with one result that takes an epilogue: the (batch, row, col) that it flattens to."""
     multiplies: DType | None = None

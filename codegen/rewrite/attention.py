@@ -17,7 +17,7 @@ from ..ir.indexing import flatten, positions
 from ..ir.inline import inline, is_view
 from ..ir.poly import Shape, Size, exact_quotient
 from ..ir.program import Check, Program
-from ..ir.scalars import TRUE, Apply, Cast, Expr, Parameter, apply, equal, number, where
+from ..ir.scalars import TRUE, Apply, Cast, Const, Expr, Parameter, apply, equal, number, where
 from ..ir.sizes import Index, Quotient
 from ..ir.tensors import (
     Function,
@@ -160,11 +160,14 @@ def _attention(
         "v": TileFunction(v_axes, second.hooks["b"]((v_batch, v_column, v_key)), rereads=True),
         "score": TileFunction(axes, substitute(softmax.logit, {loads[0]: scaled}), is_operand=False),
     }
-    settings: dict[str, Size | str] = {"batch": batch, "queries": queries, "keys": keys}
+    settings: dict[str, Size | float | str] = {"batch": batch, "queries": queries, "keys": keys}
     settings |= {"depth": depth, "value_depth": value_depth}
     if (group := _group(hooks["k"], hooks["v"])) > 1:
         settings["group"] = group
-    diagonal, hidden = masking_of(inline(hooks["score"].body), *axes[1:])
+    logit = inline(hooks["score"].body)
+    if 0 < (scale := _factor_of(logit)) < math.inf:
+        settings["scale"] = float(f"{scale:.8g}")
+    diagonal, hidden = masking_of(logit, *axes[1:])
     if diagonal is not None:
         settings["diagonal"] = diagonal
     if weighed in guards:
@@ -175,6 +178,18 @@ def _attention(
     call = KernelCall("attention", hooks, settings, second.tile, multiplies)
     masked[Mask(hidden, axes, scores.segment)].append(call)
     return call
+
+
+def _factor_of(logit: Expr) -> float:
+    """What it is as a multiple of the score, or NaN if it is anything else."""
+    match logit:
+        case Parameter():
+            return 1
+        case Apply("mul", (rest, Const(factor)) | (Const(factor), rest)):
+            return _factor_of(rest) * factor
+        case Apply("div", (rest, Const(divisor))) if divisor:
+            return _factor_of(rest) / divisor
+    return math.nan
 
 
 def _group(*operands: TileFunction) -> int:

@@ -1,5 +1,6 @@
 """Flash attention: `weigh(softmax(score(q @ k.T))) @ v`, with no matrix of scores in memory."""
 
+from functools import partial
 from typing import NamedTuple
 
 import triton
@@ -7,11 +8,13 @@ import triton.language as tl
 
 from ..core.dense import UNCHANGED, Operand, loader, storer
 from ..core.dots import DOTS, Dot
+from ..core.hopper import suits_gluon
 from ..core.launch import Extent, Hook, Recorder, Target, block_for, blocks, capacity
 from ..core.table import fetch_all, wait_for_inputs
 from ..specs import MIN_SKIPPING_KEYS
-from . import few_queries
+from . import few_queries, specialized
 from .softmax import attend, less_max, logits_of, no_keys, normalized, quick_exp, sees_nothing, times, visible_tiles
+from .specialized import SpecializedTile
 
 
 @triton.jit
@@ -133,6 +136,7 @@ def attention(
     end_key: Operand | None = None,
     visible: Operand | None = None,
     score: Hook = UNCHANGED,
+    scale: float = 0,
     weigh: Hook | None = None,
     zeroed: str = "",
     diagonal: Extent | None = None,
@@ -146,7 +150,7 @@ def attention(
     every key that is more than that many places after its query, and `first_key` and `end_key` that it masks all but
     that range. They are [batch, queries, 1]. In their place, `visible` is [batch, 1, keys], and false where it masks a
     key for all queries. Whole tiles of masked keys are skipped. Each `group` of neighbours in the batch has the same
-    keys and values.
+    keys and values. A `scale` says that `score` only multiplies by it.
     """
     loads = loader(q, queries, depth), loader(k, keys, depth), loader(v, keys, value_depth)
     may_skip = capacity(keys) >= MIN_SKIPPING_KEYS
@@ -163,10 +167,15 @@ def attention(
         taken = (*loads, *span, score, *rest[2:])
         few_queries.attention(recorder, problem, extents, diagonal, taken, how, zeroed, group, depths, row_bytes)
         return
-    tile = recorder.choose(
-        ("attention", *problem),
-        candidates(recorder.target, sizes[0], sizes[1], sizes[2], row_bytes, how),
-    )
+    tiles: list[Tile | SpecializedTile] = [*candidates(recorder.target, sizes[0], sizes[1], sizes[2], row_bytes, how)]
+    if scale and weigh is None and how.bytes == 2 and suits_gluon(recorder.target, loads[0], *rest[2:]):
+        others, is_better = specialized.candidates(recorder.target, sizes, (depth, value_depth), group)
+        tiles = [*others, *tiles] if is_better else [*tiles, *others]
+    choose = partial(recorder.choose, ("attention", *problem), tiles)
+    if isinstance(tile := choose(), SpecializedTile):
+        taken = *loads, *rest[2:]
+        specialized.attention(recorder, choose, extents, taken, how, scale, zeroed, group, (depth, value_depth))
+        return
     recorder.launch(
         attention_kernel,
         capacity(batch) * blocks(queries, tile.queries),

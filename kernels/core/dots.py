@@ -29,7 +29,7 @@ class Dot(NamedTuple):
 
     @property
     def dtype(self) -> tl.dtype:
-        return tl.float8e4nv if self.storage is torch.float8_e4m3fn else triton_type(self.storage)
+        return triton_type(self.storage)
 
     @property
     def accumulator(self) -> tl.dtype:

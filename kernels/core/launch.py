@@ -7,7 +7,11 @@ from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
 
 import torch
+import triton
 import triton.language as tl
+
+FIRST_UNKNOWN_GLUON = (3, 10)
+"""Gluon changes with each release of Triton. From this one on, its kernels give way to their plain twins."""
 
 
 @dataclass(frozen=True)
@@ -40,7 +44,8 @@ def blocks(extent: Extent, block: int) -> int:
 
 
 def triton_type(dtype: torch.dtype) -> tl.dtype:
-    return tl.int1 if dtype is torch.bool else getattr(tl, str(dtype).removeprefix("torch."))
+    name = str(dtype).removeprefix("torch.")
+    return getattr(tl, {"bool": "int1", "float8_e4m3fn": "float8e4nv"}.get(name, name))
 
 
 class TensorRef(Protocol):
@@ -104,6 +109,8 @@ class Blocks:
     shape: tuple[int, int]
     dtype: torch.dtype | None = None
     """What to read its elements as, if not their own type."""
+    for_gluon: bool = False
+    """Whether the kernel is in Gluon, which has descriptors of its own."""
 
 
 @dataclass(frozen=True)
@@ -118,6 +125,8 @@ class Target:
     """Whether programs run at once, and so may wait for each other. The interpreter runs them in turn."""
     present_sms: int | None = None
     """The card's own number, if its kernels were built for another of its architecture."""
+    triton_version: str = triton.__version__
+    """The version that its kernels were built with, or will be."""
 
     @property
     def resident(self) -> int:
@@ -127,6 +136,12 @@ class Target:
     @property
     def interpreted(self) -> bool:
         return self.capability == 0
+
+    @property
+    def has_gluon(self) -> bool:
+        """Whether it runs the warp-specialized kernels."""
+        is_known = tuple(map(int, self.triton_version.split(".")[:2])) < FIRST_UNKNOWN_GLUON
+        return self.capability == 90 and self.concurrent and is_known
 
     @property
     def has_tensor_memory(self) -> bool:

@@ -14,11 +14,14 @@ import triton.language as tl
 
 from ..core.dense import UNCHANGED, Operand, load_dense, load_dense_e4m3, loader, storer
 from ..core.dots import DOTS, Dot, as_operand, plus_product
+from ..core.hopper import suits_gluon
 from ..core.launch import Blocks, Extent, Hook, Recorder, blocks, capacity
 from ..core.prefetch import prefetch, worth_prefetching
 from ..core.table import fetch_all, wait_for_inputs
 from ..core.tma import TMA_ALIGNMENT, suits_tma
 from .matvec import fits_matvec, matvec
+from .specialized import specialized_matmul
+from .specialized_tiles import SpecializedTile, with_specialized_tiles
 from .split_k import reduce_split_k, scratch_for
 from .tiles import Problem, candidates, place_tile, tiles_of
 from .unaligned import suits_unaligned_kernel, unaligned_matmul
@@ -173,7 +176,12 @@ def matmul(
         is_hooked=isinstance(a, Hook),
         is_gathered=isinstance(a, Hook) and isinstance(k, int) and k % 32 > 0,
     )
-    tile = recorder.choose(("matmul", *problem[:4], dot, *hooks), candidates(recorder.target, problem))
+    may_specialize = all(suited) and suits_gluon(recorder.target, epilogue)
+    offered = with_specialized_tiles if may_specialize else candidates
+    tile = recorder.choose(("matmul", *problem[:4], dot, *hooks), offered(recorder.target, problem))
+    if isinstance(tile, SpecializedTile):
+        specialized_matmul(recorder, problem, tile, extents, (a, b, out), epilogue, 1 + pairs)
+        return
     options = {"num_warps": tile.warps, "num_stages": recorder.target.num_stages(tile.stages)}
     tiles, body = tiles_of(problem, tile), tile.n - tile.extra
     sides = tile.m, body, tile.k, tile.extra, 1 + pairs

@@ -55,7 +55,12 @@ class Gpu(Device):
     def loading_code(self, code: Code, *, jit: bool) -> Iterator[None]:
         self._loader.store, self._loader.may_compile = Store(code.folder, self.target.capability), jit
         if build := self._loader.read_build():
-            self.target = replace(self.target, num_sms=build.num_sms, present_sms=self.target.resident)
+            self.target = replace(
+                self.target,
+                num_sms=build.num_sms,
+                present_sms=self.target.resident,
+                triton_version=build.triton_version,
+            )
             # A kernel's key vouches for it. A bucket has only its place among the dims, which an edit could change.
             if build.sources.get("model.py") == digest(code.sources.get("model.py", b"")):
                 self.executables.built = Coverage(_buckets(code, build.buckets), _buckets(code, build.floors))

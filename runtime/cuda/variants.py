@@ -13,6 +13,7 @@ from typing import Any
 
 import torch
 import triton.language as tl
+from triton.experimental.gluon.nvidia.hopper import TensorDescriptor as GluonDescriptor
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 from ..execution.recorder import KernelLaunch
@@ -39,7 +40,7 @@ def _variant(argument: Any) -> Hashable:
             return tuple(map(_variant, argument))
         case torch.Tensor():
             return str(argument.dtype)
-        case TensorDescriptor():
+        case TensorDescriptor() | GluonDescriptor():
             return "descriptor", str(argument.base.dtype), *argument.block_shape
         case tl.constexpr():
             return "constexpr", _variant(argument.value)

@@ -8,6 +8,8 @@ from typing import Any
 
 import torch
 import triton.language as tl
+from triton.experimental.gluon.language import NVMMASharedLayout
+from triton.experimental.gluon.nvidia.hopper import TensorDescriptor as GluonDescriptor
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 from ...kernels.core.launch import AnyTile, Blocks, DynamicSize, Extent, Target, TensorRef, capacity, triton_type
@@ -18,7 +20,7 @@ NARROW_LIMIT = 2**31 - 2**24
 # And only while no dim is larger than this, as generated code may add a few dims to an index.
 MAX_NARROW_DIM = 2**27
 
-_SCALAR, _MATRIX = (int, float), (Blocks, TensorDescriptor)
+_SCALAR, _MATRIX = (int, float), (Blocks, TensorDescriptor, GluonDescriptor)
 _spelled = functools.lru_cache(4096, typed=True)(str)
 """A tile as text. Every layer offers the same ones."""
 
@@ -184,10 +186,18 @@ def _bound(reference: Callable[[Any], Any], value: Any) -> Any:
             return value.memory
         case Address() | DynamicSize():
             return reference(value)
-        case Blocks(matrix, cols, shape, dtype):
+        case Blocks(matrix, cols, shape, dtype, for_gluon):
             base = _bound(reference, matrix).view(dtype) if dtype else _bound(reference, matrix)
-            return TensorDescriptor(base, [base.numel() // cols, cols], [cols, 1], list(shape))
+            geometry = base, [base.numel() // cols, cols], [cols, 1], list(shape)
+            if for_gluon:
+                return GluonDescriptor(*geometry, _shared_layout(shape, base.dtype))
+            return TensorDescriptor(*geometry)
     return value
+
+
+@functools.cache
+def _shared_layout(shape: tuple[int, int], dtype: torch.dtype) -> NVMMASharedLayout:
+    return NVMMASharedLayout.get_default_for(list(shape), triton_type(dtype))
 
 
 def leaves(values: Sequence[Any]) -> list[Any]:

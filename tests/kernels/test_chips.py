@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from support import normal, parse
-from support.devices import CHIPS, H100, compile_for, load_compiling_for
+from support.devices import CHIPS, H100, H100_WITHOUT_GLUON, compile_for, load_compiling_for
 from support.sass import disassembled
 from support.transformer import encoder_inputs, encoder_layer
 from support.trees import ml_model, regressor
@@ -110,7 +110,7 @@ def test_products_with_two_accumulators_overlap(build):
     """If ptxas cannot follow the waits, it puts one after every product, and halves their speed."""
     graph = "(float16[n,768] x) => (y) { a = Relu(x)  b = MatMul(a, w)  y = Softmax(b) }"
     model = build(parse(graph, w=normal(768, 2304, dtype=np.float16)))
-    _, product, _ = compile_for(H100, model.package, np.zeros((4096, 768), np.float16))
+    _, product, _ = compile_for(H100_WITHOUT_GLUON, model.package, np.zeros((4096, 768), np.float16))
     assert product.name == "persistent_matmul_kernel" and "m64n64k16" in product.asm["ptx"]
     assert product.asm["ptx"].count("wgmma.wait_group.sync.aligned 0") == 2
 

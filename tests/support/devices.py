@@ -14,6 +14,7 @@ from .sass import early_writes, machine_code
 A100 = {"capability": 80, "num_sms": 108, "shared_bytes": 163 * 1024}
 RTX_4090 = {"capability": 89, "num_sms": 128, "shared_bytes": 99 * 1024}
 H100 = {"capability": 90, "num_sms": 132, "shared_bytes": 227 * 1024}
+H100_WITHOUT_GLUON = H100 | {"triton_version": "3.99.0"}
 B200 = {"capability": 100, "num_sms": 148, "shared_bytes": 227 * 1024}
 RTX_5090 = {"capability": 120, "num_sms": 170, "shared_bytes": 99 * 1024}
 CHIPS = {"sm_80": A100, "sm_89": RTX_4090, "sm_90": H100, "sm_100": B200, "sm_120": RTX_5090}
@@ -68,6 +69,16 @@ def compile_for(chip, package, *inputs):
     device.execute = lambda executable, tensors: kernels.extend(built_for(chip, executable.launches))
     package.load(device)(*inputs)
     return kernels
+
+
+def launches_for(chip, package, *inputs, tile=None):
+    """Those of one call on `chip`, with any that is offered a tile whose text has `tile` in it taking that."""
+    device = interpreter(package, chip | {"concurrent": True})
+    model = package.load(device)
+    if tile:
+        choices = [launch.choice for launch in kernels_of(model, *inputs) if launch.choice]
+        device.use_tiles({each.problem: text for each in choices for text in each.candidates if tile in text})
+    return kernels_of(model, *inputs)
 
 
 def keys_of_call(package, chip, *inputs, **options):

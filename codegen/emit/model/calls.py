@@ -16,7 +16,7 @@ from .expressions import python
 
 Operand = Tensor | Origin | Const | int
 """What may differ between equal layers: a tensor, the node that reports a bad index, or a scalar."""
-Setting = Use | Tensor | Origin | Size | DType | str
+Setting = Use | Tensor | Origin | Size | float | DType | str
 
 
 class Slot(NamedTuple):
