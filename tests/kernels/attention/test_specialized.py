@@ -40,8 +40,13 @@ def specialized_results(model, inputs):
 
 @pytest.mark.parametrize(
     ("depth", "value_depth", "group", "dtype", "tolerance"),
-    [(40, 40, 1, np.float16, 2e-3), (128, 128, 3, np.float16, 2e-3), (20, 70, 1, np.float16, 2e-3), (64, 64, 2, ml_dtypes.bfloat16, 2e-2)],
-)  # fmt: skip
+    [
+        (40, 40, 1, np.float16, 2e-3),
+        (128, 128, 3, np.float16, 2e-3),
+        (20, 70, 1, np.float16, 2e-3),
+        (64, 64, 2, ml_dtypes.bfloat16, 2e-2),
+    ],
+)
 def test_each_tile_compiles_and_is_right(build, depth, value_depth, group, dtype, tolerance):
     model = build(attention(depth, value_depth, group, np.dtype(dtype).name))
     for tile in ["consumers=2", "consumers=3"][: 1 + (max(depth, value_depth) <= 64)]:
@@ -67,8 +72,14 @@ def test_huge_scores_and_nans_stay_in_their_rows_and_heads(build):
 
 @pytest.mark.parametrize(
     ("options", "queries", "keys", "is_specialized"),
-    [("", 4096, 4096, True), ("", 4096, 77, False), ("", 64, 1024, False), ("<is_causal=1>", 4096, 4096, False), ("<softcap=9.0>", 4096, 4096, False)],
-)  # fmt: skip
+    [
+        ("", 4096, 4096, True),
+        ("", 4096, 77, False),
+        ("", 64, 1024, False),
+        ("<is_causal=1>", 4096, 4096, False),
+        ("<softcap=9.0>", 4096, 4096, False),
+    ],
+)
 def test_only_long_attention_whose_scores_are_just_scaled_is_specialized(build, options, queries, keys, is_specialized):
     model = build(attention(40, 40, options=options))
     names = [each.kernel.__name__ for each in launches_for(H100, model.package, *inputs_of(model, 8, queries, keys))]
