@@ -11,6 +11,7 @@ from typing import Any
 import torch
 
 from . import (
+    attention,
     bindings,
     changing,
     detectors,
@@ -36,6 +37,7 @@ RACES |= {
     "state": generation.prepare_state,
     "sampling": generation.prepare_sampling,
     "matmul": products.prepare,
+    "attention": attention.prepare,
     "decoding": changing.prepare_decoding,
     "random_shapes": changing.prepare_random,
     "dynamic_dims": changing.prepare_dynamic,

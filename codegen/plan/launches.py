@@ -68,7 +68,7 @@ class HookPlan:
     """As `Kernel.is_exact`."""
 
 
-Setting = Size | str | DType | Tensor | Origin | HookPlan
+Setting = Size | float | str | DType | Tensor | Origin | HookPlan
 
 
 @dataclass(frozen=True, eq=False)
