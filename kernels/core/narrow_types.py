@@ -58,8 +58,8 @@ def decode_float(code, EXPONENT: tl.constexpr, MANTISSA: tl.constexpr, KIND: tl.
 
 @triton.jit
 def encode_e4m3(x):
-    """From sm_89 on, the chip converts the usual 8-bit float. It saturates, so `x` must be in range or NaN."""
-    if target_info.cuda_capability_geq(8, 9):
+    """From sm_89 on, the chip converts pairs to the usual 8-bit float. It saturates, so `x` must be in range or NaN."""
+    if target_info.cuda_capability_geq(8, 9) and x.numel > 1:
         # On sm_89, Triton's own conversion goes by way of float16, and so rounds twice.
         return tl.inline_asm_elementwise("cvt.rn.satfinite.e4m3x2.f32 $0, $2, $1;", "=h,r,r", [x], tl.uint8, True, 2)
     else:

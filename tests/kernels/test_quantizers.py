@@ -78,3 +78,12 @@ def test_float8_is_rounded_once_by_the_chips_that_can(build, chip):
     (kernel,) = compile_for(CHIPS[chip], build(quantizers([0.1], E4M3, 0)).package, normal(4096))
     assert ("cvt.rn.satfinite.e4m3x2.f32" in kernel.asm["ptx"]) == (chip != "sm_80")
     assert "f16" not in kernel.asm["ptx"]
+
+
+@pytest.mark.parametrize("axes", ["", "<keepdims=0>"])
+@pytest.mark.parametrize("length", [1, 500])
+def test_a_lone_value_is_quantized_to_float8(build, axes, length):
+    nodes = f"m = ReduceMax{axes}(x)  q = QuantizeLinear(m, step, zero)  y = Cast<to=1>(q)"
+    model = build(parse(f"(float[1,{length}] x) => (y) {{ {nodes} }}", step=np.float32(0.25), zero=np.array(0, E4M3)))
+    assert compile_for(CHIPS["sm_90"], model.package, x := np.full((1, length), 5.3, np.float32))
+    assert model(x).item() == 22
