@@ -53,7 +53,7 @@ def pack_keys_kernel(
 @gluon.jit
 def _produce(extents, rings, packed, GROUP: gl.constexpr, SPAN: gl.constexpr, CONSUMERS: gl.constexpr):
     """The last step's keys go first, so that the loop over the others needs no mask."""
-    batches, queries, keys = fetch_all(extents)
+    batches, queries, keys = extents
     tiles, steps, count = gl.cast(gl.cdiv(queries, CONSUMERS * _QUERIES), gl.int32), _steps(keys), 0
     wait_for_inputs()
     for tile in range(gl.program_id(0), gl.cast(batches, gl.int32) * tiles, gl.num_programs(0)):
@@ -136,8 +136,7 @@ def _consume(
     LOAD_Q: gl.constexpr, EPILOGUE: gl.constexpr, STORE: gl.constexpr, FACTOR: gl.constexpr, ZEROED: gl.constexpr,
     CONSUMERS: gl.constexpr, CONSUMER: gl.constexpr, INDEX: gl.constexpr,
 ):  # fmt: skip
-    batches, queries, keys = fetch_all(extents)
-    q_args, epilogue_args, store_args = fetch_all(q_args), fetch_all(epilogue_args), fetch_all(store_args)
+    batches, queries, keys = extents
     k = rings[0][0][0]
     DEPTH: gl.constexpr = k.shape[2]
     q = gl.allocate_shared_memory(k.dtype, [_QUERIES, DEPTH], k.layout)
@@ -167,6 +166,8 @@ def specialized_attention_kernel(
     GROUP: gl.constexpr, SPAN: gl.constexpr, CONSUMERS: gl.constexpr, STAGES: gl.constexpr, INDEX: gl.constexpr,
 ):  # fmt: skip
     """A program for each SM. A score times `FACTOR` is its logit in base 2."""
+    extents, q_args = fetch_all(extents), fetch_all(q_args)
+    epilogue_args, store_args = fetch_all(epilogue_args), fetch_all(store_args)
     rings = ring_for(packed[:1], STAGES, CONSUMERS), ring_for(packed[1:], STAGES, CONSUMERS)
     gl.warp_specialize(
         [

@@ -8,6 +8,7 @@ is a reference into a table in device memory. It is one of:
 
 The second item is a constexpr. Triton 3.6 names a helper's variants by their flattened arguments
 and the places of their constexprs, so it would confuse a bare `(slot,)` with a plain pointer.
+It can also lose that item when a tuple of arguments is passed on, so a kernel fetches them first.
 """
 
 import triton

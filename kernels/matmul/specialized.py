@@ -63,7 +63,6 @@ def _starts(first, operands):
 
 @gluon.jit
 def _produce(extents, ring, a_blocks, b_blocks, M: gl.constexpr, N: gl.constexpr):
-    extents = fetch_all(extents)
     steps = _steps(extents, ring)
     wait_for_inputs()
     for turn in range(_turns(extents, M, N)):
@@ -140,7 +139,6 @@ def _consume(
     INDEX: gl.constexpr,
 ):  # fmt: skip
     SHARE: gl.constexpr = CONSUMER % SHARERS
-    extents, epilogue_args = fetch_all(extents), fetch_all(epilogue_args)
     steps, buffers = _steps(extents, ring), buffers_for(out_blocks, OUT_BUFFERS)
     wait_for_inputs()
     for turn in range(CONSUMER // SHARERS, _turns(extents, M, N), 2 if SHARERS == 1 else 1):
@@ -167,6 +165,7 @@ def specialized_matmul_kernel(
     SHARERS: gl.constexpr = len(a_blocks)
     CONSUMERS: gl.constexpr = max(SHARERS, 2)
     prefetch(weights)
+    extents, epilogue_args = fetch_all(extents), fetch_all(epilogue_args)
     go_ahead, ring = barriers(2, 1), ring_for(a_blocks + b_blocks, STAGES, SHARERS)
     gl.warp_specialize(
         [

@@ -61,6 +61,13 @@ def test_each_tile_compiles_and_is_right(build, depth, value_depth, group, dtype
                 assert_close(result, exact(*inputs), tolerance)
 
 
+def test_static_and_dynamic_sizes_compile_together(build):
+    graph = "(float16[1,2,m,64] q, float16[1,2,n,64] k, float16[1,2,n,64] v) => (y) { y = Attention(q, k, v) }"
+    model = build(parse(graph, 23))
+    launches = launches_for(H100, model.package, *inputs_of(model, 1, 300, 600), tile="consumers=2")
+    assert [each.name for each in built_for(H100, launches)] == KERNELS
+
+
 def test_huge_scores_and_nans_stay_in_their_rows_and_heads(build):
     model = build(attention(64, 64))
     q, k, v = inputs_of(model, 2, 200, 300)
