@@ -55,6 +55,7 @@ def coordinates(tile, top, left):
 
 @gluon.jit
 def barriers(COUNT: gl.constexpr, ARRIVALS: gl.constexpr):
+    """They must be used, or Triton gives their memory to a buffer, and their state may later land in its data."""
     made = gl.allocate_shared_memory(gl.int64, [COUNT, 1], mbarrier.MBarrierLayout())
     for PLACE in gl.static_range(COUNT):
         mbarrier.init(made.index(PLACE), count=ARRIVALS)

@@ -166,7 +166,8 @@ def specialized_matmul_kernel(
     CONSUMERS: gl.constexpr = max(SHARERS, 2)
     prefetch(weights)
     extents, epilogue_args = fetch_all(extents), fetch_all(epilogue_args)
-    go_ahead, ring = barriers(2, 1), ring_for(a_blocks + b_blocks, STAGES, SHARERS)
+    go_ahead = barriers(2, 1) if SHARERS == 1 else ()
+    ring = ring_for(a_blocks + b_blocks, STAGES, SHARERS)
     gl.warp_specialize(
         [
             (_produce, (extents, ring, a_blocks, b_blocks, M, N)) if ROLE == 0 else (_consume, (

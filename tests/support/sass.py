@@ -70,3 +70,10 @@ def early_writes(code):
             if each.opcode in ("BRA", "EXIT") and not (each.guard or "," in each.operands):
                 break
     return sorted(found)
+
+
+def barriers_keep_their_memory(kernel):
+    """Triton puts what is small after the buffers, unless it has let a buffer take the same place."""
+    starts = [each.operands for each in machine_code(kernel) if each.opcode.startswith("SYNCS.EXCH")]
+    offsets = [int(found[1], 16) if (found := re.search(r"\+(0x\w+)\]", each)) else 0 for each in starts]
+    return min(offsets) >= kernel.metadata.shared - 1024

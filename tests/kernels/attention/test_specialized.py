@@ -6,7 +6,7 @@ import pytest
 
 from support import RunsOn, assert_close, normal, parse
 from support.devices import H100, built_for, launches_for, tiles_in_turn
-from support.sass import machine_code
+from support.sass import barriers_keep_their_memory, machine_code
 
 KERNELS = ["pack_keys_kernel", "specialized_attention_kernel"]
 
@@ -52,6 +52,7 @@ def test_each_tile_compiles_and_is_right(build, depth, value_depth, group, dtype
     for tile in ["consumers=2", "consumers=3"][: 1 + (max(depth, value_depth) <= 64)]:
         kernels = built_for(H100, launches_for(H100, model.package, *inputs_of(model, 1, 300, 600, dtype), tile=tile))
         assert [each.name for each in kernels] == KERNELS
+        assert barriers_keep_their_memory(kernels[1])
         waits = [each.operands for each in machine_code(kernels[1]) if each.opcode.startswith("WARPGROUP.DEPBAR")]
         assert "gsb0, 0x1" in map(str.strip, waits), "the softmax does not overlap the products"
     if RunsOn.device_of(model.model).target.has_gluon:

@@ -7,12 +7,13 @@ import re
 import ml_dtypes
 import numpy as np
 import pytest
+import torch
 
 from support import RunsOn, assert_close, normal, parse
 from support.devices import H100, H100_WITHOUT_GLUON, built_for, launches_for, tiles_in_turn
 from support.epilogues import FLOAT_EPILOGUES
 from support.models import import_package
-from support.sass import machine_code
+from support.sass import barriers_keep_their_memory, machine_code
 
 KERNEL = "specialized_matmul_kernel"
 
@@ -67,11 +68,12 @@ def test_each_tile_compiles_and_gives_what_the_plain_kernel_gives(build, case):
     for tile in tiles[:: 1 if case == "gelu" else 4]:
         launches = [each for each in launches_for(H100, model.package, x, tile=tile) if each.kernel.__name__ == KERNEL]
         (kernel,) = built_for(H100, launches)
+        assert barriers_keep_their_memory(kernel)
         code = [each.opcode for each in machine_code(kernel)]
         # If ptxas cannot follow the waits, it puts one after every product.
         assert sum("GMMA" in each for each in code) >= 2 * code.count("WARPGROUP.DEPBAR.LE")
     if RunsOn.device_of(model.model).target.has_gluon:
-        for rows in (1, 130, 8200, 23_000, 40_001):
+        for rows in (2, 130, 8200, 23_000, 40_001):
             kinds = tiles_in_turn(model.model, {"x": x[:rows]}, lambda tile: tile.startswith("Specialized") and tile)
             results = {kind: [model(x[:rows]) for _ in range(3)] for kind in kinds}
             assert len(results) == 1 + len(tiles)
@@ -95,6 +97,17 @@ def test_gluon_takes_each_operator_as_an_epilogue(build, epilogue):
     if RunsOn.device_of(model.model).target.has_gluon:
         results = {kind: model(x) for kind in tiles_in_turn(model.model, {"x": x}, lambda tile: "sharers" in tile)}
         assert_close(results[True], results[False], 2e-3)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("case", ["gelu", "float8"])
+def test_thousands_of_calls_give_the_same_bits_with_each_tile(build, request, case):
+    source, precision, _ = CASES[case]
+    model = offering_every_tile(build(source, precision=precision)).model
+    x = torch.from_numpy(normal(23_000, model.get_inputs()[0].shape[1]).round()).cuda()
+    for tile in tiles_in_turn(model, {"x": x}, lambda tile: tile.startswith("Specialized") and tile):
+        first = model(x)
+        assert all(torch.equal(model(x), first) for _ in range(50 * request.config.getoption("--repeats"))), tile
 
 
 def first_product(chip, package, rows):
