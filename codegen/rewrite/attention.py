@@ -11,6 +11,8 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
+import numpy as np
+
 from ..ir.build import reshaped_index, tabulate, tile, transpose
 from ..ir.dtypes import DType
 from ..ir.indexing import flatten, positions
@@ -37,6 +39,8 @@ from ..ir.terms import free_indices, substitute, walk
 from .masks import Mask, masking_of, skipping_hooks
 
 MAX_STEPS = 64
+MAX_SCALE = 2.0**64
+"""A factor beyond this, either way, stays in a hook, as float32 might not hold it in a kernel."""
 MAX_HEAD_SIZE = 256
 
 Masked = dict[Mask, list[KernelCall]]
@@ -153,7 +157,8 @@ def _attention(
     k, k_scale = _unscaled(_operand(first.hooks["b"], (head, key), axes[::2], tile(batch, keys, depth)))
     v_axes = tile(batch, keys, value_depth)
     v_batch, v_key, v_column = positions(v_axes)
-    scaled = Parameter("scores", DType.FLOAT32, axes) * (q_scale * k_scale)
+    product = Parameter("scores", DType.FLOAT32, axes)
+    scaled = product * (q_scale * k_scale)
     hooks = {
         "q": replace(q, rereads=False),
         "k": k,
@@ -165,8 +170,10 @@ def _attention(
     if (group := _group(hooks["k"], hooks["v"])) > 1:
         settings["group"] = group
     logit = inline(hooks["score"].body)
-    if 0 < (scale := _factor_of(logit)) < math.inf:
-        settings["scale"] = float(f"{scale:.8g}")
+    if 1 / MAX_SCALE < (scale := _factor_of(logit)) < MAX_SCALE:
+        # As a setting, a kernel can fold it into its exponent.
+        hooks["score"] = TileFunction(axes, product, is_operand=False)
+        settings |= {"scale": float(str(np.float32(scale)))} if scale != 1 else {}
     diagonal, hidden = masking_of(logit, *axes[1:])
     if diagonal is not None:
         settings["diagonal"] = diagonal

@@ -18,6 +18,11 @@ from .specialized import SpecializedTile
 
 
 @triton.jit
+def scaled(scores, batch, query, key, args):
+    return scores * args[0]
+
+
+@triton.jit
 def attention_kernel(
     extents, diagonal, q_args, k_args, v_args, first_args, end_args, visible_args,
     score_args, weigh_args, epilogue_args, store_args,
@@ -135,8 +140,8 @@ def attention(
     first_key: Operand | None = None,
     end_key: Operand | None = None,
     visible: Operand | None = None,
-    score: Hook = UNCHANGED,
-    scale: float = 0,
+    score: Hook | None = None,
+    scale: float = 1,
     weigh: Hook | None = None,
     zeroed: str = "",
     diagonal: Extent | None = None,
@@ -150,8 +155,9 @@ def attention(
     every key that is more than that many places after its query, and `first_key` and `end_key` that it masks all but
     that range. They are [batch, queries, 1]. In their place, `visible` is [batch, 1, keys], and false where it masks a
     key for all queries. Whole tiles of masked keys are skipped. Each `group` of neighbours in the batch has the same
-    keys and values. A `scale` says that `score` only multiplies by it.
+    keys and values. With no `score`, a logit is the product times `scale`, which is positive.
     """
+    is_scaled, score = score is None, score or (UNCHANGED if scale == 1 else Hook(scaled, scale))
     loads = loader(q, queries, depth), loader(k, keys, depth), loader(v, keys, value_depth)
     may_skip = capacity(keys) >= MIN_SKIPPING_KEYS
     masks = (first_key, queries, 1), (end_key, queries, 1), (visible, 1, keys)
@@ -168,7 +174,7 @@ def attention(
         few_queries.attention(recorder, problem, extents, diagonal, taken, how, zeroed, group, depths, row_bytes)
         return
     tiles: list[Tile | SpecializedTile] = [*candidates(recorder.target, sizes[0], sizes[1], sizes[2], row_bytes, how)]
-    if scale and weigh is None and how.bytes == 2 and suits_gluon(recorder.target, loads[0], *rest[2:]):
+    if is_scaled and weigh is None and how.bytes == 2 and suits_gluon(recorder.target, loads[0], *rest[2:]):
         others, is_better = specialized.candidates(recorder.target, sizes, (depth, value_depth), group)
         tiles = [*others, *tiles] if is_better else [*tiles, *others]
     choose = partial(recorder.choose, ("attention", *problem), tiles)
