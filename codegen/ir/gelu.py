@@ -5,6 +5,7 @@ from itertools import product
 from typing import NamedTuple
 
 from .dtypes import DType
+from .factors import last_factor
 from .scalars import Apply, Const, Expr
 from .terms import Term
 
@@ -20,9 +21,9 @@ def exact_gelu(term: Term) -> Gelu | None:
     """The half may multiply `x`, the gate or their product."""
     if not (isinstance(term, Apply) and term.dtype is DType.FLOAT32):
         return None
-    match _unscaled(term):
+    match last_factor(term):
         case Apply("mul", (left, right)), outer:
-            ways = [(left, 1.0), _unscaled(left)], [(right, 1.0), _unscaled(right)]
+            ways = [(left, 1.0), last_factor(left)], [(right, 1.0), last_factor(right)]
             for (first, factor), (second, other) in product(*ways):
                 if outer * factor * other == 0.5 and (found := _gated(first, second) or _gated(second, first)):
                     return found
@@ -32,16 +33,6 @@ def exact_gelu(term: Term) -> Gelu | None:
 def _gated(x: Expr, gate: Expr) -> Gelu | None:
     match gate:
         case Apply("add", (Const(1), Apply("erf", (inner,))) | (Apply("erf", (inner,)), Const(1))):
-            same, scale = _unscaled(inner)
+            same, scale = last_factor(inner)
             return Gelu(x, scale) if same is x and math.isclose(scale, math.sqrt(0.5), rel_tol=0.01) else None
     return None
-
-
-def _unscaled(value: Expr) -> tuple[Expr, float]:
-    """It without its last constant factor, and that factor."""
-    match value:
-        case Apply("mul", (rest, Const(factor)) | (Const(factor), rest)):
-            return rest, factor
-        case Apply("div", (rest, Const(divisor))) if divisor:
-            return rest, 1 / divisor
-    return value, 1

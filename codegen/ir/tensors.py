@@ -18,7 +18,7 @@ from .dtypes import Array, DType
 from .geometry import Geometry
 from .poly import Shape, Size, product
 from .primitives import COMBINERS
-from .scalars import FALSE, TRUE, Expr, apply, const, size_of
+from .scalars import FALSE, TRUE, Const, Expr, apply, const, size_of
 from .sizes import Index, Position, recombined
 from .terms import Term, expand, postorder, substitute, walk
 
@@ -316,7 +316,7 @@ class KernelCall:
 
     kernel: str
     hooks: Mapping[str, TileFunction]
-    settings: Mapping[str, Size | float | str | DType]
+    settings: Mapping[str, Size | Const | str | DType]
     tile: tuple[Index, ...] | None = None
     """For a kernel with one result that takes an epilogue: the (batch, row, col) that it flattens to."""
     multiplies: DType | None = None

@@ -10,7 +10,7 @@ from ..ir.build import reshaped_index
 from ..ir.dtypes import DType
 from ..ir.indexing import flatten, inverse, permuted, positions
 from ..ir.poly import Size, lone_atom, product
-from ..ir.scalars import TRUE, Expr, Parameter
+from ..ir.scalars import TRUE, Const, Expr, Parameter
 from ..ir.sizes import Index
 from ..ir.tensors import Load, Lookup, Origin, Tensor, TileFunction
 from ..ir.terms import free_indices, substitute, walk
@@ -68,7 +68,7 @@ class HookPlan:
     """As `Kernel.is_exact`."""
 
 
-Setting = Size | float | str | DType | Tensor | Origin | HookPlan
+Setting = Size | Const | str | DType | Tensor | Origin | HookPlan
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,15 +11,14 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
-import numpy as np
-
 from ..ir.build import reshaped_index, tabulate, tile, transpose
 from ..ir.dtypes import DType
+from ..ir.factors import all_factors
 from ..ir.indexing import flatten, positions
 from ..ir.inline import inline, is_view
 from ..ir.poly import Shape, Size, exact_quotient
 from ..ir.program import Check, Program
-from ..ir.scalars import TRUE, Apply, Cast, Const, Expr, Parameter, apply, equal, number, where
+from ..ir.scalars import TRUE, Apply, Cast, Const, Expr, Parameter, apply, const, equal, number, where
 from ..ir.sizes import Index, Quotient
 from ..ir.tensors import (
     Function,
@@ -165,15 +164,16 @@ def _attention(
         "v": TileFunction(v_axes, second.hooks["b"]((v_batch, v_column, v_key)), rereads=True),
         "score": TileFunction(axes, substitute(softmax.logit, {loads[0]: scaled}), is_operand=False),
     }
-    settings: dict[str, Size | float | str] = {"batch": batch, "queries": queries, "keys": keys}
+    settings: dict[str, Size | Const | str] = {"batch": batch, "queries": queries, "keys": keys}
     settings |= {"depth": depth, "value_depth": value_depth}
     if (group := _group(hooks["k"], hooks["v"])) > 1:
         settings["group"] = group
     logit = inline(hooks["score"].body)
-    if 1 / MAX_SCALE < (scale := _factor_of(logit)) < MAX_SCALE:
+    unscaled, scale = all_factors(logit)
+    if unscaled is product and 1 / MAX_SCALE < scale < MAX_SCALE:
         # As a setting, a kernel can fold it into its exponent.
         hooks["score"] = TileFunction(axes, product, is_operand=False)
-        settings |= {"scale": float(str(np.float32(scale)))} if scale != 1 else {}
+        settings |= {"scale": const(scale, DType.FLOAT32)} if scale != 1 else {}
     diagonal, hidden = masking_of(logit, *axes[1:])
     if diagonal is not None:
         settings["diagonal"] = diagonal
@@ -185,18 +185,6 @@ def _attention(
     call = KernelCall("attention", hooks, settings, second.tile, multiplies)
     masked[Mask(hidden, axes, scores.segment)].append(call)
     return call
-
-
-def _factor_of(logit: Expr) -> float:
-    """What it is as a multiple of the score, or NaN if it is anything else."""
-    match logit:
-        case Parameter():
-            return 1
-        case Apply("mul", (rest, Const(factor)) | (Const(factor), rest)):
-            return _factor_of(rest) * factor
-        case Apply("div", (rest, Const(divisor))) if divisor:
-            return _factor_of(rest) / divisor
-    return math.nan
 
 
 def _group(*operands: TileFunction) -> int:

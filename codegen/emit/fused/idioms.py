@@ -5,6 +5,7 @@ from itertools import filterfalse
 from typing import NamedTuple
 
 from ...ir.dtypes import DType
+from ...ir.factors import all_factors
 from ...ir.quantizers import QUANTIZERS
 from ...ir.scalars import Apply, Cast, Const, Expr, is_const
 from ...ir.tensors import Lookup, Reduction, Weight, WindowReduction
@@ -137,9 +138,9 @@ def _reductions_in(value: Expr) -> list[Reduction]:
 def _gated(product: Apply) -> Idiom | None:
     """An activation of the form `x * gate(x)`."""
     for x, gate in (product.args, product.args[::-1]):
-        x, gate = _unscaled(x), _unscaled(gate)
+        x, gate = all_factors(x)[0], all_factors(gate)[0]
         match gate:
-            case Apply("sigmoid", (inner,)) if _unscaled(inner) is x:
+            case Apply("sigmoid", (inner,)) if all_factors(inner)[0] is x:
                 return Idiom("swish", (gate,))
             case Apply("minimum", (Apply("maximum", (inner, Const())), Const())) if _is_polynomial_in(inner, x):
                 return Idiom("hard_swish", (gate,))
@@ -147,16 +148,6 @@ def _gated(product: Apply) -> Idiom | None:
                 if _is_polynomial_in(curve.args[0], x):
                     return Idiom("gelu", (curve,))
     return None
-
-
-def _unscaled(value: Expr) -> Expr:
-    """`value` without its constant factors."""
-    while isinstance(value, Apply) and value.op in ("mul", "div"):
-        left, right = value.args
-        if not (isinstance(right, Const) or (isinstance(left, Const) and value.op == "mul")):
-            break
-        value = left if isinstance(right, Const) else right
-    return value
 
 
 def _is_affine(value: Expr) -> bool:

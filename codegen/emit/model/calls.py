@@ -16,7 +16,7 @@ from .expressions import python
 
 Operand = Tensor | Origin | Const | int
 """What may differ between equal layers: a tensor, the node that reports a bad index, or a scalar."""
-Setting = Use | Tensor | Origin | Size | float | DType | str
+Setting = Use | Tensor | Origin | Const | Size | DType | str
 
 
 class Slot(NamedTuple):
@@ -47,7 +47,7 @@ class Call:
         for role, setting in self.settings.items():
             if isinstance(setting, Use):
                 slots += [Slot(each, value) for each, value in setting.arguments if not isinstance(value, Poly)]
-            elif isinstance(setting, Tensor | Origin):
+            elif isinstance(setting, Tensor | Origin | Const):
                 slots.append(Slot(role, setting))
         return slots
 
@@ -106,7 +106,7 @@ def _setting(setting: Setting, operands: Iterator[Code], size: Callable[[Size], 
     match setting:
         case Use():
             return call("Hook", *_function_and_arguments(setting, operands, size))
-        case Tensor() | Origin():
+        case Tensor() | Origin() | Const():
             return next(operands)
         case Poly():
             return size(setting)

@@ -40,6 +40,14 @@ def test_the_code_does_not_grow_with_the_number_of_layers(build):
     assert few.text("model.py").count("\n") == many.text("model.py").count("\n")
 
 
+def test_attention_may_have_another_scale_in_each_layer(build):
+    layer = """k{i} = MatMul(h{i}, u{i})  t{i} = Transpose(k{i})  s{i} = MatMul(h{i}, t{i})  d{i} = Div(s{i}, depth{i})
+        p{i} = Softmax(d{i})  a{i} = MatMul(p{i}, h{i})  h{j} = MatMul(a{i}, v{i})"""
+    model = build(stack(5, layer, **{f"depth{i}": np.float32(i + 2) for i in range(5)}))
+    model.check(X)
+    assert loops(model) == [5] and "score" not in model.text("fused.py")
+
+
 def test_the_report_has_every_launch_with_its_layer_and_its_own_buffer(build):
     model = build(stack(4, RESIDUAL))
     assert [launch["layer"]["index"] for launch in model.launches] == [0, 0, 1, 1, 2, 2, 3, 3]
