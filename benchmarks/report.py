@@ -126,9 +126,17 @@ geometric mean is **{matmul_mean:.2f}**.
 
 {matmul}
 
+## The attention kernels
+
+Heads x queries x keys x the size of a head, in float16 with no mask, beside torch's `scaled_dot_product_attention`.
+Each time is the mean of 8 calls in one graph.
+
+{attention}
+
 ## Tuning
 
-The tile rules were fitted on this card. [`onnx2triton tune`](command-line.md#tune) times the alternatives on yours.
+The tile rules were fitted on an H100 and an H200. [`onnx2triton tune`](command-line.md#tune) times the alternatives on
+your card.
 """
 
 
@@ -144,8 +152,7 @@ bound beforehand. Whisper-tiny runs in Optimum's own `generate`, with `io_bindin
 
 EARLIER = """
 
-Rows marked † were measured with the compiler of the first release, on the same kind of card, and without onnxruntime
-as a second peer. `make bench` replaces them."""
+Rows marked † were measured with the compiler of the first release. `make bench` replaces them."""
 
 
 ELSEWHERE = """
@@ -214,6 +221,7 @@ def page(run: Row) -> str:
         bandwidth=_table(_group(run, "bandwidth")),
         operators=_table(_group(run, "topk", "axes")),
         matmul=_table(_group(run, "matmul")),
+        attention=_table(_group(run, "attention")),
         **{group: _figures(_group(run, group)) for group in FIGURES},
         bindings=BINDINGS.format(_figures(rows)) if (rows := _group(run, "bindings")) else "",
         matmul_mean=_mean(_group(run, "matmul")),
