@@ -12,6 +12,8 @@ STEP_BYTES = 128
 """How much of each row a stage holds."""
 STRIP_COLUMNS = 64
 """How many of the result's are stored at a time."""
+LEAST_DEPTH = 64
+"""The costs hold from here on. A shorter sum is mostly padding, where a plain tile shrinks to fit."""
 WORTH_TRYING = 2
 """Tuning is offered a tile that should take less than this many times the best plain one."""
 
@@ -68,7 +70,8 @@ def _estimate(target: Target, problem: Problem, tile: SpecializedTile, costs: Sp
     tiles, area = tiles_in(problem, tile), tile.m * tile.n
     turns, per_byte = blocks(tiles, target.num_sms), costs.load + costs.crowded_load * min(1, tiles / target.num_sms)
     multiply, load = area * costs.multiply * problem.dot.cost, (tile.m + tile.n) * problem.dot.bytes * per_byte
-    loop: float = problem.k * (multiply**3 + load**3) ** (1 / 3)
+    depth = STEP_BYTES // problem.dot.bytes
+    loop: float = blocks(problem.k, depth) * depth * (multiply**3 + load**3) ** (1 / 3)
     quantizes = problem.out_bytes == problem.dot.bytes == 1
     epilogue = area * (costs.store + costs.stream * problem.streams + costs.quantize * quantizes)
     if tile.sharers > 1:
@@ -83,4 +86,5 @@ def with_specialized_tiles(target: Target, problem: Problem) -> list[Tile | Spec
     rival = estimate(target, problem, plain[0], Costs())
     times = {tile: _estimate(target, problem, tile, SpecializedCosts()) for tile in _tiles(target, problem)}
     ranked = sorted((tile for tile in times if times[tile] < WORTH_TRYING * rival), key=times.__getitem__)
-    return [*ranked, *plain] if min(times.values()) < rival else [*plain, *ranked]
+    is_better = min(times.values()) < rival and problem.k >= LEAST_DEPTH
+    return [*ranked, *plain] if is_better else [*plain, *ranked]

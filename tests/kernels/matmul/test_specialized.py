@@ -121,6 +121,11 @@ def test_only_a_large_product_is_specialized_and_only_with_a_known_triton(build)
     assert first_product(H100_WITHOUT_GLUON, package, 4096) == "persistent_matmul_kernel"
 
 
+def test_a_very_short_sum_takes_the_plain_kernel(build):
+    package = build(between_layers(GELU, 16, 96), precision="fp16").package
+    assert launches_for(H100, package, np.zeros((401_408, 16), np.float32))[1].kernel.__name__ == "matmul_kernel"
+
+
 def test_an_edited_hook_that_makes_a_tile_takes_the_plain_kernel(build):
     model = build(between_layers(GELU, 768, 2304), precision="fp16")
     (model.folder / "fused.py").write_text(model.text("fused.py").replace("acc + bias", "acc + tl.zeros_like(bias)"))
