@@ -17,6 +17,7 @@ from triton.experimental.gluon.language.nvidia import hopper
 from ..core.dots import Dot
 from ..core.hopper import consumer_registers, coordinates, fill, release, result_layout, ring_for, take
 from ..core.launch import Blocks, Extent, Hook, Recorder, Target, blocks, capacity
+from ..core.numerics import column_pairs
 from ..core.table import fetch_all, wait_for_inputs
 from .softmax import finite_max, less_max, normalized
 
@@ -88,9 +89,8 @@ def _weighed(scores, state, FACTOR: gl.constexpr):
 @gluon.jit
 def _in_pairs(weights, DOT: gl.constexpr):
     """Rounded, two to a word. A loop would carry each half in a register of its own."""
-    pairs = gl.split(gl.reshape(weights, (weights.shape[0], weights.shape[1] // 2, 2)))
     CODE: gl.constexpr = "cvt.rn.f16x2.f32 $0, $2, $1;" if gl.float16 == DOT else "cvt.rn.bf16x2.f32 $0, $2, $1;"
-    return gl.inline_asm_elementwise(CODE, "=r,r,r", pairs, gl.int32, is_pure=False, pack=1)
+    return gl.inline_asm_elementwise(CODE, "=r,r,r", column_pairs(weights), gl.int32, is_pure=False, pack=1)
 
 
 @gluon.jit

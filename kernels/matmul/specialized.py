@@ -27,8 +27,8 @@ from ..core.launch import Blocks, Extent, Hook, Recorder
 from ..core.numerics import column_pairs
 from ..core.prefetch import prefetch, worth_prefetching
 from ..core.table import fetch_all, wait_for_inputs
-from .specialized_tiles import STEP_BYTES, STRIP_COLUMNS, SpecializedTile, column_blocks, tiles_in
-from .tiles import Problem, place_tile
+from .specialized_tiles import STEP_BYTES, STRIP_COLUMNS, SpecializedTile, column_blocks
+from .tiles import Problem, place_tile, tiles_of
 
 
 @gluon.jit
@@ -201,7 +201,7 @@ def specialized_matmul(
     weights = worth_prefetching(recorder.target, loader(b, problem.n, problem.k), epilogue)
     recorder.launch(
         specialized_matmul_kernel,
-        min(tiles_in(problem, tile), recorder.target.resident),
+        min(tiles_of(problem, tile), recorder.target.resident),
         *(extents, epilogue.args, weights, a_blocks, b_blocks, out_blocks),
         *(epilogue.function, shrink, tile.m, tile.n, tile.stages, tile.out_buffers),
     )

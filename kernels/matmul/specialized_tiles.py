@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ..core.hopper import BARRIER_BYTES
 from ..core.launch import Target, blocks
-from .tiles import Costs, Problem, Tile, candidates, estimate
+from .tiles import Costs, Problem, Tile, candidates, estimate, tiles_of
 
 STEP_BYTES = 128
 """How much of each row a stage holds."""
@@ -52,10 +52,6 @@ def column_blocks(width: int) -> tuple[int, ...]:
     return (128, width - 128) if width > 128 else (width,)
 
 
-def tiles_in(problem: Problem, tile: SpecializedTile) -> int:
-    return blocks(problem.m, tile.m) * blocks(problem.n, tile.n)
-
-
 def _tiles(target: Target, problem: Problem) -> Iterator[SpecializedTile]:
     for m, n, sharers in _FLOAT8_SHAPES if problem.dot.accumulators > 1 else _SHAPES:
         if problem.streams and m * n // sharers > 128 * 128:
@@ -67,13 +63,12 @@ def _tiles(target: Target, problem: Problem) -> Iterator[SpecializedTile]:
 
 
 def _estimate(target: Target, problem: Problem, tile: SpecializedTile, costs: SpecializedCosts) -> float:
-    tiles, area = tiles_in(problem, tile), tile.m * tile.n
+    tiles, area = tiles_of(problem, tile), tile.m * tile.n
     turns, per_byte = blocks(tiles, target.num_sms), costs.load + costs.crowded_load * min(1, tiles / target.num_sms)
     multiply, load = area * costs.multiply * problem.dot.cost, (tile.m + tile.n) * problem.dot.bytes * per_byte
     depth = STEP_BYTES // problem.dot.bytes
     loop: float = blocks(problem.k, depth) * depth * (multiply**3 + load**3) ** (1 / 3)
-    quantizes = problem.out_bytes == problem.dot.bytes == 1
-    epilogue = area * (costs.store + costs.stream * problem.streams + costs.quantize * quantizes)
+    epilogue = area * (costs.store + costs.stream * problem.streams + costs.quantize * problem.quantizes)
     if tile.sharers > 1:
         return costs.start + turns * (loop + epilogue * costs.shared_store)
     return costs.start + loop + epilogue + (turns - 1) * max(loop, (loop + epilogue) / 2)

@@ -34,6 +34,11 @@ class Problem(NamedTuple):
     is_gathered: bool = False
     """Whether it is likely to load an element at a time, as an image's im2col matrix does."""
 
+    @property
+    def quantizes(self) -> bool:
+        """Whether it stores codes, as well as multiplying them."""
+        return self.out_bytes == self.dot.bytes == 1
+
 
 class Tile(NamedTuple):
     m: int
@@ -116,8 +121,10 @@ def place_tile(tile, tiles_m, tiles_n):
     return band * 8 + inside % height, inside // height
 
 
-def tiles_of(problem: Problem, tile: Tile) -> int:
-    return problem.batch * blocks(problem.m, tile.m) * blocks(problem.n, tile.n)
+def tiles_of(problem: Problem, tile: tuple[int, ...]) -> int:
+    """Any kind of tile starts with its rows and columns."""
+    rows, cols, *_ = tile
+    return problem.batch * blocks(problem.m, rows) * blocks(problem.n, cols)
 
 
 def _stage_bytes(problem: Problem, tile: Tile) -> int:
@@ -206,7 +213,7 @@ def estimate(target: Target, problem: Problem, tile: Tile, costs: Costs) -> floa
     start = costs.start + costs.tma_start * tile.tma + costs.first_load * _stage_bytes(problem, tile)
     store = area * (
         costs.store * problem.out_bytes / 2
-        + costs.quantize * (problem.out_bytes == problem.dot.bytes == 1)
+        + costs.quantize * problem.quantizes
         + costs.stream * problem.streams
         + costs.ragged * (problem.n % 8 > 0)
     )
