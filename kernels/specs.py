@@ -15,6 +15,8 @@ MAX_MATVEC_DEPTH = 2**14
 """The longest row that `matvec` takes, as it holds the whole row in registers."""
 QUICK_SCALES = 2.0**-60, 2.0**60
 """Between these, no step of a quantizer's division overflows or underflows."""
+VECTOR_BYTES = 16
+"""The most that one thread loads at once."""
 RUN = 32
 """How many neighbouring codes of a quantized weight lie in the same field of neighbouring words."""
 
@@ -36,6 +38,10 @@ class Launcher(NamedTuple):
     """Hooks that it applies to its own tiles, such as its epilogue."""
     operations: OperationCount | None = None
     """The arithmetic of its products, at two operations for each term."""
+    gathers: str = ""
+    """The operands whose load it may defer, if that is of whole vectors."""
+    describes: str = ""
+    """And those that must also be a plain matrix for each of the batch, as it has TMA load them."""
 
     @property
     def keywords(self) -> dict[str, bool]:
@@ -65,10 +71,10 @@ def _recurrent_operations(sizes: Mapping[str, Any], minimum: Callable[[Any, Any]
     return 2 * products * sizes["hidden"] * sizes["hidden"]
 
 
-_MATMUL = Launcher("matmul.tiled", "a b", "out", "batch m n k dot pairs?", "epilogue?", _matmul_operations)
+_MATMUL = Launcher("matmul.tiled", "a b", "out", "batch m n k dot pairs? residual?", "epilogue?", _matmul_operations)
 
 LAUNCHERS = {
-    "matmul": _MATMUL,
+    "matmul": _MATMUL._replace(gathers="a"),
     "matvec": _MATMUL._replace(module="matmul.matvec"),
     "quantized_matmul": _MATMUL._replace(
         module="matmul.quantized",
@@ -82,6 +88,7 @@ LAUNCHERS = {
         settings="batch queries keys depth value_depth dot scale? zeroed? diagonal? group?",
         transforms="score? weigh? epilogue?",
         operations=_attention_operations,
+        describes="q k v",
     ),
     "linear_attention": Launcher(
         "attention.linear",
@@ -149,6 +156,7 @@ INTRINSICS = {
     "fetch_all": Function("core.table", "arguments"),
     "wait_for_inputs": Function("core.table", ""),
     "checked_index": Function("core.indices", "index extent live fault_ptr"),
+    "load_vectors": Function("core.deferred", "pointers mask DEFERRED"),
     "floor_div": Function("core.indices", "x divisor"),
     "floor_mod": Function("core.indices", "x divisor"),
     "signed": Function("core.indices", "x"),
@@ -168,7 +176,10 @@ INTRINSICS = {
     "quick_gelu": Function("core.numerics", "x SCALE"),
     "quick_tanh": Function("core.numerics", "x"),
     "quantize": Function("core.quantizers", "x scale zero least greatest"),
+    "quick_quantize": Function("core.quantizers", "x scale zero least greatest"),
     "quantize_float": Function("core.quantizers", "x scale largest"),
+    "to_float32": Function("core.quantizers", "code"),
+    "to_int32": Function("core.quantizers", "code"),
     "encode_e4m3": Function("core.narrow_types", "x"),
     "encode_float": Function("core.narrow_types", "x EXPONENT MANTISSA KIND"),
     "decode_e4m3": Function("core.narrow_types", "code"),

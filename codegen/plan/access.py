@@ -137,12 +137,18 @@ def _tightened(guard: Expr) -> Expr:
     return guard if len(kept) == len(conjuncts(guard)) else all_of(kept)
 
 
+def slack_of(left: Expr, right: Expr) -> Size | None:
+    """The difference of the sides of a comparison, if they are sizes."""
+    first, second = size_of(left), size_of(right)
+    return None if first is None or second is None else first - second
+
+
 def implies(bound: Expr, other: Expr) -> bool:
     match bound, other:
         case Apply("lt" | "ge" as op, sides), Apply(other_op, other_sides) if op == other_op:
-            sizes = [size for side in (*sides, *other_sides) if (size := size_of(side)) is not None]
-            if len(sizes) == 4 and not free_indices(slack := sizes[0] - sizes[1] - sizes[2] + sizes[3]):
-                return at_most(0, slack if op == "lt" else -slack)
+            own, others = slack_of(*sides), slack_of(*other_sides)
+            if own is not None and others is not None and not free_indices(own - others):
+                return at_most(0, own - others if op == "lt" else others - own)
     return False
 
 

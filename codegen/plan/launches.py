@@ -1,10 +1,10 @@
 """Each kernel as a call of a launcher in `kernels/`, with what is generated for it ready to emit."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 
-from ...kernels.specs import LAUNCHERS
+from ...kernels.specs import LAUNCHERS, Launcher
 from ..fuse.kernels import PAIR, Kernel, Store
 from ..ir.build import reshaped_index
 from ..ir.dtypes import DType
@@ -12,10 +12,11 @@ from ..ir.indexing import flatten, inverse, permuted, positions
 from ..ir.poly import Size, lone_atom, product
 from ..ir.scalars import TRUE, Const, Expr, Parameter
 from ..ir.sizes import Index
-from ..ir.tensors import Load, Lookup, Origin, Tensor, TileFunction
+from ..ir.tensors import KernelCall, Load, Lookup, Origin, Tensor, TileFunction
 from ..ir.terms import free_indices, substitute, walk
-from .access import Lanes, Write
+from .access import Lanes, Read, Write
 from .choices import with_one_load
+from .copies import OPERAND_TYPES, is_in_vectors, is_matrix, residual_in
 from .memory import MemoryPlan
 from .passes import Accumulator, passes_for
 from .precision import NARROW
@@ -66,6 +67,10 @@ class HookPlan:
     """Whether that tile comes from a product of 16 bits or fewer, whose own error hides that of a quicker function."""
     is_exact: bool = False
     """As `Kernel.is_exact`."""
+    is_deferrable: bool = False
+    """Whether it is one load of whole vectors, of which the kernel may take just the addresses."""
+    residual: Read | None = None
+    """The read that the kernel makes for it, ahead of time."""
 
 
 Setting = Size | Const | str | DType | Tensor | Origin | HookPlan
@@ -152,19 +157,35 @@ def _call(kernel: Kernel, memory: MemoryPlan) -> LibraryLaunch:
         if kernel.takes_pairs:
             arguments["pairs"] = True
         if kernel.takes_pairs or not isinstance(value, Parameter):
-            epilogue = TileFunction(kernel.variables, value, is_operand=False)
-            arguments["epilogue"] = _hook_plan(epilogue, memory, fast_math, kernel.is_exact)
+            arguments |= _epilogue(kernel, call, memory, fast_math)
         arguments["out"] = _destination(kernel, memory)
     else:
         arguments.update(call.results)
     arguments.update(call.settings)
     if call in memory.dots:
         arguments["dot"] = memory.dots[call]
+        arguments |= _deferrable(LAUNCHERS[call.kernel], arguments, memory)
     return LibraryLaunch(kernel, call.kernel, arguments)
 
 
-def _is_dense(tensor: Tensor, index: tuple[Size, ...], tile: tuple[Index, ...], memory: MemoryPlan) -> bool:
-    return memory.offset(tensor, index) == flatten(positions(tile), [axis.extent for axis in tile])
+def _epilogue(kernel: Kernel, call: KernelCall, memory: MemoryPlan, fast_math: bool) -> dict[str, Setting]:
+    hook = TileFunction(kernel.variables, kernel.values[0], is_operand=False)
+    plan = _hook_plan(hook, memory, fast_math, kernel.is_exact)
+    takes_residual = "residual" in LAUNCHERS[call.kernel].keywords and not kernel.takes_pairs
+    if takes_residual and (read := residual_in(plan.body, plan.variables, memory)) is not None:
+        return {"residual": read.tensor, "epilogue": replace(plan, residual=read)}
+    return {"epilogue": plan}
+
+
+def _deferrable(spec: Launcher, arguments: Mapping[str, Setting], memory: MemoryPlan) -> dict[str, Setting]:
+    """The operands that the kernel can move without looking at them."""
+    found, dtype = dict[str, Setting](), OPERAND_TYPES.get(str(arguments["dot"]))
+    for name in (spec.gathers + " " + spec.describes).split():
+        if dtype and isinstance(hook := arguments[name], HookPlan) and isinstance(read := hook.body, Read):
+            _, row, col = hook.variables
+            if is_in_vectors(read, col, dtype, memory) and (name in spec.gathers.split() or is_matrix(read, row, col)):
+                found[name] = replace(hook, is_deferrable=True)
+    return found
 
 
 def _dense_operand(hook: TileFunction, memory: MemoryPlan) -> Tensor | None:
@@ -172,7 +193,7 @@ def _dense_operand(hook: TileFunction, memory: MemoryPlan) -> Tensor | None:
         return hook.sources[0]
     load = hook.body
     if hook.is_operand and isinstance(load, Load) and load.guard is TRUE:
-        return load.tensor if _is_dense(load.tensor, load.indices, hook.axes, memory) else None
+        return load.tensor if memory.is_dense(load.tensor, load.indices, hook.axes) else None
     return None
 
 
@@ -188,7 +209,7 @@ def _hook_plan(hook: TileFunction, memory: MemoryPlan, fast_math: bool, is_exact
 
 def _destination(kernel: Kernel, memory: MemoryPlan) -> Tensor | HookPlan:
     ((result, index, *_),), variables = kernel.stores, kernel.variables
-    if _is_dense(result, index, variables, memory):
+    if memory.is_dense(result, index, variables):
         return result
     tile = Parameter("tile", result.dtype.compute, variables)
     return HookPlan(variables, Lanes(memory, variables[1:]).write(result, index, tile, variables), tile.name)

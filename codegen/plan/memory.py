@@ -3,13 +3,14 @@
 Places in the arena are given out by the runtime, which knows the sizes.
 """
 
-from collections.abc import Mapping, Set
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass
 
 from ..fuse.kernels import Fusion, Kernel
 from ..ir.dtypes import DType
-from ..ir.indexing import flatten, permuted
+from ..ir.indexing import flatten, permuted, positions
 from ..ir.poly import Shape, Size
+from ..ir.sizes import Index
 from ..ir.tensors import Input, KernelCall, Origin, Tensor
 from .precision import choose_precision
 
@@ -35,6 +36,10 @@ class MemoryPlan:
     def offset(self, tensor: Tensor, index: Shape) -> Size:
         order = self.order(tensor)
         return flatten(permuted(index, order), permuted(self.allocated.get(tensor, tensor.shape), order))
+
+    def is_dense(self, tensor: Tensor, index: Shape, tile: Sequence[Index]) -> bool:
+        """Whether these loops run through its memory in order."""
+        return self.offset(tensor, index) == flatten(positions(tile), [axis.extent for axis in tile])
 
 
 def plan_memory(fusion: Fusion, precision: str, kept: Set[Origin]) -> MemoryPlan:

@@ -4,7 +4,7 @@ Large weights, the operands of products and what flows out of products are narro
 needs float32. Both are read off the graph as it was before fusion, so neither depends on which tensors are stored.
 """
 
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Iterator, Mapping, Sequence, Set
 
 from ..fuse.kernels import Fusion, Kernel
 from ..fuse.profit import gathered_from, only_moves
@@ -25,7 +25,7 @@ from ..ir.tensors import (
     is_sum_of_codes,
     readers_of,
 )
-from ..ir.terms import Term, walk
+from ..ir.terms import Term, postorder, walk
 from .magnitudes import Magnitudes
 
 NARROW = {"fp16": DType.FLOAT16, "bf16": DType.BFLOAT16}
@@ -46,10 +46,10 @@ def choose_precision(
 ) -> tuple[dict[Tensor, DType], dict[KernelCall, str]]:
     """The tensors that are stored narrower than their type, and the `dot` setting of each multiplying call."""
     calls = {kernel.call: kernel for kernel in fusion.kernels if kernel.call and kernel.call.multiplies}
-    dots = {call: _own_dot(call, precision) for call in calls}
+    dots, tensors = {call: _own_dot(call) for call in calls}, fusion.program.tensors()
     if precision == "fp32":
-        return {}, dots
-    tensors = fusion.program.tensors()
+        # Float8 tensor cores add with fewer bits than `fp32` promises, and those for float16 do not.
+        return {}, dots | dict.fromkeys(_wide_float8_products(dots, tensors), "fp8_in_fp16")
     spared = _spared([kernel for kernel in fusion.kernels if not kept.isdisjoint(_computed(kernel))], tensors)
     singular = upstream(tensors, _singular_operands, _proportional_operands)
     exact_cones = _exact_cones(tensors, singular)
@@ -80,12 +80,21 @@ def choose_precision(
     return dict.fromkeys(narrowed, NARROW[precision]), dots | narrow_dots
 
 
-def _own_dot(call: KernelCall, precision: str) -> str:
-    """Float8 tensor cores add with fewer bits than `fp32` promises, and those for float16 do not."""
-    if call.multiplies is DType.FLOAT8_E4M3FN:
-        return "fp8_in_fp16" if precision == "fp32" else "fp8"
-    names = {dtype: name for name, dtype in NARROW.items()} | {DType.INT8: "int8"}
+def _own_dot(call: KernelCall) -> str:
+    names = {dtype: name for name, dtype in NARROW.items()} | {DType.INT8: "int8", DType.FLOAT8_E4M3FN: "fp8"}
     return names.get(call.multiplies or DType.FLOAT32, "tf32x3")
+
+
+def _wide_float8_products(dots: Mapping[KernelCall, str], tensors: Sequence[Tensor]) -> Iterator[KernelCall]:
+    """Those whose scaled sums have more than 16 bits in the model."""
+    if "fp8" not in dots.values():
+        return
+    readers, unscaled = readers_of(tensors), _unscaled(tensors)
+    for call in (call for call, dot in dots.items() if dot == "fp8"):
+        after = postorder(call.results.values(), lambda tensor: readers[tensor] if tensor in unscaled else ())
+        scaled = [tensor for tensor in after if tensor not in unscaled]
+        if not scaled or any(tensor.dtype.bits > 16 for tensor in scaled):
+            yield call
 
 
 def _operands(kernel: Kernel) -> list[Tensor]:

@@ -11,6 +11,7 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
+from ..ir.bounds import nonnegative
 from ..ir.build import reshaped_index, tabulate, tile, transpose
 from ..ir.dtypes import DType
 from ..ir.factors import all_factors
@@ -18,6 +19,7 @@ from ..ir.indexing import flatten, positions
 from ..ir.inline import inline, is_view
 from ..ir.poly import Shape, Size, exact_quotient
 from ..ir.program import Check, Program
+from ..ir.quantizers import is_quantizer
 from ..ir.scalars import TRUE, Apply, Cast, Const, Expr, Parameter, apply, const, equal, number, where
 from ..ir.sizes import Index, Quotient
 from ..ir.tensors import (
@@ -34,7 +36,7 @@ from ..ir.tensors import (
     readers_of,
     tensors_in,
 )
-from ..ir.terms import free_indices, substitute, walk
+from ..ir.terms import free_indices, postorder, substitute, walk
 from .masks import Mask, masking_of, skipping_hooks
 
 MAX_STEPS = 64
@@ -159,7 +161,7 @@ def _attention(
     product = Parameter("scores", DType.FLOAT32, axes)
     scaled = product * (q_scale * k_scale)
     hooks = {
-        "q": replace(q, rereads=False),
+        "q": replace(q, rereads=_is_dequantized(q)),
         "k": k,
         "v": TileFunction(v_axes, second.hooks["b"]((v_batch, v_column, v_key)), rereads=True),
         "score": TileFunction(axes, substitute(softmax.logit, {loads[0]: scaled}), is_operand=False),
@@ -169,14 +171,15 @@ def _attention(
     if (group := _group(hooks["k"], hooks["v"])) > 1:
         settings["group"] = group
     logit = inline(hooks["score"].body)
-    unscaled, scale = all_factors(logit)
-    if unscaled is product and 1 / MAX_SCALE < scale < MAX_SCALE:
-        # As a setting, a kernel can fold it into its exponent.
-        hooks["score"] = TileFunction(axes, product, is_operand=False)
-        settings |= {"scale": const(scale, DType.FLOAT32)} if scale != 1 else {}
-    diagonal, hidden = masking_of(logit, *axes[1:])
+    diagonal, hidden, visible = masking_of(logit, *axes[1:])
     if diagonal is not None:
         settings["diagonal"] = diagonal
+    # As a setting, a kernel can fold the scale into its exponent.
+    if (scale := _scale_of(visible, product)) and (diagonal is None or nonnegative(diagonal)):
+        if diagonal is None:
+            hooks["score"] = TileFunction(axes, product, is_operand=False)
+        if diagonal is not None or scale != 1:
+            settings["scale"] = const(scale, DType.FLOAT32)
     if weighed in guards:
         settings["zeroed"] = guards[weighed]
     elif weighed is not given:
@@ -185,6 +188,21 @@ def _attention(
     call = KernelCall("attention", hooks, settings, second.tile, multiplies)
     masked[Mask(hidden, axes, scores.segment)].append(call)
     return call
+
+
+def _is_dequantized(q: TileFunction) -> bool:
+    """Such queries are best finished by the kernel that quantizes them. The kernel here would convert them slowly."""
+    steps = postorder(q.sources, lambda each: each.sources[:1] if isinstance(each.definition, Pointwise) else ())
+    return any(map(is_quantizer, steps))
+
+
+def _scale_of(logit: Expr, product: Expr) -> float | None:
+    """What it multiplies the product by, if it does no more than that and to add a mask's zero."""
+    match logit:
+        case Apply("add", (rest, Const(0)) | (Const(0), rest)):
+            logit = rest
+    unscaled, scale = all_factors(logit)
+    return scale if unscaled is product and 1 / MAX_SCALE < scale < MAX_SCALE else None
 
 
 def _group(*operands: TileFunction) -> int:

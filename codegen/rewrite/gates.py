@@ -16,6 +16,7 @@ from ..ir.inline import inline, is_view
 from ..ir.paging import interleaved
 from ..ir.poly import Shape
 from ..ir.program import Gate, Program
+from ..ir.quantizers import is_quantizer
 from ..ir.scalars import TRUE
 from ..ir.sizes import floordiv, mod
 from ..ir.tensors import Load, Pointwise, Tensor, Weight, readers_of
@@ -37,10 +38,16 @@ def pair_gates(program: Program) -> None:
         sources = _computed(tensor.sources)
         if not (isinstance(tensor.definition, Pointwise) and sources and follows.issuperset(sources)):
             continue
-        if len(sources) > 1 and (gate := _paired(tensor, projections, readers, roots)):
+        units = [*_quantizer_of(tensor, readers), tensor] if len(sources) > 1 else []
+        if gate := next(filter(None, (_paired(unit, projections, readers, roots) for unit in units)), None):
             program.gates.append(gate)
         else:
             follows.add(tensor)
+
+
+def _quantizer_of(unit: Tensor, readers: Mapping[Tensor, list[Tensor]]) -> list[Tensor]:
+    """A quantizer that reads it should end the unit, so that only the codes are stored."""
+    return [each for each in readers[unit][:1] if is_quantizer(each) and _computed(each.sources) == [unit]]
 
 
 def _computed(tensors: Sequence[Tensor]) -> list[Tensor]:

@@ -21,6 +21,8 @@ class Masking(NamedTuple):
     """How far a key may be after its query, if the logit is masked beyond that."""
     hidden: Expr
     """Where it is masked for any other reason."""
+    logit: Expr
+    """What it is up to the diagonal."""
 
 
 def masking_of(logit: Expr, query: Index, key: Index) -> Masking:
@@ -32,8 +34,9 @@ def masking_of(logit: Expr, query: Index, key: Index) -> Masking:
                     diagonal = key.size - query.size - beyond
                     is_size = not (free_indices(diagonal) or has_lookup(diagonal))
                     if is_size and _hidden(substitute(logit, {term: TRUE if holds else FALSE})) is TRUE:
-                        return Masking(diagonal, _hidden(substitute(logit, {term: FALSE if holds else TRUE})))
-    return Masking(None, _hidden(logit))
+                        before = substitute(logit, {term: FALSE if holds else TRUE})
+                        return Masking(diagonal, _hidden(before), before)
+    return Masking(None, _hidden(logit), logit)
 
 
 def _hidden(logit: Expr) -> Expr:

@@ -1,7 +1,8 @@
-"""Matmuls of one input by different weights become one wider matmul, with their scales and biases."""
+"""Matmuls of one input by different weights become one wider matmul, with their scales, quantizers and biases."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence, Set
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -13,19 +14,30 @@ from ..ir.inline import inline, is_view
 from ..ir.paging import concatenated
 from ..ir.poly import Shape
 from ..ir.program import Program
-from ..ir.scalars import Apply, Const, Expr
+from ..ir.quantizers import integer_code, is_quantizer
+from ..ir.scalars import Apply, Cast, Const, Expr, Operand
 from ..ir.sizes import Index
 from ..ir.tensors import Pointwise, Tensor, readers_of
 from ..ir.typical import typical
 from .projections import Projection, array_of, joined, joined_name, projection_of, weight_in_order
 
 
+class Rounding(NamedTuple):
+    """A quantizer with the dequantizer that undoes it, which a QDQ file may have after each product."""
+
+    step: float
+    zero: float
+    codes: Tensor
+    result: Tensor
+
+
 class Linear(NamedTuple):
-    """A projection, then the scale of each column if it multiplies codes, and then a bias if one follows."""
+    """A projection and those of these that follow it, in order. A product of codes has a scale for each column."""
 
     projection: Projection
     result: Tensor
     scale: Tensor | None = None
+    rounding: Rounding | None = None
     bias: Tensor | None = None
 
 
@@ -35,9 +47,12 @@ def merge_matmuls(program: Program) -> None:
     groups: dict[Hashable, list[Linear]] = defaultdict(list)
     for projection in filter(None, (projection_of(tensor) for tensor in tensors if tensor not in paired)):
         scaled = _with_scale(Linear(projection, projection.raw), readers)
-        found = _with_bias(scaled, readers)
-        if roots.isdisjoint([projection.raw, scaled.result, found.result]) and not _needs_epilogue(found, readers):
-            groups[projection.source, found.result.segment, found.result.dtype, found.scale is None].append(found)
+        rounded = _with_rounding(scaled, readers, roots)
+        found = _with_bias(rounded, readers)
+        steps = projection.raw, scaled.result, rounded.result, found.result
+        if roots.isdisjoint(steps) and not _needs_epilogue(found, readers):
+            kind = found.result.dtype, found.scale is None, found.rounding and found.rounding.codes.dtype
+            groups[projection.source, found.result.segment, *kind].append(found)
     for group in groups.values():
         if len(group) > 1:
             _merge(group)
@@ -57,6 +72,25 @@ def _by_column(scale: Expr, column: Index, projection: Projection) -> Tensor | N
     if isinstance(scale, Const):
         return weight(np.full(projection.width, scale.value, np.float32), f"{projection.weights['b'].name}_scale")
     return weight_in_order(scale, [column])
+
+
+def _with_rounding(linear: Linear, readers: Mapping[Tensor, list[Tensor]], roots: Set[Tensor]) -> Linear:
+    before, steps = linear.result, [*readers[linear.result]]
+    if linear.scale is None or len(steps) != 1 or steps[0] in roots:
+        return linear
+    match (codes := steps[0]).definition, readers[codes]:
+        case Pointwise(body=Cast(Apply("quantize", (_, Const(step), Const(zero), *_)))), [
+            Tensor(definition=Pointwise(axes=axes, body=body)) as result
+        ] if is_quantizer(codes) and (result.shape, result.dtype) == (before.shape, DType.FLOAT32):
+            code = integer_code(before.at(positions(axes)), step, zero, codes.dtype)
+            if inline(body, {codes}.__contains__) is _dequantized(code, step, zero):
+                return linear._replace(result=result, rounding=Rounding(step, zero, codes, result))
+    return linear
+
+
+def _dequantized(code: Expr, step: Operand, zero: Operand) -> Expr:
+    real = code.to(DType.FLOAT32)
+    return (real - zero if isinstance(zero, Expr) or zero else real) * step
 
 
 def _with_bias(linear: Linear, readers: Mapping[Tensor, list[Tensor]]) -> Linear:
@@ -101,18 +135,41 @@ def _merge(group: Sequence[Linear]) -> None:
     scale = _joined_vector(projections, [member.scale for member in group])
     bias = _joined_vector(projections, [member.bias for member in group])
 
-    def element(index: Shape) -> Expr:
-        value = merged.at(index).to(DType.FLOAT32) * scale.at(index[1:]) if scale else merged.at(index)
-        return value + bias.at(index[1:]) if bias else value
-
+    if scale and (roundings := [member.rounding for member in group if member.rounding]):
+        scaled = tabulate(merged.shape, DType.FLOAT32, lambda index: _scaled(merged, scale, index))
+        scaled.segment = group[0].result.segment
+        source = _rounded(scaled, roundings, projections)
+    else:
+        source = partial(_scaled, merged, scale)
     if scale or bias:
-        whole = tabulate(merged.shape, group[0].result.dtype, element)
+        whole = tabulate(
+            merged.shape, group[0].result.dtype, lambda at: source(at) + bias.at(at[1:]) if bias else source(at)
+        )
         whole.origins = tuple(origin for each in group if each.scale or each.bias for origin in each.result.origins)
     whole.segment = group[0].result.segment
     start = 0
     for member in group:
         member.result.definition, member.result.origins = _columns(whole, start, member.result.shape).definition, ()
         start += member.projection.width
+
+
+def _scaled(product: Tensor, scale: Tensor | None, index: Shape) -> Expr:
+    return product.at(index).to(DType.FLOAT32) * scale.at(index[1:]) if scale else product.at(index)
+
+
+def _rounded(x: Tensor, roundings: Sequence[Rounding], projections: Sequence[Projection]) -> Callable[[Shape], Expr]:
+    """Each projection's columns are rounded in its own way."""
+
+    def by_column(values: list[float], name: str) -> Callable[[Shape], Operand]:
+        vector = weight(np.repeat(np.array(values, np.float32), [each.width for each in projections]), name)
+        return lambda index: vector.at(index[1:]) if len({*values}) > 1 else values[0]
+
+    step = by_column([each.step for each in roundings], "step")
+    zero, dtype = by_column([each.zero for each in roundings], "zero_point"), roundings[0].codes.dtype
+    codes = tabulate(x.shape, dtype, lambda index: integer_code(x.at(index), step(index), zero(index), dtype))
+    codes.segment = x.segment
+    codes.origins = tuple(origin for each in roundings for origin in (*each.codes.origins, *each.result.origins))
+    return lambda index: _dequantized(codes.at(index), step(index), zero(index))
 
 
 def _joined_vector(projections: Sequence[Projection], vectors: Sequence[Tensor | None]) -> Tensor | None:

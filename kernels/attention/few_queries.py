@@ -98,7 +98,7 @@ def few_queries_kernel(
                 k_args, v_args, score_args, LOAD_K, LOAD_V, SCORE, PRECISION, KEYS,
             )  # fmt: skip
     col = tl.arange(0, VALUE_DEPTH)[None, :].to(INDEX)
-    STORE(EPILOGUE(normalized(state, row, keys, ZEROED), batch, row, col, epilogue_args), batch, row, col, store_args)
+    STORE(EPILOGUE(normalized(state, keys, ZEROED), batch, row, col, epilogue_args), batch, row, col, store_args)
 
 
 class Tile(NamedTuple):

@@ -1,20 +1,19 @@
 """Flash attention: `weigh(softmax(score(q @ k.T))) @ v`, with no matrix of scores in memory."""
 
-from functools import partial
 from typing import NamedTuple
 
 import triton
 import triton.language as tl
 
+from ..core.deferred import deferrable_loader
 from ..core.dense import UNCHANGED, Operand, loader, storer
 from ..core.dots import DOTS, Dot
-from ..core.hopper import suits_gluon
 from ..core.launch import Extent, Hook, Recorder, Target, block_for, blocks, capacity
 from ..core.table import fetch_all, wait_for_inputs
 from ..specs import MIN_SKIPPING_KEYS
-from . import few_queries, specialized
+from . import few_queries, specialized, specialized_tiles
 from .softmax import attend, less_max, logits_of, no_keys, normalized, quick_exp, sees_nothing, times, visible_tiles
-from .specialized import SpecializedTile
+from .specialized_tiles import SpecializedTile
 
 
 @triton.jit
@@ -67,7 +66,7 @@ def attention_kernel(
             LOAD_K, LOAD_V if WEIGH is None else None, SCORE, PRECISION, KEYS,
         )  # fmt: skip
     if WEIGH is None:
-        acc = normalized(state, row, keys, ZEROED)
+        acc = normalized(state, keys, ZEROED)
     else:
         row_max, total, acc = state
         # A hook on the weights needs them normalized, which takes a second pass. It may round them.
@@ -141,7 +140,7 @@ def attention(
     end_key: Operand | None = None,
     visible: Operand | None = None,
     score: Hook | None = None,
-    scale: float = 1,
+    scale: float | None = None,
     weigh: Hook | None = None,
     zeroed: str = "",
     diagonal: Extent | None = None,
@@ -150,19 +149,26 @@ def attention(
 ) -> None:
     """`q` is [batch, queries, depth], `k` is [batch, keys, depth] and `v` is [batch, keys, value_depth].
 
-    `zeroed` names the rows that give zeros: "nan" for any whose softmax is NaN, and "masked" for those
-    whose logits are all -inf. That is free, while a `weigh` doubles the work. A `diagonal` says that `score` masks
-    every key that is more than that many places after its query, and `first_key` and `end_key` that it masks all but
-    that range. They are [batch, queries, 1]. In their place, `visible` is [batch, 1, keys], and false where it masks a
-    key for all queries. Whole tiles of masked keys are skipped. Each `group` of neighbours in the batch has the same
-    keys and values. With no `score`, a logit is the product times `scale`, which is positive.
+    A `scale` is positive, and says that a logit is just the product times that: everywhere if there is no `score`, and
+    else up to a `diagonal` that is not negative. `zeroed` names the rows that give zeros: "nan" for any whose softmax
+    is NaN, and "masked" for those whose logits are all -inf. That is free, while a `weigh` doubles the work.
+
+    A `diagonal` says that `score` masks every key that is more than that many places after its query, and `first_key`
+    and `end_key` that it masks all but that range. They are [batch, queries, 1]. In their place, `visible` is
+    [batch, 1, keys], and false where it masks a key for all queries. Whole tiles of masked keys are skipped.
+
+    Each `group` of neighbours in the batch has the same keys and values. A deferrable hook must load a
+    plain matrix for each head, with its rows evenly apart.
     """
-    is_scaled, score = score is None, score or (UNCHANGED if scale == 1 else Hook(scaled, scale))
-    loads = loader(q, queries, depth), loader(k, keys, depth), loader(v, keys, value_depth)
+    if score is None:
+        score, scale = (UNCHANGED, 1) if scale is None else (Hook(scaled, scale), scale)
+    operands = (q, queries, depth), (k, keys, depth), (v, keys, value_depth)
+    loads = [loader(*each) for each in operands]
     may_skip = capacity(keys) >= MIN_SKIPPING_KEYS
     masks = (first_key, queries, 1), (end_key, queries, 1), (visible, 1, keys)
     span = [loader(each, rows, cols) if each is not None and may_skip else Hook(None) for each, rows, cols in masks]
-    rest = score, weigh or Hook(None), epilogue, storer(out, queries, value_depth)
+    store = storer(out, queries, value_depth)
+    rest = score, weigh or Hook(None), epilogue, store
     hooks = (*loads, *span, *rest)
     extents, how = (batch, queries, keys), DOTS[dot]
     depths = block_for(depth, 2 * depth, 16), block_for(value_depth, 2 * value_depth, 16)
@@ -170,17 +176,18 @@ def attention(
     sizes = [*map(capacity, extents)]
     problem = *sizes, *depths, dot, *loads, *rest
     if weigh is None and few_queries.suits(recorder.target, sizes, group, row_bytes):
-        taken = (*loads, *span, score, *rest[2:])
+        taken = (*loads, *span, score, epilogue, store)
         few_queries.attention(recorder, problem, extents, diagonal, taken, how, zeroed, group, depths, row_bytes)
         return
     tiles: list[Tile | SpecializedTile] = [*candidates(recorder.target, sizes[0], sizes[1], sizes[2], row_bytes, how)]
-    if is_scaled and weigh is None and how.bytes == 2 and suits_gluon(recorder.target, loads[0], *rest[2:]):
-        others, is_better = specialized.candidates(recorder.target, sizes, (depth, value_depth), group)
+    taken = *(deferrable_loader(*each, how.storage) for each in operands), epilogue, store
+    if scale and weigh is None and how.bytes == 2 and specialized.suits(recorder.target, taken):
+        is_causal = diagonal is not None
+        others, is_better = specialized_tiles.candidates(recorder.target, sizes, depths, is_causal=is_causal)
         tiles = [*others, *tiles] if is_better else [*tiles, *others]
-    choose = partial(recorder.choose, ("attention", *problem), tiles)
-    if isinstance(tile := choose(), SpecializedTile):
-        taken = *loads, *rest[2:]
-        specialized.attention(recorder, choose, extents, taken, how, scale, zeroed, group, (depth, value_depth))
+    if isinstance(tile := recorder.choose(("attention", *problem), tiles), SpecializedTile):
+        bounds = extents if diagonal is None else (*extents, diagonal)
+        specialized.attention(recorder, tile, bounds, (depth, value_depth), taken, how, scale or 1, zeroed, group)
         return
     recorder.launch(
         attention_kernel,

@@ -79,7 +79,7 @@ def attend(
 
 
 @triton.jit
-def normalized(state, row, keys, ZEROED: tl.constexpr):
+def normalized(state, keys, ZEROED: tl.constexpr):
     """With no keys the sum is empty, and a guard turns the NaNs of a fully masked row into zeros."""
     _, total, acc = state
     if ZEROED == "nan":
@@ -87,7 +87,7 @@ def normalized(state, row, keys, ZEROED: tl.constexpr):
     elif ZEROED == "masked":
         is_zero = total == 0
     else:
-        is_zero = tl.zeros_like(row) + keys == 0
+        is_zero = keys == 0
     return tl.where(is_zero, 0.0, acc * (1 / total))
 
 

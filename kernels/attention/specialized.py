@@ -1,67 +1,98 @@
-"""Long attention with no mask on sm_90, by warp specialization (FlashAttention-3). Its plain twin is in `flash.py`.
+"""Attention on sm_90, by warp specialization (FlashAttention-3). Its plain twin is in `flash.py`.
 
-TMA cannot call a hook, so a first launch packs the keys and values. Then each consumer takes 64 queries, and all share
-the producer's loads. A consumer works out one tile's softmax while the tensor cores sum the values of the tile before.
+Each consumer takes 64 queries, and all share the producer's loads. A consumer works out one tile's softmax while the
+tensor cores sum the values of the tile before. The scores are only scaled, and masked beyond a causal diagonal.
 """
 
 import math
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
 
-import triton
-import triton.language as tl
+import torch
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.language.nvidia import hopper
 
+from ..core.bands import place_tile
+from ..core.deferred import is_deferrable
 from ..core.dots import Dot
-from ..core.hopper import consumer_registers, coordinates, fill, release, result_layout, ring_for, take
-from ..core.launch import Blocks, Extent, Hook, Recorder, Target, blocks, capacity
+from ..core.hopper import (
+    DESCRIPTOR_BYTES,
+    buffers_for,
+    claim,
+    consumer_registers,
+    coordinates,
+    describe,
+    fill,
+    in_vectors,
+    place_of,
+    release,
+    result_layout,
+    ring_of,
+    starts,
+    suits_gluon,
+    take,
+)
+from ..core.launch import Extent, Hook, Recorder, Target, block_for, blocks, capacity, triton_type
 from ..core.numerics import column_pairs
 from ..core.table import fetch_all, wait_for_inputs
 from .softmax import finite_max, less_max, normalized
+from .specialized_tiles import KEYS, QUERIES, SpecializedTile, padded_depth
 
-QUERIES, KEYS, PACKED_KEYS = 64, 128, 32
-"""For a consumer, for a step, and for a program of the first launch."""
-_QUERIES, _KEYS, _PACKED_KEYS = map(tl.constexpr, (QUERIES, KEYS, PACKED_KEYS))
-
-
-@triton.jit
-def _steps(keys):
-    """With no keys there is still one, all of which is masked."""
-    return tl.cast(tl.maximum(tl.cdiv(keys, _KEYS), 1), tl.int32)
-
-
-@triton.jit
-def pack_keys_kernel(
-    extents, k_args, v_args, k_ptr, v_ptr, LOAD_K: tl.constexpr, LOAD_V: tl.constexpr,
-    GROUP: tl.constexpr, SPAN: tl.constexpr, WIDTH: tl.constexpr, DEPTH: tl.constexpr, INDEX: tl.constexpr,
-):  # fmt: skip
-    """Each group of heads gets `SPAN` rows of `WIDTH`, with zeros from its last key to the end of that step."""
-    batches, _, keys = fetch_all(extents)
-    k_args, v_args = fetch_all(k_args), fetch_all(v_args)
-    first = tl.program_id(0).to(INDEX) * _PACKED_KEYS
-    leader, place = first // SPAN * GROUP, tl.arange(0, _PACKED_KEYS)[:, None]
-    col = tl.arange(0, DEPTH)[None, :].to(INDEX)
-    wait_for_inputs()
-    if (leader >= batches) | (first % SPAN >= _steps(keys) * _KEYS):
-        return
-    k, v = LOAD_K(leader, first % SPAN + place, col, k_args), LOAD_V(leader, first % SPAN + place, col, v_args)
-    tl.store(k_ptr + (first + place) * WIDTH + col, k, col < WIDTH)
-    tl.store(v_ptr + (first + place) * WIDTH + col, v, col < WIDTH)
+L2_BYTES = 2**25
+"""How much of keys and values can stay in the cache."""
+_NARROW = torch.float16, torch.bfloat16, torch.int8, torch.uint8
+_QUERIES, _KEYS = gl.constexpr(QUERIES), gl.constexpr(KEYS)
 
 
 @gluon.jit
-def _produce(extents, rings, packed, GROUP: gl.constexpr, SPAN: gl.constexpr, CONSUMERS: gl.constexpr):
-    """The last step's keys go first, so that the loop over the others needs no mask."""
-    batches, queries, keys = extents
-    tiles, steps, count = gl.cast(gl.cdiv(queries, CONSUMERS * _QUERIES), gl.int32), _steps(keys), 0
+def _lane(turn):
+    """Programs take tiles from first to last and then back, which evens out the work under a causal mask."""
+    return gl.where(turn % 2 == 0, gl.program_id(0), gl.num_programs(0) - 1 - gl.program_id(0))
+
+
+@gluon.jit
+def _turns(extents, ROWS: gl.constexpr):
+    """How many tiles this program has."""
+    tiles = gl.cast(extents[0] * gl.cdiv(extents[1], ROWS), gl.int32)
+    rounds = tiles // gl.num_programs(0)
+    return rounds + (_lane(rounds) < tiles % gl.num_programs(0))
+
+
+@gluon.jit
+def _end_of_keys(query, extents):
+    """Of those that it sees."""
+    return gl.minimum(extents[2], query + extents[3] + 1) if len(extents) > 3 else extents[2]
+
+
+@gluon.jit
+def _work(turn, extents, ROWS: gl.constexpr, BAND: gl.constexpr, INDEX: gl.constexpr):
+    """A tile's head, first query and steps. The last queries go first, and with no keys there is still one step."""
+    batches, tiles = gl.cast(extents[0], gl.int32), gl.cast(gl.cdiv(extents[1], ROWS), gl.int32)
+    batch, later = place_tile(turn * gl.num_programs(0) + _lane(turn), batches, tiles, BAND)
+    top = (tiles - 1 - later).to(INDEX) * ROWS
+    return batch.to(INDEX), top, gl.maximum(gl.cdiv(_end_of_keys(top + ROWS - 1, extents), _KEYS), 1).to(gl.int32)
+
+
+@gluon.jit
+def _produce(
+    extents, depths, rings, q_args, k_args, v_args, LOAD_Q: gl.constexpr, LOAD_K: gl.constexpr, LOAD_V: gl.constexpr,
+    ROWS: gl.constexpr, BAND: gl.constexpr, INDEX: gl.constexpr,
+):  # fmt: skip
+    q_ring, k_ring, v_ring = rings
+    if len(q_ring):
+        q = (describe(LOAD_Q, extents[1], depths[0], q_args, q_ring[0][0], INDEX),) * len(q_ring[0])
+    k = (describe(LOAD_K, extents[2], depths[0], k_args, k_ring[0][0], INDEX),)
+    v = (describe(LOAD_V, extents[2], depths[1], v_args, v_ring[0][0], INDEX),)
+    count = 0
     wait_for_inputs()
-    for tile in range(gl.program_id(0), gl.cast(batches, gl.int32) * tiles, gl.num_programs(0)):
+    for turn in range(_turns(extents, ROWS)):
+        batch, top, steps = _work(turn, extents, ROWS, BAND, INDEX)
+        if len(q_ring):
+            fill(*claim(q_ring, turn), q, starts(top.to(gl.int32), q), 0, place_of(LOAD_Q, batch, q_args))
         for step in range(steps):
-            row = tile // tiles // GROUP * SPAN + (steps - 1 - step) * _KEYS
-            fill(rings[0], count + step, packed[:1], (row,), 0)
-            fill(rings[1], count + step, packed[1:], (row,), 0)
+            first = ((steps - 1 - step) * _KEYS,)
+            fill(*claim(k_ring, count + step), k, first, 0, place_of(LOAD_K, batch, k_args))
+            fill(*claim(v_ring, count + step), v, first, 0, place_of(LOAD_V, batch, v_args))
         count += steps
 
 
@@ -102,78 +133,99 @@ def _plus_values(acc, pairs, v):
 
 
 @gluon.jit
-def _attend(q, rings, first, keys, FACTOR: gl.constexpr):
-    """The state of `softmax.py` after all the keys, which come in the stages from `first` on."""
-    k_ring, v_ring = rings
+def _masked(scores, ends, step):
+    """`ends` has the end of each query's keys."""
+    _, key = coordinates(scores, 0, 0)
+    return gl.where(key < ends - step * _KEYS, scores, float("-inf"))
+
+
+@gluon.jit
+def _attend(q, rings, turn, first, steps, top, extents, FACTOR: gl.constexpr):
+    """The state of `softmax.py` after all the keys, which come in the stages from `first` on, last step first."""
+    q_ring, k_ring, v_ring = rings
     blank = gl.full((_QUERIES, _KEYS), 0, gl.float32, result_layout(_KEYS, q.dtype))
     acc = gl.full((_QUERIES, q.shape[1]), 0, gl.float32, result_layout(q.shape[1], q.dtype))
     scores = hopper.warpgroup_mma(q, take(k_ring, first)[0].permute((1, 0)), blank, use_acc=False)
     release(k_ring, first)
-    _, key = coordinates(scores, 0, (_steps(keys) - 1) * _KEYS)
+    ends = _end_of_keys(coordinates(scores, top, 0)[0], extents)
     none = gl.full((_QUERIES, 1), float("-inf"), gl.float32, blank.type.layout)
-    state = none, none, gl.full_like(none, 0)
-    weights, _, state = _weighed(gl.where(key < keys, scores, float("-inf")), state, FACTOR)
-    pairs, last = _in_pairs(weights, q.dtype), first + _steps(keys) - 1
-    for count in range(first, last):
-        k, v = take(k_ring, count + 1)[0], take(v_ring, count)[0]
-        scoring = hopper.warpgroup_mma(q, k.permute((1, 0)), blank, use_acc=False, is_async=True)
-        summing = _plus_values(acc, pairs, v)
-        scores = hopper.warpgroup_mma_wait(1, (scoring,))
-        release(k_ring, count + 1)
-        weights, decay, state = _weighed(scores, state, FACTOR)
-        take(v_ring, count)  # This waits for nothing, but its branch keeps ptxas from moving the softmax below.
-        acc = hopper.warpgroup_mma_wait(0, (summing,))
-        release(v_ring, count)
-        acc, pairs = acc * gl.convert_layout(decay, acc.type.layout), _in_pairs(weights, q.dtype)
+    weights, _, state = _weighed(_masked(scores, ends, steps - 1), (none, none, gl.full_like(none, 0)), FACTOR)
+    pairs, last = _in_pairs(weights, q.dtype), first + steps - 1
+    # Steps that cross the diagonal have a loop of their own, as with a branch ptxas waits for both products at once.
+    IS_CAUSAL: gl.constexpr = len(extents) > 3
+    clear = gl.maximum(last - gl.cast(_end_of_keys(top, extents) // _KEYS, gl.int32), first) if IS_CAUSAL else first
+    for IS_CLEAR in gl.static_range(1 - IS_CAUSAL, 2):
+        for count in range(clear if IS_CLEAR else first, last if IS_CLEAR else clear):
+            k, v = take(k_ring, count + 1)[0], take(v_ring, count)[0]
+            scoring = hopper.warpgroup_mma(q, k.permute((1, 0)), blank, use_acc=False, is_async=True)
+            summing = _plus_values(acc, pairs, v)
+            scores = hopper.warpgroup_mma_wait(1, (scoring,))
+            release(k_ring, count + 1)
+            logits = scores if IS_CLEAR else _masked(scores, ends, last - count - 1)
+            weights, decay, state = _weighed(logits, state, FACTOR)
+            take(v_ring, count)  # This waits for nothing, but its branch keeps ptxas from moving the softmax below.
+            acc = hopper.warpgroup_mma_wait(0, (summing,))
+            release(v_ring, count)
+            acc, pairs = acc * gl.convert_layout(decay, acc.type.layout), _in_pairs(weights, q.dtype)
+    if len(q_ring):
+        release(q_ring, turn)
     acc = hopper.warpgroup_mma_wait(0, (_plus_values(acc, pairs, take(v_ring, last)[0]),))
     release(v_ring, last)
     return state[0], gl.convert_layout(state[2], acc.type.layout), acc
 
 
 @gluon.jit
+def _computed(q, LOAD_Q: gl.constexpr, batch, top, q_args):
+    """The buffer, with the queries of a hook that does more than copy them, such as a rotary embedding."""
+    like = in_vectors(q)
+    row, col = coordinates(like, top, gl.cast(0, top.dtype))
+    q.store(gl.broadcast(LOAD_Q(batch, row, col, q_args).to(q.dtype), like)[0])
+    hopper.fence_async_shared()
+    return q
+
+
+@gluon.jit
 def _consume(
     extents, rings, q_args, epilogue_args, store_args,
     LOAD_Q: gl.constexpr, EPILOGUE: gl.constexpr, STORE: gl.constexpr, FACTOR: gl.constexpr, ZEROED: gl.constexpr,
-    CONSUMERS: gl.constexpr, CONSUMER: gl.constexpr, INDEX: gl.constexpr,
+    OUT: gl.constexpr, ROWS: gl.constexpr, BAND: gl.constexpr, CONSUMER: gl.constexpr, INDEX: gl.constexpr,
 ):  # fmt: skip
-    batches, queries, keys = extents
-    k = rings[0][0][0]
-    DEPTH: gl.constexpr = k.shape[2]
-    q = gl.allocate_shared_memory(k.dtype, [_QUERIES, DEPTH], k.layout)
-    BY_ROWS: gl.constexpr = gl.BlockedLayout([1, 8], [256 // DEPTH, DEPTH // 8], [4, 1], [1, 0])
-    loaded = gl.full((_QUERIES, DEPTH), 0, k.dtype, BY_ROWS)
-    tiles, count = gl.cast(gl.cdiv(queries, CONSUMERS * _QUERIES), gl.int32), 0
+    count, k = 0, rings[1][0][0]
+    q = () if len(rings[0]) else buffers_for(k.dtype, 1, _QUERIES, k.shape[2]).index(0)
     wait_for_inputs()
-    for tile in range(gl.program_id(0), gl.cast(batches, gl.int32) * tiles, gl.num_programs(0)):
-        batch, top = (tile // tiles).to(INDEX), (tile % tiles * CONSUMERS + CONSUMER).to(INDEX) * _QUERIES
-        token, depth = coordinates(loaded, top, gl.cast(0, INDEX))
-        q.store(gl.broadcast(LOAD_Q(batch, token, depth, q_args).to(k.dtype), loaded)[0])
-        hopper.fence_async_shared()
-        state = _attend(q, rings, count, keys, FACTOR)
-        row, col = coordinates(state[2], top, gl.cast(0, INDEX))
-        if ZEROED == "":  # `normalized` would make a tile that has no layout.
-            acc = gl.where(keys == 0, 0.0, state[2] * (1 / state[1]))
-        else:
-            acc = normalized(state, row, keys, ZEROED)
-        STORE(EPILOGUE(acc, batch, row, col, epilogue_args), batch, row, col, store_args)
-        count += _steps(keys)
+    for turn in range(_turns(extents, ROWS)):
+        batch, top, steps = _work(turn, extents, ROWS, BAND, INDEX)
+        top += CONSUMER * _QUERIES
+        queries = take(rings[0], turn)[CONSUMER] if len(rings[0]) else _computed(q, LOAD_Q, batch, top, q_args)
+        acc = normalized(_attend(queries, rings, turn, count, steps, top, extents, FACTOR), extents[2], ZEROED)
+        row, col = coordinates(acc, top, gl.cast(0, INDEX))
+        result = gl.broadcast(EPILOGUE(acc, batch, row, col, epilogue_args), acc)[0]
+        if OUT is not None:  # A trip through shared memory takes less time than narrow stores would.
+            result = gl.convert_layout(result.to(OUT), in_vectors(result.to(OUT)).type.layout)
+        STORE(result, batch, *coordinates(result, top, gl.cast(0, INDEX)), store_args)
+        count += steps
 
 
 @gluon.jit
 def specialized_attention_kernel(
-    extents, q_args, epilogue_args, store_args, packed,
-    LOAD_Q: gl.constexpr, EPILOGUE: gl.constexpr, STORE: gl.constexpr, FACTOR: gl.constexpr, ZEROED: gl.constexpr,
-    GROUP: gl.constexpr, SPAN: gl.constexpr, CONSUMERS: gl.constexpr, STAGES: gl.constexpr, INDEX: gl.constexpr,
+    extents, depths, q_args, k_args, v_args, epilogue_args, store_args,
+    LOAD_Q: gl.constexpr, LOAD_K: gl.constexpr, LOAD_V: gl.constexpr, EPILOGUE: gl.constexpr, STORE: gl.constexpr,
+    DOT: gl.constexpr, OUT: gl.constexpr, FACTOR: gl.constexpr, ZEROED: gl.constexpr, DEPTH: gl.constexpr,
+    BAND: gl.constexpr, COPIES_Q: gl.constexpr, CONSUMERS: gl.constexpr, STAGES: gl.constexpr, INDEX: gl.constexpr,
 ):  # fmt: skip
-    """A program for each SM. A score times `FACTOR` is its logit in base 2."""
-    extents, q_args = fetch_all(extents), fetch_all(q_args)
+    """A program for each SM. `extents` end with the diagonal, if any. A score times `FACTOR` is its logit in base 2."""
+    ROWS: gl.constexpr = CONSUMERS * _QUERIES
+    extents, q_args, k_args, v_args = fetch_all(extents), fetch_all(q_args), fetch_all(k_args), fetch_all(v_args)
     epilogue_args, store_args = fetch_all(epilogue_args), fetch_all(store_args)
-    rings = ring_for(packed[:1], STAGES, CONSUMERS), ring_for(packed[1:], STAGES, CONSUMERS)
+    q = [buffers_for(DOT, 128 // DEPTH, _QUERIES, DEPTH) for _ in (0, 1, 2)[: CONSUMERS * COPIES_Q]]
+    k, v = (buffers_for(DOT, STAGES, _KEYS, DEPTH),), (buffers_for(DOT, STAGES, _KEYS, DEPTH),)
+    rings = [ring_of(buffers, 1, CONSUMERS) if len(buffers) else () for buffers in (q, k, v)]
     gl.warp_specialize(
         [
-            (_produce, (extents, rings, packed, GROUP, SPAN, CONSUMERS)) if ROLE == 0 else (_consume, (
-                extents, rings, q_args, epilogue_args, store_args, LOAD_Q, EPILOGUE, STORE,
-                FACTOR, ZEROED, CONSUMERS, gl.constexpr(ROLE - 1), INDEX,
+            (_produce, (extents, depths, rings, q_args, k_args, v_args, LOAD_Q, LOAD_K, LOAD_V, ROWS, BAND, INDEX))
+            if ROLE == 0 else (_consume, (
+                extents, rings, q_args, epilogue_args, store_args,
+                LOAD_Q, EPILOGUE, STORE, FACTOR, ZEROED, OUT, ROWS, BAND, gl.constexpr(ROLE - 1), INDEX,
             ))
             for ROLE in (0, 1, 2, 3)[: 1 + CONSUMERS]
         ],
@@ -182,73 +234,33 @@ def specialized_attention_kernel(
     )  # fmt: skip
 
 
-class SpecializedTile(NamedTuple):
-    consumers: int
-    stages: int
-
-
-def _width(depths: tuple[int, int]) -> int:
-    """Of a packed row. TMA wants a multiple of 16 bytes, and fills the rest of a block with zeros."""
-    return 8 * blocks(max(depths), 8)
-
-
-def _depth(depths: tuple[int, int]) -> int:
-    return 64 * blocks(max(depths), 64)
-
-
-class Costs(NamedTuple):
-    """In microseconds on an H100, for heads of one size."""
-
-    plain_step: float
-    """For 64 queries and as many keys as a step has here."""
-    steps: dict[int, float]
-    """By the number of consumers."""
-
-
-_COSTS = {64: Costs(0.78, {2: 1.27, 3: 1.5}), 128: Costs(1.2, {2: 1.62})}
-_TILE_TIME, _PACKING_TIME, _PACKED_BYTES_RATE = 3.4, 2.5, 3e6
-
-
-def candidates(
-    target: Target, sizes: Sequence[int], depths: tuple[int, int], group: int
-) -> tuple[list[SpecializedTile], bool]:
-    """The best first, and whether that should beat the plain kernel."""
-    (batch, queries, keys), costs = sizes, _COSTS.get(_depth(depths))
-    if costs is None or keys <= 2 * KEYS:
-        return [], False
-
-    def time(rows: int, step: float, ends: float) -> float:
-        return blocks(batch * blocks(queries, rows), target.num_sms) * (blocks(keys, KEYS) * step + ends)
-
-    times = {consumers: time(consumers * QUERIES, step, _TILE_TIME) for consumers, step in costs.steps.items()}
-    packing = _PACKING_TIME + 8 * blocks(batch, group) * keys * _width(depths) / _PACKED_BYTES_RATE
-    tiles = [SpecializedTile(consumers, 3) for consumers in sorted(times, key=times.__getitem__)]
-    return tiles, min(times.values()) + packing < time(QUERIES, costs.plain_step, 1)
+def suits(target: Target, hooks: Sequence[Hook]) -> bool:
+    """Given those of `attention`. The consumers can compute their queries, but TMA must load the keys and values."""
+    return suits_gluon(target, *hooks) and all(map(is_deferrable, hooks[1:3]))
 
 
 def attention(
     recorder: Recorder,
-    choose: Callable[[], Any],
-    extents: tuple[Extent, Extent, Extent],
+    tile: SpecializedTile,
+    extents: tuple[Extent, ...],
+    depths: tuple[int, int],
     hooks: Sequence[Hook],
     dot: Dot,
     scale: float,
     zeroed: str,
     group: int,
-    depths: tuple[int, int],
 ) -> None:
     """The hooks are those of `q`, `k`, `v`, the epilogue and the result."""
-    (batch, queries, keys), (q, k, v, epilogue, store) = extents, hooks
-    span, width, depth = KEYS * blocks(keys, KEYS), _width(depths), _depth(depths)
-    rows = blocks(batch, group) * span
-    packed = [recorder.scratch(rows * width, dot.storage) for _ in (k, v)]
-    arguments = extents, k.args, v.args, *packed, k.function, v.function
-    recorder.launch(pack_keys_kernel, rows // PACKED_KEYS, *arguments, group, span, width, depth)
-    tile = choose()  # Tuning then counts both launches towards the tile.
-    described = tuple(Blocks(each, width, (KEYS, depth), for_gluon=True) for each in packed)
+    batch, queries, keys, *diagonal = map(capacity, extents)
+    # Under a causal mask, all heads' longest tiles go first, unless their keys would then be loaded again and again.
+    fits_l2 = blocks(batch, group) * keys * sum(depths) * dot.bytes <= L2_BYTES
+    band = block_for(batch, 2 * batch) if diagonal and (fits_l2 or 2 * batch <= recorder.target.num_sms) else 1
+    out = hooks[-1].tensors[-1].dtype
     recorder.launch(
         specialized_attention_kernel,
-        min(capacity(batch) * blocks(queries, tile.consumers * QUERIES), recorder.target.resident),
-        *(extents, q.args, epilogue.args, store.args, described, q.function, epilogue.function, store.function),
-        *(scale * math.log2(math.e), zeroed, group, span, *tile),
+        min(batch * blocks(queries, tile.consumers * QUERIES), recorder.target.resident),
+        *(extents, depths, *(hook.args for hook in hooks), *(hook.function for hook in hooks)),
+        *(dot.dtype, triton_type(out) if out in _NARROW else None, scale * math.log2(math.e), zeroed),
+        *(padded_depth(depths), band, is_deferrable(hooks[0]), *tile),
+        workspace=3 * DESCRIPTOR_BYTES,
     )

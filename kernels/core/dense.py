@@ -53,3 +53,15 @@ def loader(operand: Operand, rows: Extent, cols: Extent, load: Any = load_dense)
 
 def storer(result: Operand, rows: Extent, cols: Extent) -> Hook:
     return result if isinstance(result, Hook) else Hook(store_dense, result, rows, cols)
+
+
+def residual_of(residual: TensorRef | None, rows: Extent, cols: Extent) -> tuple[TensorRef | Extent, ...]:
+    """The `args` of `load_residual`."""
+    return () if residual is None else (residual, rows, cols)
+
+
+@triton.jit
+def load_residual(batch, top, left, args, ROWS: tl.constexpr, COLS: tl.constexpr):
+    """What an epilogue takes after the sums: one tile, or none."""
+    row, col = top + tl.arange(0, ROWS)[:, None], left + tl.arange(0, COLS)[None, :]
+    return (load_dense(batch, row, col, args),) if len(args) else ()

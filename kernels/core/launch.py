@@ -79,7 +79,7 @@ class Hook:
 
     def __init__(self, function: Any, *args: TensorRef | Extent | float) -> None:
         self.function, self.args = function, args
-        self._tensors = [arg for arg in args if not isinstance(arg, int | float | DynamicSize)]
+        self.tensors = [arg for arg in args if not isinstance(arg, int | float | DynamicSize)]
 
     def __str__(self) -> str:
         return self.function.__name__ if self.function else "-"
@@ -87,17 +87,22 @@ class Hook:
     @property
     def streams(self) -> int:
         """How many of the tensors that it reads are not weights, such as a residual."""
-        return sum(not isinstance(tensor, Weight | FaultSlot) for tensor in self._tensors)
+        return sum(not isinstance(tensor, Weight | FaultSlot) for tensor in self.tensors)
+
+    @property
+    def stream_bytes(self) -> int:
+        """The bytes in an element of each of those together."""
+        return sum(tensor.dtype.itemsize for tensor in self.tensors if not isinstance(tensor, Weight | FaultSlot))
 
     @property
     def widest(self) -> int:
         """The bytes in an element of its widest tensor."""
-        return max((tensor.dtype.itemsize for tensor in self._tensors), default=1)
+        return max((tensor.dtype.itemsize for tensor in self.tensors), default=1)
 
     @property
     def element_bytes(self) -> int:
         """The bytes in an element of each of its tensors together, as a quantized weight loads its scales too."""
-        return sum(tensor.dtype.itemsize for tensor in self._tensors)
+        return sum(tensor.dtype.itemsize for tensor in self.tensors)
 
 
 @dataclass(frozen=True)
@@ -171,8 +176,11 @@ class Recorder(Protocol):
     def choose(self, problem: Sequence[object], candidates: Sequence[AnyTile]) -> AnyTile:
         """The tile for the next launch: the first, unless tuning found another to be faster for this problem."""
 
-    def launch(self, kernel: Any, programs: int, *args: Any, reach: int = 0, steps: int = 1, **options: Any) -> None:
+    def launch(
+        self, kernel: Any, programs: int, *args: Any, reach: int = 0, steps: int = 1, workspace: int = 0, **options: Any
+    ) -> None:
         """Run `kernel` on a grid of one axis.
 
         `reach` is its largest index, if that can pass its tensors' sizes. `steps` is as in the cost model's `Grid`.
+        `workspace` is how many bytes Triton needs for each program, in which to make tensor descriptors.
         """

@@ -12,6 +12,8 @@ import triton
 import triton.language as tl
 from triton.language import target_info
 
+from .numerics import maximum, minimum
+
 
 @triton.jit
 def encode_float(x, EXPONENT: tl.constexpr, MANTISSA: tl.constexpr, KIND: tl.constexpr):
@@ -58,12 +60,12 @@ def decode_float(code, EXPONENT: tl.constexpr, MANTISSA: tl.constexpr, KIND: tl.
 
 @triton.jit
 def encode_e4m3(x):
-    """From sm_89 on, the chip converts pairs to the usual 8-bit float. It saturates, so `x` must be in range or NaN."""
+    """From sm_89 on, the chip converts pairs to the usual 8-bit float. Too large a value is the largest."""
     if target_info.cuda_capability_geq(8, 9) and x.numel > 1:
         # On sm_89, Triton's own conversion goes by way of float16, and so rounds twice.
         return tl.inline_asm_elementwise("cvt.rn.satfinite.e4m3x2.f32 $0, $2, $1;", "=h,r,r", [x], tl.uint8, True, 2)
     else:
-        return encode_float(x, 4, 3, "fn")
+        return encode_float(minimum(maximum(x, -448.0), 448.0), 4, 3, "fn")
 
 
 @triton.jit

@@ -1,17 +1,20 @@
 """Launchers for the schedules of generated kernels that reduce along rows, with their tile rules."""
 
 import functools
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
 
 from ..costs import Grid, Work, column_reduction_time, kernel_time
 from .generated import INTERPRETED_TILE, RowTile
-from .launch import Extent, Recorder, Target, block_for, blocks, capacity
+from .launch import Extent, Hook, Recorder, Target, block_for, blocks, capacity
 from .rows import COMBINE, SETTLED, SHARE, SLABS
 
 MAX_SPLITS = 2**11
 """A row's shares are combined in one tile."""
+MANY_PROGRAMS, BRIEF_BYTES = 24, 4096
+"""From so many programs on each SM, starting them takes longer than moving so many bytes with each, on an H100."""
 
 
 class Problem(NamedTuple):
@@ -32,12 +35,21 @@ def reduce_rows(
     rows, cols = extents
     problem, tile_cols = Problem(capacity(rows), cols, strided), block_for(cols, cols * 2)
     tiles = [row_tile(recorder.target, rows, tile_cols, strided)]
+    if _is_too_brief(recorder.target, problem, tiles[0], args):
+        tiles.insert(0, tiles[0]._replace(rows=2 * tiles[0].rows))
     if strided and not recorder.target.interpreted:
         tiles.append(RowTile(block_for(rows, max(16, 1024 // tile_cols)), tile_cols, 1))
         tiles.sort(key=lambda tile: _time(recorder.target, problem, tile, 1))
     tile = recorder.choose((kernel.__name__, *problem[:2]), _with_variants(tiles))
     options = {"ROWS": tile.rows, "COLS": tile.cols, "num_warps": tile.warps}
     recorder.launch(kernel, blocks(rows, tile.rows), *args, reach=capacity(rows) * cols, **options)
+
+
+def _is_too_brief(target: Target, problem: Problem, tile: RowTile, args: Sequence[Any]) -> bool:
+    """Whether an SM would take longer to start its programs of one warp than they take to move their rows."""
+    moved = tile.rows * problem.cols * Hook(None, *args).stream_bytes
+    is_many = blocks(problem.rows, tile.rows) > MANY_PROGRAMS * target.num_sms
+    return tile.warps == 1 and is_many and moved < BRIEF_BYTES and not (problem.strided or target.interpreted)
 
 
 def loop_rows(
@@ -59,9 +71,9 @@ def loop_rows(
 
     def launch(tile: RowTile, splits: int, number: int | None, partials: tuple[object, ...], steps: int) -> None:
         recorder.choose((kernel.__name__, rows, cols), tiles)  # Tuning then counts each launch towards the tile.
-        options = {"ROWS": tile.rows, "COLS": tile.cols, "SPLITS": splits, "PASS": number, "num_warps": tile.warps}
+        options: dict[str, Any] = {"ROWS": tile.rows, "COLS": tile.cols, "SPLITS": splits, "PASS": number}
         programs, reach = blocks(rows, tile.rows) * splits, rows * cols + splits * tile.cols
-        recorder.launch(kernel, programs, *args, partials, reach=reach, steps=steps, **options)
+        recorder.launch(kernel, programs, *args, partials, reach=reach, steps=steps, num_warps=tile.warps, **options)
 
     tile = recorder.choose((kernel.__name__, rows, cols), tiles)
     splits = _splits(recorder.target, problem, tile)

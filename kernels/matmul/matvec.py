@@ -5,10 +5,10 @@ from typing import NamedTuple
 import triton
 import triton.language as tl
 
-from ..core.dense import UNCHANGED, Operand, load_dense_once, loader, storer
+from ..core.dense import UNCHANGED, Operand, load_dense_once, load_residual, loader, residual_of, storer
 from ..core.dots import DOTS, as_operand
 from ..core.generated import INTERPRETED_TILE
-from ..core.launch import Extent, Hook, Recorder, Target, block_for, blocks, capacity
+from ..core.launch import Extent, Hook, Recorder, Target, TensorRef, block_for, blocks, capacity
 from ..core.prefetch import prefetch, worth_prefetching
 from ..core.table import fetch_all, wait_for_inputs
 from ..specs import MAX_MATVEC_DEPTH
@@ -16,14 +16,14 @@ from ..specs import MAX_MATVEC_DEPTH
 
 @triton.jit
 def matvec_kernel(
-    extents, a_args, b_args, epilogue_args, store_args, weights,
+    extents, a_args, b_args, residual_args, epilogue_args, store_args, weights,
     LOAD_A: tl.constexpr, LOAD_B: tl.constexpr, EPILOGUE: tl.constexpr, STORE: tl.constexpr,
     DOT: tl.constexpr, ACC: tl.constexpr, COLS: tl.constexpr, DEPTH: tl.constexpr, B_IS_WEIGHT: tl.constexpr,
     SHRINK: tl.constexpr, INDEX: tl.constexpr,
 ):  # fmt: skip
     prefetch(weights)
     batches, _, n, _ = fetch_all(extents)
-    a_args, b_args = fetch_all(a_args), fetch_all(b_args)
+    a_args, b_args, residual_args = fetch_all(a_args), fetch_all(b_args), fetch_all(residual_args)
     epilogue_args, store_args = fetch_all(epilogue_args), fetch_all(store_args)
     batch = tl.program_id(0).to(INDEX) // tl.cdiv(n, COLS)
     left = tl.program_id(0).to(INDEX) % tl.cdiv(n, COLS) * COLS
@@ -36,11 +36,12 @@ def matvec_kernel(
     b = as_operand(LOAD_B(batch, left + tl.arange(0, COLS)[:, None], inner, b_args), DOT)
     if B_IS_WEIGHT:
         wait_for_inputs()
+    residual = load_residual(batch, 0, left, residual_args, 1, COLS)
     # Loaded once for each column, the row lands in the same registers as the weight, and neither has to move.
     a = as_operand(LOAD_A(batch, tl.zeros((COLS, 1), INDEX), inner, a_args), DOT)
     acc = tl.sum(a.to(ACC) * b.to(ACC), 1)[None, :]
     col = left // SHRINK + tl.arange(0, COLS // SHRINK)[None, :]
-    STORE(EPILOGUE(acc, batch, row, col, epilogue_args), batch, row, col, store_args)
+    STORE(EPILOGUE(acc, *residual, batch, row, col, epilogue_args), batch, row, col, store_args)
 
 
 class Tile(NamedTuple):
@@ -76,6 +77,7 @@ def matvec(
     dot: str,
     epilogue: Hook = UNCHANGED,
     pairs: bool = False,
+    residual: TensorRef | None = None,
 ) -> None:
     """`matmul` where `m` is at most 1. `a` is asked for its whole row at once, and `b` should be made of weights."""
     store = storer(out, m, capacity(n) // 2 if pairs else n)
@@ -88,7 +90,8 @@ def matvec(
     recorder.launch(
         matvec_kernel,
         capacity(batch) * blocks(n, tile.cols),
-        *((batch, m, n, k), *(hook.args for hook in hooks), worth_prefetching(recorder.target, load_a, epilogue)),
+        *((batch, m, n, k), hooks[0].args, hooks[1].args, residual_of(residual, m, n), epilogue.args, store.args),
+        worth_prefetching(recorder.target, load_a, epilogue),
         *(*(hook.function for hook in hooks), how.dtype, how.accumulator, tile.cols, depth, not load_b.streams),
         SHRINK=1 + pairs,
         num_warps=tile.warps,

@@ -9,16 +9,23 @@ from ..core.launch import Recorder
 
 
 @triton.jit
+def sum_of_splits(pointers, AREA: tl.constexpr, SPLIT_K: tl.constexpr):
+    """In a fixed order. Each split's partial sums lie `AREA` after those of the one before."""
+    acc = tl.load(pointers, cache_modifier=".cg")
+    for other in tl.static_range(1, SPLIT_K):
+        acc += tl.load(pointers + other * AREA, cache_modifier=".cg")
+    return acc
+
+
+@triton.jit
 def reduce_split_k(acc, scratch, tile, split, SPLIT_K: tl.constexpr):
-    """Store one split's partial sum. The last program to do so gets the whole, added up in a fixed order."""
+    """Store one split's partial sum. The last program to do so gets the whole."""
     lanes = tl.arange(0, acc.shape[0])[:, None] * acc.shape[1] + tl.arange(0, acc.shape[1])[None, :]
     partials_ptr = scratch[0] + tile * SPLIT_K * acc.numel
     tl.store(partials_ptr + split * acc.numel + lanes, acc)
     is_last = arrives_last(scratch[1] + tile, SPLIT_K)
     if is_last:
-        acc = tl.load(partials_ptr + lanes, cache_modifier=".cg")
-        for other in tl.static_range(1, SPLIT_K):
-            acc += tl.load(partials_ptr + other * acc.numel + lanes, cache_modifier=".cg")
+        acc = sum_of_splits(partials_ptr + lanes, acc.numel, SPLIT_K)
     return acc, is_last
 
 

@@ -6,24 +6,24 @@ Triton's tiles are powers of two, which often leave a quarter of the SMs idle in
 second, narrower block of `BLOCK_N_EXTRA` columns beside its first.
 """
 
-from collections.abc import Container
+from collections.abc import Sequence
 
-import torch
 import triton
 import triton.language as tl
 
-from ..core.dense import UNCHANGED, Operand, load_dense, load_dense_e4m3, loader, storer
-from ..core.dots import DOTS, Dot, as_operand, plus_product
-from ..core.hopper import suits_gluon
-from ..core.launch import Blocks, Extent, Hook, Recorder, blocks, capacity
+from ..core.bands import place_tile
+from ..core.dense import UNCHANGED, Operand, load_residual, loader, residual_of
+from ..core.dots import Dot, as_operand, plus_product
+from ..core.launch import Blocks, Extent, Hook, Recorder, TensorRef, blocks
 from ..core.prefetch import prefetch, worth_prefetching
 from ..core.table import fetch_all, wait_for_inputs
-from ..core.tma import TMA_ALIGNMENT, suits_tma
+from ..core.tma import TMA_ALIGNMENT
 from .matvec import fits_matvec, matvec
-from .specialized import specialized_matmul
+from .product import Product
+from .specialized import specialized_matmul, suits_specialized_kernel
 from .specialized_tiles import SpecializedTile, with_specialized_tiles
 from .split_k import reduce_split_k, scratch_for
-from .tiles import Problem, candidates, place_tile, tiles_of
+from .tiles import Problem, Tile, candidates, tiles_of
 from .unaligned import suits_unaligned_kernel, unaligned_matmul
 
 
@@ -39,13 +39,13 @@ def _operand(place, first, start, tma, args, LOAD: tl.constexpr, LINES: tl.const
 
 @triton.jit
 def _finish(
-    acc, batch, top, left, tma, epilogue_args, store_args,
+    acc, residual, batch, top, left, tma, epilogue_args, store_args,
     EPILOGUE: tl.constexpr, STORE: tl.constexpr, SHRINK: tl.constexpr,
 ):  # fmt: skip
     """The epilogue makes one column of each `SHRINK`."""
     left //= SHRINK
     row, col = top + tl.arange(0, acc.shape[0])[:, None], left + tl.arange(0, acc.shape[1] // SHRINK)[None, :]
-    result = EPILOGUE(acc, batch, row, col, epilogue_args)
+    result = EPILOGUE(acc, *residual, batch, row, col, epilogue_args)
     if tma is None:
         STORE(result, batch, row, col, store_args)
     else:
@@ -54,7 +54,7 @@ def _finish(
 
 @triton.jit
 def matmul_kernel(
-    extents, a_args, b_args, epilogue_args, store_args, weights, scratch,
+    extents, a_args, b_args, epilogue_args, store_args, residual_args, weights, scratch,
     a_blocks, b_blocks, out_blocks, b_extra_blocks, extra_out,
     LOAD_A: tl.constexpr, LOAD_B: tl.constexpr, EPILOGUE: tl.constexpr, STORE: tl.constexpr,
     DOT: tl.constexpr, PRECISION: tl.constexpr, ACC: tl.constexpr, SPLIT_K: tl.constexpr, UNROLL: tl.constexpr,
@@ -64,7 +64,7 @@ def matmul_kernel(
     """A program for each tile or, with split-K, for each of its `SPLIT_K` stretches of the inner axis."""
     prefetch(weights)
     batches, m, n, k = fetch_all(extents)
-    a_args, b_args = fetch_all(a_args), fetch_all(b_args)
+    a_args, b_args, residual_args = fetch_all(a_args), fetch_all(b_args), fetch_all(residual_args)
     epilogue_args, store_args = fetch_all(epilogue_args), fetch_all(store_args)
     tiles_m, tiles_n = tl.cdiv(m, BLOCK_M), tl.cdiv(n, BLOCK_N + BLOCK_N_EXTRA)
     tile, split = tl.program_id(0).to(INDEX) // SPLIT_K, tl.program_id(0).to(INDEX) % SPLIT_K
@@ -75,6 +75,9 @@ def matmul_kernel(
     wait_for_inputs()
     if batch >= batches:
         return
+    # It arrives while the loop runs.
+    residual = load_residual(batch, top, left, residual_args, BLOCK_M, BLOCK_N)
+    rest = load_residual(batch, top, left + BLOCK_N, residual_args, BLOCK_M, BLOCK_N_EXTRA) if BLOCK_N_EXTRA else ()
     acc = tl.zeros((BLOCK_M, BLOCK_N), ACC)
     extra = tl.zeros((BLOCK_M, BLOCK_N_EXTRA if BLOCK_N_EXTRA else 1), ACC)
     for step in tl.range(steps, loop_unroll_factor=UNROLL):
@@ -89,21 +92,21 @@ def matmul_kernel(
         acc, is_last = reduce_split_k(acc, scratch, tile, split, SPLIT_K)
         if not is_last:
             return
-    _finish(acc, batch, top, left, out_blocks, epilogue_args, store_args, EPILOGUE, STORE, SHRINK)
+    _finish(acc, residual, batch, top, left, out_blocks, epilogue_args, store_args, EPILOGUE, STORE, SHRINK)
     if BLOCK_N_EXTRA:
-        _finish(extra, batch, top, left + BLOCK_N, extra_out, epilogue_args, store_args, EPILOGUE, STORE, SHRINK)
+        _finish(extra, rest, batch, top, left + BLOCK_N, extra_out, epilogue_args, store_args, EPILOGUE, STORE, SHRINK)
 
 
 @triton.jit
 def persistent_matmul_kernel(
-    extents, epilogue_args, store_args, a_blocks, b_blocks, out_blocks, b_extra_blocks, extra_out,
+    extents, epilogue_args, store_args, residual_args, a_blocks, b_blocks, out_blocks, b_extra_blocks, extra_out,
     EPILOGUE: tl.constexpr, STORE: tl.constexpr, ACC: tl.constexpr,
     BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_N_EXTRA: tl.constexpr,
     SHRINK: tl.constexpr, INDEX: tl.constexpr,
 ):  # fmt: skip
     """A program for each SM, which loads its next tile while it stores the last."""
     _, m, n, k = fetch_all(extents)
-    epilogue_args, store_args = fetch_all(epilogue_args), fetch_all(store_args)
+    epilogue_args, store_args, residual_args = fetch_all(epilogue_args), fetch_all(store_args), fetch_all(residual_args)
     tiles_m, tiles_n = tl.cdiv(m, BLOCK_M).to(tl.int32), tl.cdiv(n, BLOCK_N + BLOCK_N_EXTRA).to(tl.int32)
     batch = tl.zeros((), INDEX)
     wait_for_inputs()
@@ -118,17 +121,12 @@ def persistent_matmul_kernel(
                 extra = plus_product(extra, a, b_extra_blocks.load([left + BLOCK_N, start]))
             acc = plus_product(acc, a, b)
         row, col = top.to(INDEX), left.to(INDEX)
-        _finish(acc, batch, row, col, out_blocks, epilogue_args, store_args, EPILOGUE, STORE, SHRINK)
+        residual = load_residual(batch, row, col, residual_args, BLOCK_M, BLOCK_N)
+        _finish(acc, residual, batch, row, col, out_blocks, epilogue_args, store_args, EPILOGUE, STORE, SHRINK)
         if BLOCK_N_EXTRA:
-            _finish(extra, batch, row, col + BLOCK_N, extra_out, epilogue_args, store_args, EPILOGUE, STORE, SHRINK)
-
-
-def _tma_types(how: Dot) -> tuple[Container[torch.dtype], ...]:
-    """Those in which it is worth moving `a`, `b` and `out`."""
-    if how.bytes == 1:
-        codes = torch.int8, torch.uint8
-        return codes, codes, (*codes, torch.float16, torch.bfloat16)
-    return ([how.storage] * (how.bytes == 2),) * 3
+            col += BLOCK_N
+            rest = load_residual(batch, row, col, residual_args, BLOCK_M, BLOCK_N_EXTRA)
+            _finish(extra, rest, batch, row, col, extra_out, epilogue_args, store_args, EPILOGUE, STORE, SHRINK)
 
 
 def matmul(
@@ -144,69 +142,67 @@ def matmul(
     dot: str,
     epilogue: Hook = UNCHANGED,
     pairs: bool = False,
+    residual: TensorRef | None = None,
 ) -> None:
     """`out[batch, m, n] = epilogue(a[batch, m, k] @ b[batch, n, k].T)`.
 
-    With `pairs`, the epilogue makes one column of two, as a gated unit does, and `out` has `n / 2`.
+    With `pairs`, the epilogue makes one column of two, as a gated unit does, and `out` has `n / 2`. A `residual`
+    has the shape of the result. The kernel loads it ahead of time, and the epilogue takes its tile after the sums.
     """
     if fits_matvec(recorder.target, m, k, loader(b, n, k)):
-        matvec(recorder, a=a, b=b, out=out, batch=batch, m=m, n=n, k=k, dot=dot, epilogue=epilogue, pairs=pairs)
+        sizes = {"batch": batch, "m": m, "n": n, "k": k}
+        matvec(recorder, a=a, b=b, out=out, **sizes, dot=dot, epilogue=epilogue, pairs=pairs, residual=residual)
         return
     dot = "fp8_in_fp16" if dot == "fp8" and recorder.target.capability < 89 else dot
-    extents, how, out_cols = (batch, m, n, k), DOTS[dot], capacity(n) // 2 if pairs else n
-    load = load_dense_e4m3 if dot == "fp8" else load_dense
-    hooks = load_a, load_b, _, store = loader(a, m, k, load), loader(b, n, k, load), epilogue, storer(out, m, out_cols)
-    matrices = (a, k), (b, k), (out, out_cols)
-    suited = [
-        batch == 1 and suits_tma(recorder, *matrix, dtypes)
-        for matrix, dtypes in zip(matrices, _tma_types(how), strict=True)
-    ]
-    has_plain_operands = how.bytes == 2 and all(suited[:2]) and not (epilogue.streams or pairs)
+    product = Product(a, b, out, residual, (batch, m, n, k), dot, epilogue, 1 + pairs)
+    moved = product.moved_by_tma(recorder)
+    problem = product.problem(sum(moved[:2]))
+    has_plain_operands = problem.dot.bytes == problem.tma_operands == 2 and not (problem.side_inputs or pairs)
     if has_plain_operands and not isinstance(out, Hook) and suits_unaligned_kernel(recorder.target, m, n, k):
         unaligned_matmul(recorder, a, b, out, (m, n, k), epilogue)
         return
-    problem = Problem(
-        *(capacity(batch), capacity(m), capacity(n), capacity(k)),
-        dot=how,
-        a_bytes=max(how.bytes, load_a.widest),
-        b_bytes=max(how.bytes, load_b.element_bytes),
-        tma_operands=sum(suited[:2]),
-        out_bytes=max(1, store.widest >> pairs),
-        streams=epilogue.streams,
-        is_hooked=isinstance(a, Hook),
-        is_gathered=isinstance(a, Hook) and isinstance(k, int) and k % 32 > 0,
-    )
-    may_specialize = all(suited) and suits_gluon(recorder.target, epilogue)
-    offered = with_specialized_tiles if may_specialize else candidates
-    tile = recorder.choose(("matmul", *problem[:4], dot, *hooks), offered(recorder.target, problem))
+    offered = with_specialized_tiles if suits_specialized_kernel(recorder, product, moved) else candidates
+    tile = recorder.choose(("matmul", *problem[:4], dot, *product.hooks), offered(recorder.target, problem))
     if isinstance(tile, SpecializedTile):
-        specialized_matmul(recorder, problem, tile, extents, (a, b, out), epilogue, 1 + pairs)
-        return
-    options = {"num_warps": tile.warps, "num_stages": recorder.target.num_stages(tile.stages)}
-    tiles, body = tiles_of(problem, tile), tile.n - tile.extra
-    sides = tile.m, body, tile.k, tile.extra, 1 + pairs
-    shapes = (0, tile.m, tile.k), (1, body, tile.k), (2, tile.m, body >> pairs)
-    extra_shapes = (1, tile.extra, tile.k), (2, tile.m, tile.extra >> pairs)
-    widths = how.bytes, how.bytes, store.widest
-    described = [
-        Blocks(*matrices[which], (rows, cols), how.storage if which < 2 else None)
-        if tile.tma and suited[which] and rows and cols * widths[which] >= TMA_ALIGNMENT
+        specialized_matmul(recorder, product, problem, tile)
+    else:
+        _tiled_matmul(recorder, product, problem, tile, _descriptors(product, problem.dot, tile, moved))
+
+
+def _descriptors(product: Product, how: Dot, tile: Tile, moved: Sequence[bool]) -> list[Blocks | None]:
+    """The kernels' `*_blocks`, in order."""
+    body, widths = tile.n - tile.extra, (how.bytes, how.bytes, product.hooks[3].widest)
+    shapes = (0, tile.m, tile.k), (1, body, tile.k), (2, tile.m, body // product.shrink)
+    extra_shapes = (1, tile.extra, tile.k), (2, tile.m, tile.extra // product.shrink)
+    return [
+        Blocks(*product.matrices[which], (rows, cols), how.storage if which < 2 else None)
+        if tile.tma and moved[which] and rows and cols * widths[which] >= TMA_ALIGNMENT
         else None
         for which, rows, cols in (*shapes, *extra_shapes)
     ]
+
+
+def _tiled_matmul(
+    recorder: Recorder, product: Product, problem: Problem, tile: Tile, described: Sequence[Blocks | None]
+) -> None:
+    (_, m, n, k), hooks, how = product.extents, product.hooks, problem.dot
+    args, functions = [hook.args for hook in hooks], [hook.function for hook in hooks]
+    options = {"num_warps": tile.warps, "num_stages": recorder.target.num_stages(tile.stages)}
+    residual = residual_of(product.residual, m, n)
+    sides = tile.m, tile.n - tile.extra, tile.k, tile.extra, product.shrink
     if tile.persistent:
-        constants = epilogue.function, store.function, how.accumulator, *sides
-        arguments = extents, epilogue.args, store.args, *described, *constants
+        arguments = product.extents, *args[2:], residual, *described, *functions[2:], how.accumulator, *sides
         recorder.launch(persistent_matmul_kernel, recorder.target.resident, *arguments, **options)
         return
+    tiles = tiles_of(problem, tile)
     scratch = scratch_for(recorder, tiles, tile.m * tile.n, tile.split_k, how)
     # Prefetching pays only if all the programs fit on the chip, and so start while the kernel before still runs.
     weights = worth_prefetching(recorder.target, *hooks) if tiles * tile.split_k <= 2 * recorder.target.num_sms else ()
     recorder.launch(
         matmul_kernel,
         tiles * tile.split_k,
-        *(extents, *(hook.args for hook in hooks), weights, scratch, *described),
-        *(*(hook.function for hook in hooks), how.dtype, how.precision, how.accumulator),
+        *(product.extents, *args, residual, weights, scratch, *described),
+        *(*functions, how.dtype, how.precision, how.accumulator),
         *(tile.split_k, blocks(k, tile.k) if tile.unrolled else None, *sides),
         **options,
     )

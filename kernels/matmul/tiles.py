@@ -4,9 +4,6 @@ import functools
 from collections.abc import Iterator
 from typing import NamedTuple
 
-import triton
-import triton.language as tl
-
 from ..core.arrival import MAX_SHARED_RESULTS
 from ..core.dots import Dot
 from ..core.launch import Target, block_for, blocks
@@ -28,11 +25,16 @@ class Problem(NamedTuple):
     """How many of the two TMA can load."""
     out_bytes: int
     streams: int
-    """How many tensors other than weights the epilogue loads, such as a residual."""
+    """How many tensors other than weights the epilogue loads for itself."""
+    has_residual: bool = False
     is_hooked: bool = False
     """Whether the left operand has a prologue, and so is not a plain matrix."""
-    is_gathered: bool = False
+    loads_singly: bool = False
     """Whether it is likely to load an element at a time, as an image's im2col matrix does."""
+
+    @property
+    def side_inputs(self) -> int:
+        return self.streams + self.has_residual
 
     @property
     def quantizes(self) -> bool:
@@ -111,16 +113,6 @@ _SHAPES = {
 """Rows, columns, depth and warps, by the bytes in an element."""
 
 
-@triton.jit
-def place_tile(tile, tiles_m, tiles_n):
-    """The row and column of a tile. Tiles run down bands of 8 rows, so that those in flight share operands in L2."""
-    band = tile // (8 * tiles_n)
-    # A pipelined loop asks for tiles past the last, and must not divide by zero for them.
-    height = tl.maximum(tl.minimum(tiles_m - band * 8, 8), 1)
-    inside = tile % (8 * tiles_n)
-    return band * 8 + inside % height, inside // height
-
-
 def tiles_of(problem: Problem, tile: tuple[int, ...]) -> int:
     """Any kind of tile starts with its rows and columns."""
     rows, cols, *_ = tile
@@ -141,7 +133,7 @@ def _spare_bytes(problem: Problem, tile: Tile, *, persistent: bool) -> int:
 
 def _can_persist(problem: Problem, tile: Tile) -> bool:
     """The next tile's loads are in flight during the epilogue, which leaves it few registers and little memory."""
-    is_plain = problem.n % 8 == 0 and not problem.streams
+    is_plain = problem.n % 8 == 0 and not problem.side_inputs
     return problem.k >= tile.k and tile.m * tile.n <= (128 * 256 if is_plain else 128 * 128)
 
 
@@ -161,7 +153,7 @@ def _shapes(target: Target, problem: Problem) -> Iterator[Tile]:
         m, n = block_for(problem.m, m, 16), n if n.bit_count() > 1 else block_for(problem.n, n, 16)
         k = block_for(problem.k, min(k, problem.dot.most_depth), problem.dot.least_depth)
         warps = warps if m * n >= 128 * 128 else 4
-        if problem.is_gathered and (m > 64 or n < min(problem.n, 64)):
+        if problem.loads_singly and (m > 64 or n < min(problem.n, 64)):
             continue  # Each load takes registers for its own address, and a narrow tile would repeat the loads.
         if problem.dot.accumulators > 1 and m * n > 32 * warps * (96 if target.capability == 90 else 64):
             continue  # A thread's sums would spill, and sooner where its operands take registers too.
@@ -198,7 +190,7 @@ def estimate(target: Target, problem: Problem, tile: Tile, costs: Costs) -> floa
     programs, area = tiles_of(problem, tile) * tile.split_k, tile.m * tile.n
     steps, turns = blocks(problem.k, tile.k * tile.split_k), max(1, blocks(programs, target.num_sms))
     shared = tile.stages * _stage_bytes(problem, tile) + _spare_bytes(problem, tile, persistent=tile.persistent)
-    registers = area * max(problem.dot.accumulators, 1 + min(problem.streams, 1)) + 32 * tile.warps * 72
+    registers = area * max(problem.dot.accumulators, 1 + min(problem.side_inputs, 1)) + 32 * tile.warps * 72
     together = 1 if tile.persistent else max(1, min(turns, target.shared_bytes // shared, 2**16 // registers))
     waves = blocks(turns, together)
 
@@ -214,7 +206,7 @@ def estimate(target: Target, problem: Problem, tile: Tile, costs: Costs) -> floa
     store = area * (
         costs.store * problem.out_bytes / 2
         + costs.quantize * problem.quantizes
-        + costs.stream * problem.streams
+        + costs.stream * problem.side_inputs
         + costs.ragged * (problem.n % 8 > 0)
     )
     later_ends = (waves - 1) * start + (turns - 1) * store
@@ -234,5 +226,5 @@ def candidates(target: Target, problem: Problem) -> list[Tile]:
         return [Tile(block_for(problem.m, 512), block_for(problem.n, 2048), block_for(problem.k, 512))]
     tiles = dict.fromkeys(every_tile(target, problem))
     ranked = sorted(tiles, key=lambda tile: estimate(target, problem, tile, Costs()))
-    is_short = problem.is_gathered and problem.k <= MAX_UNROLLED_K
+    is_short = problem.loads_singly and problem.k <= MAX_UNROLLED_K
     return [*(_unrolled_tiles(problem) if is_short else ()), *ranked][:MAX_CANDIDATES]

@@ -9,10 +9,10 @@ from typing import NamedTuple
 import triton
 import triton.language as tl
 
+from ..core.bands import place_tile
 from ..core.dense import Operand
 from ..core.launch import Blocks, Extent, Hook, Recorder, Target, TensorRef, capacity
 from ..core.table import fetch, fetch_all, wait_for_inputs
-from .tiles import place_tile
 
 BLOCK_K = 64
 MIN_COLUMNS = 2048

@@ -59,8 +59,9 @@ def _compiled(launch: KernelLaunch, shared_bytes: int) -> MachineCode:
             )
         options["num_stages"] -= 1
     metadata = kernel.metadata
-    if metadata.num_ctas != 1 or metadata.global_scratch_size or metadata.profile_scratch_size:
-        raise ValueError(f"{kernel.name} needs clusters or Triton's scratch memory, which the runtime does not provide")
+    workspace = launch.workspace.nbytes // launch.programs if launch.workspace else 0
+    if metadata.num_ctas != 1 or metadata.global_scratch_size > workspace or metadata.profile_scratch_size:
+        raise ValueError(f"{kernel.name} needs clusters, or more of Triton's scratch memory than its launch gives it")
     parameters, descriptors = dict(kernel.src.signature), metadata.tensordesc_meta or []
     return MachineCode(metadata.name, metadata.num_warps, metadata.shared, parameters, descriptors, kernel.kernel)
 

@@ -12,7 +12,16 @@ from triton.experimental.gluon.language import NVMMASharedLayout
 from triton.experimental.gluon.nvidia.hopper import TensorDescriptor as GluonDescriptor
 from triton.tools.tensor_descriptor import TensorDescriptor
 
-from ...kernels.core.launch import AnyTile, Blocks, DynamicSize, Extent, Target, TensorRef, capacity, triton_type
+from ...kernels.core.launch import (
+    AnyTile,
+    Blocks,
+    DynamicSize,
+    Extent,
+    Target,
+    TensorRef,
+    capacity,
+    triton_type,
+)
 from ...kernels.costs import Grid
 
 # Indices are 32 bits wide below this, which leaves room for the spare lanes of a last tile.
@@ -71,6 +80,8 @@ class KernelLaunch:
     options: dict[str, Any]
     choice: Choice | None = None
     steps: int = 1
+    workspace: Buffer | None = None
+    """What Triton calls its global scratch memory."""
 
     @property
     def grid(self) -> Grid:
@@ -119,7 +130,9 @@ class Recording:
         self._choice = Choice(name, list(tiles), taken)
         return tiles[taken]
 
-    def launch(self, kernel: Any, programs: int, *args: Any, reach: int = 0, steps: int = 1, **options: Any) -> None:
+    def launch(
+        self, kernel: Any, programs: int, *args: Any, reach: int = 0, steps: int = 1, workspace: int = 0, **options: Any
+    ) -> None:
         choice, self._choice = self._choice, None
         if programs == 0:
             return
@@ -129,7 +142,10 @@ class Recording:
                 value.last = len(self.launches)
                 value.first = value.last if value.first < 0 else value.first
         self.reach = max(self.reach, reach, *map(_reach_of, values))
-        self.launches.append(KernelLaunch(kernel, programs, args, options, choice, steps))
+        if memory := self.scratch(programs * workspace, torch.uint8) if workspace else None:
+            # It is written while the kernel before may still be running, so no earlier launch may have its place.
+            memory.first, memory.last = 0, len(self.launches)
+        self.launches.append(KernelLaunch(kernel, programs, args, options, choice, steps, memory))
         if self.on_launch:
             self.on_launch(self.launches[-1])
 

@@ -3,6 +3,7 @@
 import ml_dtypes
 import numpy as np
 import pytest
+from onnx.reference import ReferenceEvaluator
 
 from support import normal, parse
 from support.devices import CHIPS, compile_for
@@ -55,6 +56,39 @@ def test_floats_beside_every_tie(build, scales, dtype):
         is_nan = np.isnan(expected)
         assert np.isnan(y[is_nan]).all()
         np.testing.assert_array_equal(y[~is_nan].view(np.uint8), expected[~is_nan].view(np.uint8))
+
+
+@np.errstate(all="ignore")
+def test_integers_beside_every_tie_with_a_scale_for_each_column(build):
+    scales = np.float32([*ORDINARY, *np.exp(normal(248) * 5)])
+    x = np.stack([around(np.arange(-131, 130) + 0.5, scale) for scale in scales], 1)
+    graph = "(float[n,256] x) => (y) { y = QuantizeLinear(x, scales, zeros) }"
+    model = build(parse(graph, scales=scales, zeros=np.zeros(256, np.int8)))
+    steps = np.rint(x / scales)
+    np.testing.assert_array_equal(model(x), np.where(np.isnan(steps), -128, steps.clip(-128, 127)))
+    assert "div_rn" not in model.text("fused.py")
+
+
+@pytest.mark.parametrize("zero", [np.int8(-3), np.uint8(40), np.array(0, E4M3)], ids=["int8", "uint8", "float8"])
+def test_after_a_quick_gelu_a_code_is_at_most_one_off_and_still_saturates(build, zero):
+    graph = """(float[n,16] x) => (y) {
+        p = MatMul(x, w)  g = Gelu(p)  q = QuantizeLinear(g, step, zero)  y = DequantizeLinear(q, step, zero)
+    }"""
+    source = parse(graph, w=np.eye(16, dtype=np.float32), step=np.float32(0.013), zero=zero)
+    model, x = build(source, precision="fp16"), (normal(999, 16) * 4).astype(np.float16).astype(np.float32)
+    (expected,), actual = ReferenceEvaluator(source).run(None, {"x": x}), model(x)
+    assert (actual != expected).mean() < 0.01 and actual.max() == expected.max() < x.max()
+    np.testing.assert_allclose(actual, expected, rtol=0.13 * (zero.dtype == E4M3), atol=0.0131)
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8])
+def test_every_byte_is_converted_by_additions(build, dtype):
+    x = np.arange(4096).astype(dtype)
+    graph = f"({x.dtype}[4096] x) => (y) {{ d = Cast<to=1>(x)  y = QuantizeLinear(d, one, zero) }}"
+    model = build(parse(graph, one=np.float32(1), zero=dtype(0)))
+    np.testing.assert_array_equal(model(x), x)
+    (kernel,) = compile_for(CHIPS["sm_90"], model.package, x)
+    assert not {"F2I", "I2F", "I2FP"} & {each.opcode.split(".")[0] for each in machine_code(kernel)}
 
 
 def test_every_float8_code_is_decoded(build):

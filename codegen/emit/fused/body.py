@@ -14,6 +14,7 @@ from ...ir.tensors import MAX_UNROLLED_TAPS, Lookup, Reduction, Tap, WindowReduc
 from ...ir.terms import Term, postorder
 from ...plan.access import Read, Write, in_bounds
 from ...plan.choices import Pointer
+from ...plan.launches import HookPlan
 from ...plan.strips import Step
 from ..syntax import Code, literal
 from . import triton_syntax
@@ -32,11 +33,16 @@ class Body:
     """It decides which values get a line and a name, and where. `Expressions` spells each."""
 
     def __init__(
-        self, roots: Sequence[Term], variables: Mapping[Index, str], context: Context, rounding: Rounding
+        self,
+        roots: Sequence[Term],
+        variables: Mapping[Index, str],
+        context: Context,
+        rounding: Rounding,
+        hook: HookPlan | None = None,
     ) -> None:
         """`variables` are the function's loop variables, with their names."""
         self.lines: list[Line] = []
-        self.expressions = Expressions(roots, variables, context, rounding, self.code)
+        self.expressions = Expressions(roots, variables, context, rounding, self.code, hook)
         self.terms, self.namer = self.expressions.terms, self.expressions.namer
         self._roots, self._readers = roots, self.expressions.readers
         self._uses = Counter(part for term in self.terms for part in self._operands(term))

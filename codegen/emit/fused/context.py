@@ -1,6 +1,6 @@
 """What a function must know besides its own terms."""
 
-from collections.abc import Sequence, Set
+from collections.abc import Callable, Sequence, Set
 from typing import NamedTuple
 
 from ...ir.exactness import computes, find_extremes, may_contract, shifts_product_by_extreme
@@ -50,8 +50,10 @@ class Rounding:
     def __init__(
         self, roots: Sequence[Term], extremes: Set[Tensor], *, is_exact: bool, fast_math: bool = False
     ) -> None:
-        own = _from_parameters(roots) if fast_math else set()
+        own = _following(roots, lambda term: isinstance(term, Parameter)) if fast_math else set()
         self.quick = {term for term in own if triton_syntax.has_quick_form(term)}
+        rough = _following(roots, self.quick.__contains__) if self.quick else set()
+        self.quick |= {*filter(triton_syntax.is_quick_quantizer, rough)}
         self.gelus = {term: gelu for term in own if (gelu := exact_gelu(term))}
         # What follows from a kernel's own tile is computed nowhere else, and after a quick function no tie is exact.
         shared = (term for term in walk(*roots) if isinstance(term, Apply) and term not in own)
@@ -62,9 +64,10 @@ class Rounding:
         )
 
 
-def _from_parameters(roots: Sequence[Term]) -> set[Term]:
+def _following(roots: Sequence[Term], is_source: Callable[[Term], bool]) -> set[Term]:
+    """The sources, and all that is computed from one."""
     found: set[Term] = set()
     for term in walk(*roots):
-        if isinstance(term, Parameter) or not found.isdisjoint(subterms(term)):
+        if is_source(term) or not found.isdisjoint(subterms(term)):
             found.add(term)
     return found

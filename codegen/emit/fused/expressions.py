@@ -12,6 +12,7 @@ from ...ir.terms import Term, free_indices, postorder, walk
 from ...names import Namer
 from ...plan.access import Read, Write, in_bounds
 from ...plan.choices import ChosenRead, Pointer
+from ...plan.launches import HookPlan
 from ..syntax import Code, literal
 from . import triton_syntax
 from .addresses import Access, Sum, written_offsets
@@ -32,15 +33,17 @@ class Expressions:
         context: Context,
         rounding: Rounding,
         code: Callable[[Term | int], Node],
+        hook: HookPlan | None,
     ) -> None:
         """`code` gives that of an operand."""
+        self._residual = hook.residual if hook else None
+        self._deferred = hook.body if hook and hook.is_deferrable else None
         self._memory, self._rounding, self._code = context.memory, rounding, code
         self._tile = [variable for variable in variables if variable.name != "batch"]
         self._lanes = [*variables]
         """What may differ between a tile's lanes. Where heads share a program, that includes the batch."""
         self._bounds = {in_bounds(variable): variable for variable in self._tile}
-        is_hook = len(self._tile) < len(variables)
-        self.index_type = Code(f"{variables[self._tile[0]]}.dtype" if is_hook else "INDEX")
+        self.index_type = Code(f"{variables[self._tile[0]]}.dtype" if hook else "INDEX")
         values = list(walk(*roots))
         accesses = [term for term in values if isinstance(term, Read | Write)]
         self._offsets = written_offsets(accesses, context.memory, context.axes)
@@ -69,6 +72,8 @@ class Expressions:
         parts: Sequence[Term | int]
         if isinstance(term, IndexTerm):
             parts = Indices.operands(term)
+        elif term is self._residual:
+            parts = []
         elif isinstance(term, Read | Write):
             parts = [self._offsets[term] if part is term.offset else part for part in term.parts]
         elif gelu := self._rounding.gelus.get(term):
@@ -106,6 +111,8 @@ class Expressions:
                 return self._address(term)
             case ChosenRead(address, mask):
                 return self._load(code(address), mask)
+            case Read(mask=mask) if term is self._deferred:
+                return call("load_vectors", self._address(term), code(mask), Code("DEFERRED"))
             case Read():
                 return self._read(term)
             case Write(value=value, mask=mask):
@@ -133,7 +140,7 @@ class Expressions:
                 for place, arg in enumerate(term.args)
             ]
         if term in self._rounding.quick:
-            return call(f"quick_{term.op}", *args)
+            return triton_syntax.quick_form(term, args)
         return triton_syntax.primitive(term, args, exact=self._rounding.is_exact)
 
     def _lookup(self, term: Lookup) -> Node:
@@ -147,7 +154,7 @@ class Expressions:
         return call("tl.load", address, *() if mask is TRUE else (self._code(mask), literal(0)))
 
     def _read(self, term: Read) -> Node:
-        code = self._load(self._address(term), term.mask)
+        code = Code(self.stems[term.tensor]) if term is self._residual else self._load(self._address(term), term.mask)
         widens = self._memory.dtype(term.tensor) is not term.dtype and term not in self._only_moved
         return triton_syntax.to(code, term.dtype) if widens else code
 

@@ -174,16 +174,18 @@ def hook_function(launch: LibraryLaunch, role: str, hook: HookPlan, context: Con
     names = "batch", *(_ATTENTION_AXES[role] if is_attention else ("row", "col"))
     root = hook.body
     rounding = Rounding([root], context.extremes, is_exact=hook.is_exact, fast_math=hook.fast_math)
-    body = Body([root], dict(zip(hook.variables, names, strict=True)), context, rounding)
+    body = Body([root], dict(zip(hook.variables, names, strict=True)), context, rounding, hook)
     given = [hook.given] if hook.given else []
     body.namer.taken.update(given)
+    given += [] if hook.residual is None else [body.expressions.stems[hook.residual.tensor]]
     if role == "epilogue" and launch.kernel.takes_pairs:
         body.add(call("column_pairs", Code(hook.given)), Code(", ".join(PAIR)))
     if is_attention:
         body.expressions.coordinates.name_heads(hook.variables[0], body.terms)
     body.define_coordinates(root)
     body.add(body.code(root) if isinstance(root, Write) else filled_in("return {}", _result(root, body)))
-    return Function((*given, *names), body.lines, body.expressions.pointer_names, body.namer, rounding.forbids_fma)
+    parameters = *given, *names, "args", *["DEFERRED: tl.constexpr = False"] * hook.is_deferrable
+    return Function(parameters, body.lines, body.expressions.pointer_names, body.namer, rounding.forbids_fma)
 
 
 def _result(value: Expr, body: Body) -> Node:

@@ -110,4 +110,4 @@ class FusedModule:
 def _take_from_args(parameters: Sequence[Parameter], fixed: Sequence[str]) -> tuple[list[str], list[Statement]]:
     targets = [Code(parameter.name) for parameter in parameters]
     unpacking = Statement(name("args"), (Code(f"({targets[0]},)"),) if len(targets) == 1 else tuple(targets))
-    return [*fixed, "args"], [unpacking] * bool(targets)
+    return [*fixed], [unpacking] * bool(targets)

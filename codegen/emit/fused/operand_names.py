@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 
 from ...ir.dtypes import DType
+from ...ir.quantizers import QUANTIZERS
 from ...ir.scalars import Apply, Cast, Const, Conversion, Expr, Parameter
 from ...ir.tensors import Input, Reduction, Tensor, Weight, has_lookup, repeats
 from ...ir.terms import Term, walk
@@ -103,8 +104,8 @@ def _weight_name(read: Read, readers: Readers, has_norm: bool) -> str:
         return "excess"
     if operation.op == "mul" and any(_dequantizes(term) for term in (operation, readers.get(operation))):
         return "weight_scale"
-    if constant_role(operation, place, readers) == "zero_point":
-        return "zero_point"
+    if (role := constant_role(operation, place, readers)) == "zero_point" or operation.op in QUANTIZERS:
+        return role
     if operation.op == "mul" and has_norm:
         return "gain"
     return "bias" if operation.op == "add" else _CONSTANTS.get(operation.op, "weight")

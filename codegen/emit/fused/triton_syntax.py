@@ -10,7 +10,9 @@ from ...ir.dtypes import DType
 from ...ir.poly import Size
 from ...ir.quantizers import is_coarse
 from ...ir.scalars import Apply, Cast, Const, Expr, Reinterpret, SizeValue
+from ...ir.tensors import Tensor, Weight
 from ...ir.terms import Term
+from ...plan.access import Read
 from ..syntax import Code, literal, name
 from .kernel_ir import Node, Slot, Standing, call, infix, method, prefix
 
@@ -88,6 +90,10 @@ def conversion(term: Cast, value: Node) -> Node:
         return call("encode_e4m3", value)
     if source.is_coded or target.is_coded:
         return _coding("decode", value, source) if source.is_coded else _coding("encode", value, target)
+    if source in (DType.INT8, DType.UINT8) and target is DType.FLOAT32 and term.free:
+        return call("to_float32", value)
+    if target.is_integer and is_coarse(term.value) and source is DType.FLOAT32:
+        value = call("to_int32", value)
     for dtype in dict.fromkeys([target, target.compute]):
         value = to(value, dtype)
     return value
@@ -116,6 +122,20 @@ def reinterpretation(term: Reinterpret, value: Node) -> Node:
 def has_quick_form(term: Term) -> bool:
     """Whether `kernels/core/numerics.py` has a quicker, rougher function for it."""
     return isinstance(term, Apply) and term.op in ("erf", "tanh") and term.dtype is DType.FLOAT32
+
+
+def is_quick_quantizer(term: Term) -> bool:
+    """Whether it is one that can multiply by the reciprocal, where no tie is at stake."""
+    match term:
+        case Apply("quantize", (_, scale, *_)) | Apply("quantize_float", (_, scale, Const(448))):
+            return is_coarse(term) and _is_quick_scale(scale)
+    return False
+
+
+def quick_form(term: Apply, args: Sequence[Node]) -> Node:
+    if term.op == "quantize_float":  # `encode_e4m3` saturates by itself.
+        return infix(args[0], "*", infix(literal(1), "/", args[1]))
+    return call(f"quick_{term.op}", *args)
 
 
 def primitive(term: Apply, args: Sequence[Node], *, exact: bool) -> Node:
@@ -157,7 +177,12 @@ def primitive(term: Apply, args: Sequence[Node], *, exact: bool) -> Node:
 
 
 def _is_quick_scale(scale: Expr) -> bool:
-    return isinstance(scale, Const) and QUICK_SCALES[0] < scale.value < QUICK_SCALES[1]
+    match scale:
+        case Const(value):
+            return QUICK_SCALES[0] < value < QUICK_SCALES[1]
+        case Read(Tensor(definition=Weight(array))) if array.size:
+            return bool(QUICK_SCALES[0] < array.min() and array.max() < QUICK_SCALES[1])
+    return False
 
 
 def _may_count_through_zero(value: Expr) -> bool:

@@ -64,14 +64,15 @@ def test_sums_that_are_stored_are_not_narrowed_before_they_are_scaled(build):
     build(layer("float[96, 400]", nodes, codes(400, 96)), precision="fp16").check(normal(96, 400), tolerance=2e-3)
 
 
-def test_a_float16_file_with_float_weights_that_it_quantizes(build):
-    """As NVIDIA's ModelOpt writes them."""
+@pytest.mark.parametrize("precision", ["fp16", "fp32"])
+def test_a_float16_file_with_float_weights_that_it_quantizes(build, precision):
+    """As NVIDIA's ModelOpt writes them. Their results have 16 bits, so no precision asks for more."""
     graph = """(float16[n, 64] x) => (float16[n, 48] y) {
         q = QuantizeLinear(x, s, zero)  a = DequantizeLinear(q, s, zero)
         r = QuantizeLinear(w, t, zero)  b = DequantizeLinear(r, t, zero)  y = MatMul(a, b)
     }"""
     w, zero = normal(64, 48, dtype=np.float16), np.array(0, E4M3)
-    model = build(parse(graph, w=w, s=np.float16(2**-7), t=np.float16(2**-6), zero=zero), precision="fp16")
+    model = build(parse(graph, w=w, s=np.float16(2**-7), t=np.float16(2**-6), zero=zero), precision=precision)
     model.check(normal(9, 64, dtype=np.float16), tolerance=2e-3, oracle=lambda m, x: ReferenceEvaluator(m).run(None, x))
     assert model.dots == ["fp8"]
 
@@ -82,6 +83,18 @@ def test_a_gated_unit_is_one_product(build_tiled):
     model = build_tiled(layer("float[n, 64]", nodes, codes(64, 96), v=codes(64, 96, seed=1)), precision="fp16")
     model.check(normal(70, 64), tolerance=2e-3)
     assert model.dots == ["fp8"]
+
+
+def test_a_gated_unit_stores_only_its_codes(build_tiled):
+    nodes = """c = DequantizeLinear(v, x_scale)  gate = MatMul(a, b)  up = MatMul(a, c)
+        open = Relu(gate)  unit = Mul(open, up)  z = QuantizeLinear(unit, step, none)  y = Cast<to=1>(z)"""
+    weights = {"v": codes(64, 96, seed=1), "step": np.float32(0.3), "none": np.array(0, E4M3)}
+    source = layer("float[n, 64]", nodes, codes(64, 96), **weights)
+    model, x = build_tiled(source), normal(70, 64)
+    (expected,) = ReferenceEvaluator(source).run(None, {"x": x})
+    assert (model(x) != expected).mean() < 1e-3
+    (product,) = (each for each in model.launches if each["launcher"] == "matmul")
+    assert [buffer["stored_as"] for buffer in product["writes"]] == ["float8_e4m3fn"]
 
 
 def test_float8_by_integers_stays_real(build):

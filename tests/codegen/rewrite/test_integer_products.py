@@ -182,3 +182,31 @@ def test_projections_of_one_input_merge_with_their_scales(build_tiled, scale_sha
     model = build_tiled(parse(graph, **weights, **steps))
     model.check(integers("int8", 9, 40))
     assert model.dots == ["int8", "tf32x3"]
+
+
+@pytest.mark.parametrize("zeros", [(0, 0), (3, 3), (-5, 8)])
+@pytest.mark.parametrize("steps", [(0.5, 2), (0.37, 0.37), (0.3, 1.7), (-0.5, 1e-30)])
+def test_projections_whose_results_are_quantized_merge_and_keep_their_own_steps(build_tiled, steps, zeros):
+    """The sums are whole numbers, so a step of 2 leaves many ties."""
+    graph = """(int8[n, 8] x) => (y) {
+        a = DequantizeLinear(x, one)  b = DequantizeLinear(v, one)  c = DequantizeLinear(w, one)
+        p = MatMul(a, b)  q = QuantizeLinear(p, step, zero)  d = DequantizeLinear(q, step, zero)  e = Add(d, bias)
+        k = MatMul(a, c)  r = QuantizeLinear(k, other, shift)  f = DequantizeLinear(r, other, shift)
+        y = Concat<axis=1>(e, f)
+    }"""
+    x, v, w = (integers("int8", *shape, seed=seed) // 16 for seed, shape in enumerate([(70, 8), (8, 24), (8, 40)]))
+    steps = dict(zip(("one", "step", "other"), np.float32([1, *steps]), strict=True))
+    zeros = dict(zip(("zero", "shift"), np.int8(zeros), strict=True))
+    model = build_tiled(parse(graph, v=v, w=w, bias=normal(24), **steps, **zeros))
+    model.check(x, tolerance=1e-6)
+    assert model.dots == ["int8"]
+
+
+def test_quantized_queries_are_finished_by_their_projection(build):
+    graph = f"""(int8[1, 2, 9, 32] x, float[1, 2, 9, 32] k) => (y) {{
+        a = DequantizeLinear(x, step)  b = DequantizeLinear(w, small)  p = MatMul(a, b)  {REQUANTIZED}
+        e = Add(d, bias)  y = Attention(e, k, k)
+    }}"""
+    model = build(parse(graph, 23, w=integers("int8", 32, 32), small=np.float32(1e-3), bias=normal(32), **STEP))
+    model.check(integers("int8", 1, 2, 9, 32), normal(1, 2, 9, 32), tolerance=1e-4)
+    assert model.launchers == ["matmul", "attention"] and "q=Hook" not in model.text("model.py")

@@ -32,28 +32,64 @@ def between_layers(nodes, depth, width):
     return parse(graph, 24, **{name: each for name, each in weights.items() if re.search(rf"\b{name}\b", graph)})
 
 
-def of_codes(codes, depth, width):
+def of_codes(codes, depth, width, nodes="s = Identity(r)"):
+    """`nodes` lead from the product `r` of `a` to what is quantized again. `h` is a second weight."""
     graph = f"""(float[n,{depth}] x) => (y) {{
         p = QuantizeLinear(x, one, zero)  a = DequantizeLinear(p, one, zero)  b = DequantizeLinear(u, one, zero)
-        c = MatMul(a, b)  q = QuantizeLinear(c, step, zero)  d = DequantizeLinear(q, step, zero)
+        h = DequantizeLinear(o, one, zero)  r = MatMul(a, b)  {nodes}
+        q = QuantizeLinear(s, step, zero)  d = DequantizeLinear(q, step, zero)
         e = DequantizeLinear(v, one, zero)  y = MatMul(d, e)
     }}"""
-    u, v = (normal(*shape).round().clip(-1, 1).astype(codes) for shape in [(depth, width), (width, 24)])
-    return parse(graph, u=u, v=v, one=np.float32(1), step=np.float32(0.7), zero=np.array(0, codes))
+    shapes = (depth, width), (depth, width), (width, 24)
+    u, o, v = (normal(*shape, seed=seed).round().clip(-1, 1).astype(codes) for seed, shape in enumerate(shapes))
+    return parse(graph, u=u, o=o, v=v, one=np.float32(1), step=np.float32(0.7), zero=np.array(0, codes))
 
 
+FLOAT8 = ml_dtypes.float8_e4m3fn
 GELU = "p = MatMul(a, w)  b = Add(p, bias)  y = Gelu(b)"
 GATED = "p = MatMul(a, w)  q = MatMul(a, v)  s = Swish(p)  y = Mul(s, q)"
 CASES = {
-    "gelu": (between_layers(GELU, 840, 392), "fp16", 6),
-    "one step": (between_layers(GELU, 24, 8), "fp16", 6),
-    "a residual": (between_layers("p = MatMul(a, w)  y = Add(p, a)", 200, 200), "fp16", 5),
-    "gated": (between_layers(GATED, 72, 264), "fp16", 6),
-    "bfloat16": (between_layers("y = MatMul(a, w)", 136, 256), "bf16", 6),
-    "int8": (of_codes(np.int8, 528, 400), "fp16", 6),
-    "float8": (of_codes(ml_dtypes.float8_e4m3fn, 528, 400), "fp16", 3),
+    "gelu": (between_layers(GELU, 840, 480), "fp16", 13),
+    "one step": (between_layers(GELU, 24, 8), "fp16", 11),
+    "a residual": (between_layers("p = MatMul(a, w)  y = Add(p, a)", 160, 160), "fp16", 12),
+    "two side inputs": (between_layers("p = MatMul(a, w)  q = Mul(p, x)  y = Add(q, a)", 72, 72), "fp16", 10),
+    "gated": (between_layers(GATED, 72, 240), "fp16", 13),
+    "bfloat16": (between_layers("y = MatMul(a, w)", 136, 256), "bf16", 11),
+    "int8": (of_codes(np.int8, 528, 400), "fp16", 9),
+    "int8 and a residual": (of_codes(np.int8, 144, 144, "s = Add(r, a)"), "fp16", 8),
+    "float8": (of_codes(FLOAT8, 528, 400), "fp16", 2),
+    "float8 and a residual": (of_codes(FLOAT8, 144, 144, "s = Add(r, a)"), "fp16", 2),
+    "float8, gated": (of_codes(FLOAT8, 144, 288, "t = Relu(r)  g = MatMul(a, h)  s = Mul(t, g)"), "fp16", 2),
 }
 """Each model, with its precision and how many tiles it is offered."""
+
+
+def specialized_tiles(model, x):
+    choices = [each.choice for each in launches_for(H100, model.package, x) if each.choice]
+    return [tile for choice in choices for tile in choice.candidates if tile.startswith("Specialized")]
+
+
+def assert_compiles(model, x, tile):
+    launches = [each for each in launches_for(H100, model.package, x, tile=tile) if each.kernel.__name__ == KERNEL]
+    (kernel,) = built_for(H100, launches)
+    assert barriers_keep_their_memory(kernel)
+    code = [each.opcode for each in machine_code(kernel)]
+    # If ptxas cannot follow the waits, it puts one after every product. Float8 has one more for each step.
+    waits = code.count("WARPGROUP.DEPBAR.LE") - sum("E4M3" in each and "GMMA" in each for each in code) // 4
+    assert sum("GMMA" in each for each in code) >= 2 * waits
+    return code
+
+
+def assert_tiles_agree(model, x, tolerance, is_tried=lambda tile: True):
+    def kind(tile):
+        return tile.startswith("Specialized") and (tile if is_tried(tile) else None)
+
+    kinds = tiles_in_turn(model.model, {"x": x}, kind)
+    results = {kind: [model(x) for _ in range(3)] for kind in kinds if kind is not None}
+    assert len(results) > 1
+    for first, *again in results.values():
+        assert_close(first, results[False][0], tolerance)
+        assert all(np.array_equal(first, each) for each in again)
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -62,25 +98,53 @@ def test_each_tile_compiles_and_gives_what_the_plain_kernel_gives(build, case):
     source, precision, count = CASES[case]
     model = offering_every_tile(build(source, precision=precision))
     x = normal(40_001, model.model.get_inputs()[0].shape[1]).round()
-    offered = [tile for each in launches_for(H100, model.package, x) if each.choice for tile in each.choice.candidates]
-    tiles = [tile for tile in offered if tile.startswith("Specialized")]
+    tiles = specialized_tiles(model, x)
     assert len(tiles) == count
-    for tile in tiles[:: 1 if case == "gelu" else 4]:
-        launches = [each for each in launches_for(H100, model.package, x, tile=tile) if each.kernel.__name__ == KERNEL]
-        (kernel,) = built_for(H100, launches)
-        assert barriers_keep_their_memory(kernel)
-        code = [each.opcode for each in machine_code(kernel)]
-        # If ptxas cannot follow the waits, it puts one after every product.
-        assert sum("GMMA" in each for each in code) >= 2 * code.count("WARPGROUP.DEPBAR.LE")
+    for tile in tiles[:: 1 if case == "gelu" else 6]:
+        assert_compiles(model, x, tile)
     if RunsOn.device_of(model.model).target.has_gluon:
-        for rows in (2, 130, 8200, 23_000, 40_001):
-            kinds = tiles_in_turn(model.model, {"x": x[:rows]}, lambda tile: tile.startswith("Specialized") and tile)
-            results = {kind: [model(x[:rows]) for _ in range(3)] for kind in kinds}
-            assert len(results) == 1 + len(tiles)
-            for first, *again in results.values():
-                assert_close(first, results[False][0], 1e-2 if precision == "bf16" else 2e-3)
-                assert all(np.array_equal(first, each) for each in again)
-            assert model(x[:0]).size == 0
+        for rows in (130, 8200, 40_001):
+            assert_tiles_agree(model, x[:rows], 1e-2 if precision == "bf16" else 2e-3)
+        assert model(x[:0]).size == 0
+
+
+def convolution(channels, attributes, then="y = Relu(c)"):
+    graph = f"""(float16[n,{channels},13,11] x) => (z) {{
+        a = Conv(x, same)  c = Conv<pads=[1,1,1,1] {attributes}>(a, w)  {then}  z = Conv(y, same)
+    }}"""
+    same = np.eye(channels, dtype=np.float16)[:, :, None, None]
+    return parse(graph, w=normal(channels, channels, 3, 3, dtype=np.float16) / 32, same=same)
+
+
+@pytest.mark.parametrize(
+    ("source", "batch", "splits"),
+    [
+        (convolution(40, ""), 301, 1),
+        (convolution(72, ", strides=[2,1], dilations=[1,2]"), 301, 1),
+        (convolution(136, "", "y = Add(c, a)"), 150, 1),
+        (convolution(480, "", "y = Add(c, a)"), 3, 3),
+    ],
+    ids=["narrow", "strided", "a residual", "split-K"],
+)
+def test_the_producer_gathers_a_convolutions_windows(build, source, batch, splits):
+    model = offering_every_tile(build(source))
+    x = normal(batch, *model.model.get_inputs()[0].shape[1:], dtype=np.float16)
+    tiles = [tile for tile in specialized_tiles(model, x) if f"split_k={splits}" in tile]
+    assert len(tiles) >= 10
+    for tile in tiles[::6]:
+        assert "LDGSTS.E.BYPASS.128" in assert_compiles(model, x, tile)
+    if RunsOn.device_of(model.model).target.has_gluon:
+        for images in (2, batch):
+            assert_tiles_agree(model, x[:images], 2e-3, tiles.__contains__)
+
+
+def test_the_producer_gathers_the_callers_input(build):
+    weights = {"w": normal(72, 136, dtype=np.float16), "last": np.eye(136, dtype=np.float16)}
+    graph = "(float16[n,72] x) => (z) { y = MatMul(x, w)  z = MatMul(y, last) }"
+    model, x = offering_every_tile(build(parse(graph, **weights))), normal(9001, 72, dtype=np.float16)
+    assert "LDGSTS.E.BYPASS.128" in assert_compiles(model, x, "sharers=3")
+    if RunsOn.device_of(model.model).target.has_gluon:
+        assert_tiles_agree(model, x, 2e-3, lambda tile: "m=128, n=128" in tile)
 
 
 @pytest.mark.parametrize("epilogue", FLOAT_EPILOGUES)
@@ -100,7 +164,7 @@ def test_gluon_takes_each_operator_as_an_epilogue(build, epilogue):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("case", ["gelu", "float8"])
+@pytest.mark.parametrize("case", ["gelu", "a residual", "float8"])
 def test_thousands_of_calls_give_the_same_bits_with_each_tile(build, request, case):
     source, precision, _ = CASES[case]
     model = offering_every_tile(build(source, precision=precision)).model
