@@ -15,6 +15,7 @@ from . import (
     bindings,
     changing,
     detectors,
+    float8,
     footprint,
     generation,
     models,
@@ -36,6 +37,7 @@ RACES |= dict.fromkeys(starting.CASES, starting.prepare)
 RACES |= {
     "state": generation.prepare_state,
     "sampling": generation.prepare_sampling,
+    "llama_fp8": float8.prepare,
     "matmul": products.prepare,
     "attention": attention.prepare,
     "decoding": changing.prepare_decoding,
