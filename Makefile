@@ -55,6 +55,7 @@ fuzz: .venv/test.installed
 # It needs a GPU.
 fuzz-gpu: .venv/test.installed
 	cd tests && ../.venv/bin/python -m fuzz --device cuda --seeds $(SEEDS) --jobs $(JOBS)
+	cd tests && ../.venv/bin/python -m fuzz --device cuda --seeds $(SEEDS) --jobs $(JOBS) --specialized
 
 # It needs a GPU, and compute-sanitizer from NVIDIA's toolkit.
 sanitize: .venv/test.installed

@@ -37,6 +37,7 @@ def parse_arguments():
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu", help="cpu is Triton's interpreter")
     parser.add_argument("--seeds", type=seed_list, default="0:1000", help="such as 0:1000, or 17,230,400:410")
     parser.add_argument("--large", action="store_true", help="draw the graphs that a GPU gets, also on the CPU")
+    parser.add_argument("--specialized", action="store_true", help="take a warp-specialized tile wherever there is one")
     parser.add_argument("--jobs", type=job_count, default=1, help="how many worker processes, or auto")
     parser.add_argument("--seconds", type=float, default=math.inf, help="stop by then, even in the middle of a seed")
     parser.add_argument(
@@ -64,7 +65,8 @@ def main():
     )
     # A worker that is killed cannot remove its own files.
     with tempfile.TemporaryDirectory(prefix="fuzz-", ignore_cleanup_errors=True) as scratch:
-        counts = Runner(partial(examine_on, arguments.device, scratch), options).run(arguments.seeds)
+        examine = partial(examine_on, arguments.device, scratch, specializes=arguments.specialized)
+        counts = Runner(examine, options).run(arguments.seeds)
 
     failures = sum(count for verdict, count in counts.items() if verdict.is_failure)
     verdicts = ", ".join(f"{count} {verdict}" for verdict, count in counts.most_common()) or "no verdicts"

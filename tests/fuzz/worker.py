@@ -9,6 +9,7 @@ from pathlib import Path
 import torch
 
 from support import Compiled, bytecode
+from support.devices import prefer_specialized_tiles
 from support.models import forget_packages
 
 from .cases import case_of
@@ -94,12 +95,17 @@ class Worker:
             raise EOFError from error
 
 
-def examine_on(device, scratch, case):
+def examine_on(device, scratch, case, *, specializes=False):
+    def load(package):
+        if specializes:
+            prefer_specialized_tiles(package)
+        return package.load(device)
+
     """Judge a case with its package in a new folder under `scratch`."""
     with tempfile.TemporaryDirectory(dir=scratch) as folder:
 
         def build(model, **options):
-            return Compiled(model, Path(folder) / "pkg", lambda package: package.load(device), **options)
+            return Compiled(model, Path(folder) / "pkg", load, **options)
 
         try:
             return judge(case, build)

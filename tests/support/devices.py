@@ -2,7 +2,10 @@
 
 import enum
 import importlib
+import math
+import random
 import re
+import sys
 
 import torch
 
@@ -170,3 +173,18 @@ def kernels_of(model, *inputs):
     with RunsOn.device_of(model).watched(dry=True) as executables:
         model(*inputs)
     return [launch for executable in executables for launch in executable.launches]
+
+
+def prefer_specialized_tiles(package):
+    """Every launch that can take a warp-specialized tile takes one, however small it is. Its problem decides which."""
+    recording = _module(package, "runtime.execution.recorder").Recording
+    choose = recording.choose
+    if tiles := sys.modules.get(f"{package.__name__}.kernels.matmul.specialized_tiles"):
+        tiles.WORTH_TRYING = math.inf
+
+    def choose_specialized(recorder, problem, candidates):
+        specialized = [tile for tile in candidates if type(tile).__name__ == "SpecializedTile"]
+        draw = random.Random(" ".join(map(str, problem)))
+        return choose(recorder, problem, [draw.choice(specialized)] if specialized else candidates)
+
+    recording.choose = choose_specialized
