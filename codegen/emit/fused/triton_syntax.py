@@ -181,7 +181,7 @@ def _is_quick_scale(scale: Expr) -> bool:
         case Const(value):
             return QUICK_SCALES[0] < value < QUICK_SCALES[1]
         case Read(Tensor(definition=Weight(array))) if array.size:
-            return bool(QUICK_SCALES[0] < array.min() and array.max() < QUICK_SCALES[1])
+            return QUICK_SCALES[0] < float(array.min()) and float(array.max()) < QUICK_SCALES[1]
     return False
 
 

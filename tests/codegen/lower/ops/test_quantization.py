@@ -35,6 +35,13 @@ def test_round_trip_at_each_granularity(build, dtype, attributes, shape):
             model(normal(3, 100, 45))
 
 
+@pytest.mark.filterwarnings("error:overflow encountered in cast")
+def test_float16_scales_along_an_axis_compile_without_a_warning(build):
+    graph = "(float16[n, 3] x) => (int8[n, 3] y) { y = QuantizeLinear (x, scale, zero) }"
+    model = build(parse(graph, scale=np.array([0.5, 1, 2], np.float16), zero=np.zeros(3, np.int8)))
+    assert model(np.full((1, 3), 4, np.float16)).tolist() == [[8, 4, 2]]
+
+
 def test_ties_go_to_even_and_extremes_saturate(build):
     model = build("(float[n] x, float s, int8 z) => (int8[n] y) { y = QuantizeLinear (x, s, z) }")
     x = np.array([1.5, 4.5, -1.5, -4.5, 1e30, np.inf, -np.inf, np.nan], np.float32)
