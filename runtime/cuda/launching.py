@@ -19,7 +19,7 @@ _FORMATS = {"fp16": "e", "fp32": "f", "fp64": "d", "i1": "b", "u1": "B"} | {
     for bits, code in zip((8, 16, 32, 64), "bhiq", strict=True)
 }
 """How `struct` packs each of Triton's scalar types."""
-_NO_MEMORY = bytes(8)
+_NULL_POINTER = bytes(8)
 
 
 class Function:
@@ -81,6 +81,6 @@ def packed_arguments(code: MachineCode, launch: KernelLaunch) -> list[bytes]:
     defaults = dict(zip([*code.parameters][::-1], (launch.kernel.fn.__defaults__ or ())[::-1], strict=False))
     given = defaults | launch.options | dict(zip(code.parameters, launch.args, strict=False))
     own = [each for name, kind in code.parameters.items() for each in packed(kind, given[name])]
-    # Triton gives every kernel two last parameters, for its scratch memory and for its profiler's.
+    # Triton gives every kernel two last parameters, for its workspace and for its profiler's memory.
     workspace = launch.workspace.memory if launch.workspace else None
-    return [*own, _NO_MEMORY if workspace is None else struct.pack("Q", workspace.data_ptr()), _NO_MEMORY]
+    return [*own, _NULL_POINTER if workspace is None else struct.pack("Q", workspace.data_ptr()), _NULL_POINTER]

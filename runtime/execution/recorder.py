@@ -12,16 +12,7 @@ from triton.experimental.gluon.language import NVMMASharedLayout
 from triton.experimental.gluon.nvidia.hopper import TensorDescriptor as GluonDescriptor
 from triton.tools.tensor_descriptor import TensorDescriptor
 
-from ...kernels.core.launch import (
-    AnyTile,
-    Blocks,
-    DynamicSize,
-    Extent,
-    Target,
-    TensorRef,
-    capacity,
-    triton_type,
-)
+from ...kernels.core.launch import AnyTile, Blocks, DynamicSize, Extent, Target, TensorRef, capacity, triton_type
 from ...kernels.costs import Grid
 
 # Indices are 32 bits wide below this, which leaves room for the spare lanes of a last tile.
@@ -81,7 +72,7 @@ class KernelLaunch:
     choice: Choice | None = None
     steps: int = 1
     workspace: Buffer | None = None
-    """What Triton calls its global scratch memory."""
+    """Where its programs make tensor descriptors, each in an equal share. Triton calls it global scratch memory."""
 
     @property
     def grid(self) -> Grid:
@@ -142,12 +133,16 @@ class Recording:
                 value.last = len(self.launches)
                 value.first = value.last if value.first < 0 else value.first
         self.reach = max(self.reach, reach, *map(_reach_of, values))
-        if memory := self.scratch(programs * workspace, torch.uint8) if workspace else None:
-            # It is written while the kernel before may still be running, so no earlier launch may have its place.
-            memory.first, memory.last = 0, len(self.launches)
+        memory = self._workspace(programs * workspace) if workspace else None
         self.launches.append(KernelLaunch(kernel, programs, args, options, choice, steps, memory))
         if self.on_launch:
             self.on_launch(self.launches[-1])
+
+    def _workspace(self, nbytes: int) -> Buffer:
+        """For the next launch, which writes it before it waits for earlier kernels. So none of those may share it."""
+        buffer = self.scratch(nbytes, torch.uint8)
+        buffer.first, buffer.last = 0, len(self.launches)
+        return buffer
 
     def leave_out(self, unwanted: Container[int]) -> None:
         """Drop the launches that lead only to the caller's tensors in these slots. Any may write what it touches."""
@@ -217,6 +212,7 @@ def _shared_layout(shape: tuple[int, int], dtype: torch.dtype) -> NVMMASharedLay
 
 
 def leaves(values: Sequence[Any]) -> list[Any]:
+    """A launch's arguments with their tuples flattened, and with each descriptor's matrix in its place."""
     found = []
     for value in values:
         if isinstance(value, tuple):

@@ -2,6 +2,7 @@
 
 import re
 import struct
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -12,7 +13,7 @@ from onnx2triton.runtime.cuda import launching
 from onnx2triton.runtime.cuda.compiling import compiled
 from onnx2triton.runtime.cuda.sequence import sequence_of
 from support import normal, parse
-from support.devices import H100, built_for, interpreter
+from support.devices import H100, built_for, interpreter, launches_for
 
 CASES = {
     "descriptors": (
@@ -44,3 +45,14 @@ def test_each_parameter_gets_a_value_of_its_size(build, monkeypatch, case):
         assert all(struct.pack("Q", each.data_ptr()) in values for each in tensors)
         sizes.update(map(len, values))
     assert sizes == {4, 8, *[128] * (case == "descriptors")}
+
+
+def test_a_kernel_that_makes_descriptors_is_handed_a_workspace(build):
+    heads = "float16[b,8,s,64]"
+    package = build(parse(f"({heads} q, {heads} k, {heads} v) => (y) {{ y = Attention(q, k, v) }}", 24)).package
+    x = np.zeros((4, 8, 2000, 64), np.float16)
+    (launch,) = launches_for(H100, package, x, x, x, tile="consumers=2")
+    (code,) = compiled([launch], Target(**H100))
+    assert launching.packed_arguments(code, launch)[-2] == struct.pack("Q", launch.workspace.memory.data_ptr())
+    with pytest.raises(ValueError, match="scratch memory"):
+        [*compiled([replace(launch, workspace=None)], Target(**H100))]

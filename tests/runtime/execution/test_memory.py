@@ -1,14 +1,18 @@
 import gc
 import importlib
 import random
+from itertools import pairwise
 
 import pytest
 import torch
 from torch.multiprocessing.reductions import StorageWeakRef
 
+from onnx2triton.kernels.core.launch import Target
 from onnx2triton.runtime.execution.arena import place
-from onnx2triton.runtime.execution.recorder import Buffer
+from onnx2triton.runtime.execution.recorder import Buffer, Recording
+from onnx2triton.runtime.io.destinations import span_of
 from support import RunsOn, normal, parse
+from support.devices import H100
 from support.models import import_package
 
 LAYERS = parse(
@@ -26,6 +30,23 @@ def test_buffers_that_live_together_never_overlap():
         for other in buffers[one.first + 1 : one.last + 1]:
             assert one.offset + one.nbytes <= other.offset or other.offset + other.nbytes <= one.offset
     assert needed < sum(buffer.nbytes for buffer in buffers) / 10
+
+
+def test_a_workspace_shares_memory_only_with_later_buffers():
+    """A kernel writes it while those before are still running."""
+    recording = Recording(Target(**H100), fault=None, counters=None, tuned={})
+    earlier, later = (recording.scratch(4096, torch.uint8) for _ in range(2))
+    recording.launch(None, 1, earlier)
+    recording.launch(None, 3, workspace=128)
+    recording.launch(None, 2, workspace=128)
+    recording.launch(None, 1, later)
+    needed = place(recording.buffers)
+    launches = recording.bound(torch.empty(needed, dtype=torch.uint8), torch.empty(0))
+    first, second = (launch.workspace.memory for launch in launches[1:3])
+    assert (first.nbytes, second.nbytes) == (3 * 128, 2 * 128)
+    spans = sorted(map(span_of, (earlier.memory, first, second)))
+    assert all(end <= start for (_, end), (start, _) in pairwise(spans))
+    assert needed < 2 * 4096
 
 
 def test_one_recording_serves_a_bucket_of_sizes(build, monkeypatch):
