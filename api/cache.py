@@ -24,7 +24,7 @@ from .codegen.options import Options
 from .codegen.package.manifest import GENERATOR, digest
 from .codegen.pipeline import PASSES, Package, build
 from .loading import import_package, load_temporary
-from .runtime.cuda.progress import progress
+from .runtime.progress import progress
 
 if TYPE_CHECKING:
     import torch

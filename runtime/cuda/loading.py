@@ -6,11 +6,11 @@ from contextlib import closing, suppress
 
 from ...kernels.core.launch import Target
 from ..execution.recorder import KernelLaunch
+from ..progress import with_progress
 from .compiling import compiled
 from .driver import in_context
 from .launching import Function
 from .machine_code import Build, DamagedCodeError, NotBuiltError, Store
-from .progress import with_progress
 from .variants import key_of, variant_of
 
 Loaded = Sequence[tuple[KernelLaunch, Function]]

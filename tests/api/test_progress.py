@@ -7,7 +7,7 @@ import onnx
 import pytest
 
 from onnx2triton import CompileError, InferenceSession
-from onnx2triton.runtime.cuda import progress
+from onnx2triton.runtime import progress
 from support import parse
 
 pytestmark = pytest.mark.usefixtures("cache")

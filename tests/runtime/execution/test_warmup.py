@@ -7,7 +7,7 @@ import itertools
 import numpy as np
 import pytest
 
-from onnx2triton.runtime.cuda import progress
+from onnx2triton.runtime import progress
 from onnx2triton.runtime.cuda.variants import variant_of
 from onnx2triton.runtime.execution.executables import MAX_EXECUTABLES, Bucket, ExecutableCache
 from onnx2triton.runtime.execution.warmup import sample_sizes
