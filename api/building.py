@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from .codegen.errors import CompileError
 from .codegen.package.write import manifest_section
 from .forking import fork_guard
-from .loading import import_package
+from .loading import import_package, is_package
 from .runtime.cuda.machine_code import DamagedCodeError, Store, source_digests
 from .runtime.manifest import read_manifest
 
@@ -76,8 +76,9 @@ def build_package(
 ) -> None:
     if unknown := [each for each in architectures or [""] if each not in ARCHITECTURES]:
         raise CompileError(f"the architecture must be one of {', '.join(ARCHITECTURES)}, not {unknown[0]!r}")
-    if (files := manifest_section(folder, "files", dict[str, str])) is None and not (folder / "fused.py").exists():
+    if not is_package(folder):
         raise CompileError(f"{folder} is not a generated package")
+    files = manifest_section(folder, "files", dict[str, str])
     if files and "runtime/cuda/building.py" not in files:
         raise CompileError(f"{folder} is from a release that could not load machine code; compile the model again")
     try:

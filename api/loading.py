@@ -11,7 +11,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING
 
-from .codegen.package.write import write
+from .codegen.package.write import manifest_section, write
 from .codegen.pipeline import Package
 from .forking import fork_safe_lock
 
@@ -21,6 +21,11 @@ if TYPE_CHECKING:
     from .runtime.model import Model
 
 _IMPORTING = fork_safe_lock()
+
+
+def is_package(folder: Path) -> bool:
+    """One that has lost its manifest counts too, so that the user is told of the damage."""
+    return manifest_section(folder, "files", dict[str, str]) is not None or (folder / "fused.py").exists()
 
 
 def import_package(folder: Path) -> ModuleType:

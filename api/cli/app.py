@@ -44,7 +44,8 @@ from .views import cache, page, results, terminal
 
 
 @contextmanager
-def _refusing(as_json: bool, afterword: str = "") -> Iterator[None]:
+def _reporting(as_json: bool, afterword: str = "") -> Iterator[None]:
+    """A refusal is printed, and ends the command with status 1."""
     try:
         yield
     except CompileError as error:
@@ -74,7 +75,7 @@ def compile_command(
     Example: compile model.onnx -o pkg/ --precision fp16
     """
     options = options_of(precision, dims, consts, keep_fp32)
-    with _refusing(as_json, "\nNothing was written."), terminal.progress(f"Compiling {model.name}", PASSES) as on_pass:
+    with _reporting(as_json, "\nNothing was written."), terminal.progress(f"Compiling {model.name}", PASSES) as on_pass:
         summary = compile_package(model, output, options, force=force, on_pass=on_pass)
     terminal.show({"package": str(output), **asdict(summary)}, results.compiled(summary, output), as_json)
 
@@ -96,7 +97,7 @@ def build_command(
     Example: onnx2triton build pkg/ --arch sm_90 --shape batch_size=1..32 --shape sequence_length=4..512
     """
     ranges, given = ranges_of(shapes), call_of(None, values, None)
-    with _refusing(as_json), terminal.counting("Building") as on_progress:
+    with _reporting(as_json), terminal.counting("Building") as on_progress:
         build_package(package, architectures, ranges, given.values, on_progress)
     found = [each for each in built(package) if each.arch in architectures]
     terminal.show({"package": str(package), "built": [*map(asdict, found)]}, results.built(found, package), as_json)
@@ -128,7 +129,7 @@ def inspect_command(
         raise typer.BadParameter(
             "a package is already compiled, so it takes no options for compiling; give its ONNX file"
         )
-    with _refusing(as_json), ExitStack() as held:
+    with _reporting(as_json), ExitStack() as held:
         if target.is_dir():
             folder = Folder(target)
         else:
@@ -172,7 +173,7 @@ def verify_command(
     Example: onnx2triton verify pkg/ model.onnx --shape input_ids=1x8,4x32
     """  # noqa: E501  (older releases of typer keep a paragraph's line breaks)
     givens = calls_of(shapes, values, inputs)
-    with _refusing(as_json), terminal.progress("Verifying") as on_step:
+    with _reporting(as_json), terminal.progress("Verifying") as on_step:
         found = verify.verify(Folder(package), model, givens, on_step, device_name=device, tolerance=tolerance)
     terminal.show(found, results.verified(found, package, model), as_json)
     raise typer.Exit(0 if found.matches else 1)
@@ -193,7 +194,7 @@ def bench_command(
     Example: onnx2triton bench pkg/ --shape input_ids=8x128
     """
     given = call_of(shapes, values, inputs)
-    with _refusing(as_json), terminal.progress("Benchmarking") as on_step:
+    with _reporting(as_json), terminal.progress("Benchmarking") as on_step:
         folder = Folder(package)
         found = bench.bench(folder, given, seconds, on_step)
     terminal.show(found, results.benched(found), as_json)
@@ -213,7 +214,7 @@ def tune_command(
     Example: onnx2triton tune pkg/ --shape input_ids=8x128
     """
     given = call_of(shapes, values, inputs)
-    with _refusing(as_json, "\nNothing was written."), terminal.progress("Tuning") as on_step:
+    with _reporting(as_json, "\nNothing was written."), terminal.progress("Tuning") as on_step:
         found = tune.tune(Folder(package), given, on_step)
     terminal.show(found, results.tuned(found), as_json)
 
@@ -249,7 +250,7 @@ def generate_command(
         "top_p": top_p,
         "seed": seed,
     }
-    with _refusing(as_json=False):
+    with _reporting(as_json=False):
         speaker = generate.Speaker(Folder(package), tokenizer, device, options, terminal.stream)
         for text in generate.messages() if prompt is None else [prompt]:
             _, tokens, rate = speaker.answer(text) if chat else speaker.complete(text)
@@ -265,7 +266,7 @@ def cache_command(
 
     Example: onnx2triton cache --clear
     """
-    with _refusing(as_json):
+    with _reporting(as_json):
         found = contents(clear=clear)
     terminal.show(found, cache.listed(found), as_json)
 

@@ -12,8 +12,7 @@ from ...codegen.errors import CompileError
 from ...codegen.ir.dtypes import Array
 from ...codegen.package.manifest import digest
 from ...codegen.package.report import REPORT, Report
-from ...codegen.package.write import manifest_section
-from ...loading import import_package
+from ...loading import import_package, is_package
 from ...runtime.manifest import COMMON_KEYS, read_manifest
 from .listing import Listing
 
@@ -26,7 +25,7 @@ REPORT_VERSIONS = (1, 2)
 
 class Folder:
     def __init__(self, path: Path) -> None:
-        if manifest_section(path, "files", dict[str, str]) is None and not (path / "fused.py").exists():
+        if not is_package(path):
             hint = f"; make one with `compile {path} -o pkg`" if path.is_file() else ""
             raise CompileError(f"{path} is not a generated package{hint}")
         self.path = path
