@@ -42,11 +42,18 @@ def generate(
     if (count := operator.index(max_new_tokens)) < 0:
         raise ValueError(f"max_new_tokens must be 0 or more, not {count}")
     prompts, sampling = prompts_of(ids, attention_mask), Sampling.of(temperature, top_k, top_p)
-    listed = stop.tolist() if hasattr(stop, "tolist") else () if stop is None else stop  # type: ignore[union-attr]
-    stops = {*map(operator.index, listed if isinstance(listed, Iterable) else [listed])}
+    stops = _stop_tokens(stop)
     decoder = _Decoder(model, prompts, max(map(len, prompts)) + count - 1)
     steps = decoder.steps(sampling, np.random.default_rng(seed), count)
-    return _in_step(steps, decoder.batch.lengths - 1 - decoder.batch.firsts, count, stops)
+    return _lined_up(steps, decoder.batch.lengths - 1 - decoder.batch.firsts, count, stops)
+
+
+def _stop_tokens(stop: Any) -> set[int]:
+    """From None, one token or several, which may be in an array or a tensor."""
+    if stop is None:
+        return set()
+    plain = stop.tolist() if hasattr(stop, "tolist") else stop
+    return {*map(operator.index, plain if isinstance(plain, Iterable) else [plain])}
 
 
 class _Decoder:
@@ -115,7 +122,7 @@ class _Decoder:
         yield from (each.wait() for each in on_the_way)
 
 
-def _in_step(steps: Iterator[Array], delays: Array, count: int, stops: set[int]) -> Iterator[Array]:
+def _lined_up(steps: Iterator[Array], delays: Array, count: int, stops: set[int]) -> Iterator[Array]:
     """Each row's first new token together, then its second, and so on. A row's first `delays` steps are its prompt."""
     rows: list[deque[int]] = [deque() for _ in delays]
     ended: dict[int, int] = {}

@@ -124,8 +124,7 @@ def _explore(model: Any, card: _AbsentCard, ranges: warmup.Ranges, inputs: Calla
     for sizes in _points(ranges):
         args, named = warmup.arguments(inputs(**sizes))
         for attempt in range(GUESSES if reads else 1):
-            # The first ones take every branch one way. A count that comes from an input is often one of its sizes.
-            likely = ([1], [0], [1])[attempt] if attempt < 3 else [0, 1, *sizes.values()]
+            likely = _likely_values(attempt, sizes)
             card.guesses = iter([choose(likely) for _ in range(MAX_READS * reads)])
             card.reads_inputs = attempt == 0
             try:
@@ -136,6 +135,13 @@ def _explore(model: Any, card: _AbsentCard, ranges: warmup.Ranges, inputs: Calla
                 refusals.append(f"at {sizes}, {refusal}" if sizes else str(refusal))
     if refusals and not card.reached:
         raise ValueError(f"the model takes none of the sizes that were tried: {refusals[0]}")
+
+
+def _likely_values(attempt: int, sizes: warmup.Sizes) -> list[int]:
+    """What read-backs may find. The first attempts take every branch one way, and later ones mix the ways."""
+    if attempt < 3:
+        return [0] if attempt == 1 else [1]
+    return [0, 1, *sizes.values()]  # A count that comes from an input is often one of its sizes.
 
 
 def _points(ranges: warmup.Ranges) -> Iterable[warmup.Sizes]:

@@ -57,8 +57,10 @@ class Stateful:
         self._kept = sorted({*range(len(self._outputs))} - {pair.output for pair in self._pairs})
         self._skippable = frozenset(place for place in self._kept if self._outputs[place]["skippable"])
         # The host must know ahead how many entries a call adds, to lay out its outputs.
-        is_placed = all(cache[:2] in self._pairs and cache.new == caches[0].new is not None for cache in caches)
-        self._caches = caches if is_placed else []
+        counts = {cache.new for cache in caches}
+        add_alike = len(counts) == 1 and None not in counts
+        self._caches = caches if add_alike and all(cache[:2] in self._pairs for cache in caches) else []
+        """Those that are updated in place: all of the model's, or none."""
         masks = (place for place, each in enumerate(self._inputs) if each["name"] == "attention_mask")
         self._mask = next(masks, None) if any(cache.kind == "buffer" for cache in caches) else None
         with torch.inference_mode(False):
@@ -71,10 +73,12 @@ class Stateful:
         for pair in self._pairs:
             past, cache = self._inputs[pair.input], caches.get(pair)
             axis = cache.axis if cache else length_axis(past, self._outputs[pair.output])
-            is_roomy = cache is not None and (cache.kind != "growing" or cache in self._caches)
-            length = self._room(past, cache) if cache and is_roomy else 0 if axis is None else past["least"][axis]
+            if cache and (cache.kind != "growing" or self._caches):
+                length = self._room(past, cache)
+            else:
+                length = 0 if axis is None else past["least"][axis]
             shape, dtype = shape_of(past, batch, axis, length), getattr(torch, past["storage"])
-            if cache in self._caches and cache:
+            if cache and self._caches:
                 alike[(*shape,), dtype, axis, cache.kind == "growing"].append(pair)
             else:
                 self._fed_back.append(FedBack(pair, torch.zeros(shape, dtype=dtype, device=device), axis))
