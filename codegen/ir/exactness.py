@@ -20,6 +20,7 @@ from .tensors import (
     Result,
     Tensor,
     WindowReduction,
+    after_products,
     is_product,
     is_sum,
 )
@@ -47,10 +48,7 @@ class Exactness:
 
 
 def find_exactness(tensors: Sequence[Tensor], *, is_narrowed: bool) -> Exactness:
-    noisy: set[Tensor] = set()
-    for tensor in tensors if is_narrowed else ():
-        if is_product(tensor) or not noisy.isdisjoint(tensor.sources):
-            noisy.add(tensor)
+    noisy = after_products(tensors) if is_narrowed else set()
 
     def decided(tensor: Tensor) -> list[Expr]:
         return [*_sorted_by(tensor), *decided_in(*bodies_of(tensor), with_coarse=tensor not in noisy)]

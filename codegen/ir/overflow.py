@@ -5,6 +5,7 @@ from collections import Counter
 
 from .bounds import interval
 from .dtypes import DType
+from .memo import memoized
 from .poly import Atom, Size, terms_of
 from .sizes import Binary, Position
 from .terms import walk
@@ -20,6 +21,7 @@ def fits(size: Size, dtype: DType) -> bool:
     return least <= low and high <= greatest
 
 
+@memoized
 def is_in_kernel(size: Size) -> bool:
     """Whether it has a loop index or a lookup. The host works out any other, with no limit."""
     return any(isinstance(term, Position) for term in walk(size))
@@ -31,12 +33,12 @@ def fits_index_type(size: Size) -> bool:
     def largest(atom: Atom) -> float:
         return min(max(map(abs, atom.interval())), MAX_NARROW_DIM)
 
-    parts = (part for term in walk(size) if isinstance(term, Binary) and is_in_kernel(term.size) for part in term.parts)
-    return all(
-        sum(abs(factor) * math.prod(map(largest, monomial)) for monomial, factor in terms_of(part)) < 2**31
-        for part in (size, *parts)
-        if isinstance(part, int) or is_in_kernel(part)
-    )
+    def bound(part: Size) -> float:
+        return sum(abs(factor) * math.prod(map(largest, monomial)) for monomial, factor in terms_of(part))
+
+    operations = (term for term in walk(size) if isinstance(term, Binary) and is_in_kernel(term.size))
+    parts = size, *(part for term in operations for part in term.parts)
+    return all(bound(part) < 2**31 for part in parts if isinstance(part, int) or is_in_kernel(part))
 
 
 def could_be_extent(size: Size) -> bool:

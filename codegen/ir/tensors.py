@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial, reduce
 from typing import Any
@@ -365,6 +365,15 @@ def readers_of(tensors: Sequence[Tensor]) -> dict[Tensor, list[Tensor]]:
 def is_product(tensor: Tensor) -> bool:
     """Whether it comes from tensor cores, as the result of a matmul, an attention or a recurrent layer does."""
     return isinstance(tensor.definition, Result) and tensor.definition.call.multiplies is not None
+
+
+def after_products(tensors: Sequence[Tensor], goes_through: Callable[[Tensor], bool] = lambda _: True) -> set[Tensor]:
+    """The products, and what is computed from one by way of `goes_through`. `tensors` are `in_order`."""
+    found: set[Tensor] = set()
+    for tensor in tensors:
+        if is_product(tensor) or (goes_through(tensor) and not found.isdisjoint(tensor.sources)):
+            found.add(tensor)
+    return found
 
 
 def is_sum_of_codes(tensor: Tensor) -> bool:

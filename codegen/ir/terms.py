@@ -88,6 +88,15 @@ def walk(*roots: Term | int) -> Sequence[Term]:
     return tuple(postorder([root for root in roots if isinstance(root, Term)], subterms))
 
 
+def terms_after(roots: Iterable[Term], is_source: Callable[[Term], bool]) -> set[Term]:
+    """Of the terms in the roots, the sources and all that is computed from one."""
+    found: set[Term] = set()
+    for term in walk(*roots):
+        if is_source(term) or not found.isdisjoint(term.subterms):
+            found.add(term)
+    return found
+
+
 def outside(root: Term, part: Term) -> set[Term]:
     """The terms that `root` reaches without going through `part`."""
     return set(postorder([root], lambda term: () if term is part else term.subterms))

@@ -20,6 +20,7 @@ from ..ir.tensors import (
     Result,
     Tensor,
     Weight,
+    after_products,
     in_order,
     is_product,
     is_sum_of_codes,
@@ -29,6 +30,8 @@ from ..ir.terms import Term, postorder, walk
 from .magnitudes import Magnitudes
 
 NARROW = {"fp16": DType.FLOAT16, "bf16": DType.BFLOAT16}
+OPERAND_TYPES = NARROW | {"int8": DType.INT8, "fp8": DType.FLOAT8_E4M3FN}
+"""The `dot` settings under which tensor cores take operands of some type as they are, with that type."""
 LARGE_WEIGHT = 2**14
 MAX_EXACT_DEPTH = 4
 """How many products in a row may be kept in float32 for the sake of an angle, a rounding or a logarithm after them.
@@ -65,7 +68,8 @@ def choose_precision(
     magnitudes = Magnitudes(tensors, NARROW[precision])
     narrow_dots = {call: precision for call in free if not magnitudes.operands_out_of_range(call)}
     operands, only_multiplied = _multiplied(tensors, narrow_dots)
-    wanted = _activations(tensors) | set(filter(_is_large_weight, tensors)) | operands
+    activations = after_products(tensors, lambda tensor: isinstance(tensor.definition, Pointwise))
+    wanted = activations | set(filter(_is_large_weight, tensors)) | operands
     unchanged = spared | set(fusion.program.roots)
     wanted -= unchanged | singular | exact_cones | fusion.exactness.exact | _unscaled(tensors)
     narrowed = {
@@ -81,8 +85,8 @@ def choose_precision(
 
 
 def _own_dot(call: KernelCall) -> str:
-    names = {dtype: name for name, dtype in NARROW.items()} | {DType.INT8: "int8", DType.FLOAT8_E4M3FN: "fp8"}
-    return names.get(call.multiplies or DType.FLOAT32, "tf32x3")
+    """The setting that the types in the model ask for."""
+    return next((dot for dot, dtype in OPERAND_TYPES.items() if dtype is call.multiplies), "tf32x3")
 
 
 def _wide_float8_products(dots: Mapping[KernelCall, str], tensors: Sequence[Tensor]) -> Iterator[KernelCall]:
@@ -140,14 +144,6 @@ def _scales(tensor: Tensor) -> bool:
     return any(term.op in ("mul", "div") for term in applied)
 
 
-def _activations(tensors: Sequence[Tensor]) -> set[Tensor]:
-    found: set[Tensor] = set()
-    for tensor in tensors:
-        if is_product(tensor) or (isinstance(tensor.definition, Pointwise) and not found.isdisjoint(tensor.sources)):
-            found.add(tensor)
-    return found
-
-
 def _multiplied(tensors: Sequence[Tensor], calls: Mapping[KernelCall, str]) -> tuple[set[Tensor], set[Tensor]]:
     """The operands of these calls, seen through any movement; and those of them that nothing else reads.
 
@@ -171,7 +167,7 @@ def _multiplied(tensors: Sequence[Tensor], calls: Mapping[KernelCall, str]) -> t
 
 
 def _fine_bodies(tensor: Tensor) -> list[Expr]:
-    """Its expressions, unless it is a quantizer, whose steps are coarser than the error of 16 bits."""
+    """Its expressions, unless a quantizer or a Cast leaves it 8 bits, whose steps are coarser than the error of 16."""
     return [] if tensor.dtype.bits <= 8 and tensor.dtype is not DType.BOOL else bodies_of(tensor)
 
 

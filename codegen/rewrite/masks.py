@@ -9,7 +9,7 @@ from ..ir.poly import Atom, Shape, Size, product
 from ..ir.scalars import FALSE, TRUE, Apply, Cast, Const, Expr, Parameter, SizeValue, number, where
 from ..ir.sizes import Index, Quotient, ceildiv
 from ..ir.tensors import Input, Load, Tensor, TileFunction, Weight, has_lookup
-from ..ir.terms import Term, free_indices, outside, substitute, walk
+from ..ir.terms import Term, free_indices, outside, substitute, terms_after, walk
 from ..ir.typical import typical
 
 MIN_SHARERS = 4
@@ -21,8 +21,8 @@ class Masking(NamedTuple):
     """How far a key may be after its query, if the logit is masked beyond that."""
     hidden: Expr
     """Where it is masked for any other reason."""
-    logit: Expr
-    """What it is up to the diagonal."""
+    up_to_diagonal: Expr
+    """The logit of the keys that are not beyond it."""
 
 
 def masking_of(logit: Expr, query: Index, key: Index) -> Masking:
@@ -41,14 +41,10 @@ def masking_of(logit: Expr, query: Index, key: Index) -> Masking:
 
 def _hidden(logit: Expr) -> Expr:
     """A condition, on anything but the score, under which the logit is `MASKED` or has that much added to it."""
-    scored: set[Term] = set()
-    huge: set[Term] = set()
+    scored = terms_after([logit], lambda term: isinstance(term, Parameter))
+    huge = terms_after([logit], _may_mask)
     found: dict[Term, Expr] = {}
     for term in walk(logit):
-        if isinstance(term, Parameter) or not scored.isdisjoint(term.subterms):
-            scored.add(term)
-        if _may_mask(term) or not huge.isdisjoint(term.subterms):
-            huge.add(term)
         if term not in huge or not (isinstance(term, Expr) and term.dtype.is_float):
             continue
         parts = [found.get(part, FALSE) for part in term.subterms]
