@@ -18,9 +18,10 @@ from ...plan.launches import HookPlan
 from ...plan.strips import Step
 from ..syntax import Code, literal
 from . import triton_syntax
-from .context import Context, Rounding
+from .context import Context
 from .expressions import Expressions, bare
 from .kernel_ir import Line, Local, Node, Operation, call, filled_in
+from .rounding import Rounding
 from .value_names import condition_names, idiom_name, value_name
 
 MAX_LINE_OPERATIONS = 7

@@ -16,11 +16,12 @@ from ...plan.launches import HookPlan
 from ..syntax import Code, literal
 from . import triton_syntax
 from .addresses import Access, Sum, written_offsets
-from .context import Context, Rounding
+from .context import Context
 from .coordinates import Coordinates
 from .indices import IndexTerm, Indices, is_known_to_host, primitive
 from .kernel_ir import Node, Slot, call, filled_in, infix, method, plus_each
 from .operand_names import constant_role, operand_names, result_name
+from .rounding import Rounding
 
 _FIXED_NAMES = "start", "acc", "tile", "block", "first_row", "first_col", "partials"
 
@@ -35,8 +36,9 @@ class Expressions:
         code: Callable[[Term | int], Node],
         hook: HookPlan | None,
     ) -> None:
-        """`code` gives that of an operand."""
+        """`code` gives that of an operand. `hook` is the plan of a function that is one, and not a kernel."""
         self._residual = hook.residual if hook else None
+        """A read that arrives as a parameter, and so has no address or mask here."""
         self._deferred = hook.body if hook and hook.is_deferrable else None
         self._memory, self._rounding, self._code = context.memory, rounding, code
         self._tile = [variable for variable in variables if variable.name != "batch"]

@@ -21,8 +21,9 @@ from ..syntax import Code
 from . import triton_syntax
 from .addresses import Scaled
 from .body import Body
-from .context import Context, Rounding
+from .context import Context
 from .kernel_ir import Line, Local, Node, call, filled_in
+from .rounding import Rounding
 
 _PROGRAM = "tl.program_id(0).to(INDEX)"
 _ATTENTION_AXES = dict.fromkeys(["q", "k", "v", "first_key", "end_key", "epilogue", "out"], ("token", "col"))
@@ -177,7 +178,8 @@ def hook_function(launch: LibraryLaunch, role: str, hook: HookPlan, context: Con
     body = Body([root], dict(zip(hook.variables, names, strict=True)), context, rounding, hook)
     given = [hook.given] if hook.given else []
     body.namer.taken.update(given)
-    given += [] if hook.residual is None else [body.expressions.stems[hook.residual.tensor]]
+    if hook.residual is not None:
+        given.append(body.expressions.stems[hook.residual.tensor])
     if role == "epilogue" and launch.kernel.takes_pairs:
         body.add(call("column_pairs", Code(hook.given)), Code(", ".join(PAIR)))
     if is_attention:

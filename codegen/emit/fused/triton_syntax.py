@@ -125,9 +125,9 @@ def has_quick_form(term: Term) -> bool:
 
 
 def is_quick_quantizer(term: Term) -> bool:
-    """Whether it is one that can multiply by the reciprocal, where no tie is at stake."""
+    """Whether it is a quantizer that could multiply by its scale's reciprocal, were no tie at stake."""
     match term:
-        case Apply("quantize", (_, scale, *_)) | Apply("quantize_float", (_, scale, Const(448))):
+        case Apply("quantize", (_, scale, *_)) | Apply("quantize_float", (_, scale, Const(448))):  # As for e4m3.
             return is_coarse(term) and _is_quick_scale(scale)
     return False
 
@@ -177,6 +177,7 @@ def primitive(term: Apply, args: Sequence[Node], *, exact: bool) -> Node:
 
 
 def _is_quick_scale(scale: Expr) -> bool:
+    """Whether it is known to lie within `QUICK_SCALES`."""
     match scale:
         case Const(value):
             return QUICK_SCALES[0] < value < QUICK_SCALES[1]
