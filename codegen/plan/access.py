@@ -137,8 +137,8 @@ def _tightened(guard: Expr) -> Expr:
     return guard if len(kept) == len(conjuncts(guard)) else all_of(kept)
 
 
-def slack_of(left: Expr, right: Expr) -> Size | None:
-    """The difference of the sides of a comparison, if they are sizes."""
+def difference_of(left: Expr, right: Expr) -> Size | None:
+    """That of the sides of a comparison, if both are sizes."""
     first, second = size_of(left), size_of(right)
     return None if first is None or second is None else first - second
 
@@ -146,7 +146,7 @@ def slack_of(left: Expr, right: Expr) -> Size | None:
 def implies(bound: Expr, other: Expr) -> bool:
     match bound, other:
         case Apply("lt" | "ge" as op, sides), Apply(other_op, other_sides) if op == other_op:
-            own, others = slack_of(*sides), slack_of(*other_sides)
+            own, others = difference_of(*sides), difference_of(*other_sides)
             if own is not None and others is not None and not free_indices(own - others):
                 return at_most(0, own - others if op == "lt" else others - own)
     return False

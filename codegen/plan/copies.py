@@ -10,18 +10,25 @@ from ..ir.scalars import Apply, Expr
 from ..ir.sizes import Index, ceildiv
 from ..ir.tensors import Weight
 from ..ir.terms import Term, free_indices, substitute, walk
-from .access import Read, conjuncts, in_bounds, slack_of
+from .access import Read, conjuncts, difference_of, in_bounds
 from .memory import MemoryPlan
+from .precision import OPERAND_TYPES
 
-OPERAND_TYPES = {"fp16": DType.FLOAT16, "bf16": DType.BFLOAT16, "int8": DType.INT8, "fp8": DType.FLOAT8_E4M3FN}
-"""The products whose operands a kernel may copy, with the type that those must already have."""
 RESIDUAL_TYPES = {*OPERAND_TYPES.values(), DType.UINT8}
 """A wider one would take too many registers."""
 
 
-def is_in_vectors(value: Read, col: Index, dtype: DType, memory: MemoryPlan) -> bool:
-    """Whether it is a read of `dtype` in which each `VECTOR_BYTES` of columns are aligned and masked as one."""
-    if memory.dtype(value.tensor) is not dtype or any(isinstance(term, Read) for term in walk(*value.parts)):
+def is_deferrable(value: Term, tile: Sequence[Index], dot: str, memory: MemoryPlan, *, by_tma: bool) -> bool:
+    """Whether a product of the kind `dot` can move this operand without looking at it. TMA moves only a matrix."""
+    if not isinstance(value, Read) or memory.dtype(value.tensor) is not OPERAND_TYPES.get(dot):
+        return False
+    _, row, col = tile
+    return _is_in_vectors(value, col, OPERAND_TYPES[dot]) and (not by_tma or _is_matrix(value, row, col))
+
+
+def _is_in_vectors(value: Read, col: Index, dtype: DType) -> bool:
+    """Whether each `VECTOR_BYTES` of its columns lie side by side, are aligned, and are masked as one."""
+    if any(isinstance(term, Read) for term in walk(*value.parts)):
         return False
     width = VECTOR_BYTES * 8 // dtype.bits
     lane = Index("lane", width)
@@ -35,14 +42,14 @@ def is_in_vectors(value: Read, col: Index, dtype: DType, memory: MemoryPlan) -> 
         match condition:
             case Apply("and" | "or" | "not", parts):
                 return all(map(is_uniform, parts))
-            case Apply("lt" | "ge", sides) if (slack := slack_of(*sides)) is not None:
-                return lane not in free_indices(substitute(slack, split)) or rises_from_a_boundary(slack)
+            case Apply("lt" | "ge", sides) if (difference := difference_of(*sides)) is not None:
+                return lane not in free_indices(substitute(difference, split)) or rises_from_a_boundary(difference)
         return col not in condition.free
 
     return rises_from_a_boundary(value.offset) and is_uniform(value.mask)
 
 
-def is_matrix(value: Read, row: Index, col: Index) -> bool:
+def _is_matrix(value: Read, row: Index, col: Index) -> bool:
     """Whether it reads all of one, whose columns lie side by side, and whose rows follow each other at one stride."""
     stride, start = linear_in(value.offset - col.size, row)
     is_whole = {*conjuncts(value.mask)} == {in_bounds(row), in_bounds(col)}
@@ -51,7 +58,7 @@ def is_matrix(value: Read, row: Index, col: Index) -> bool:
 
 
 def residual_in(epilogue: Term, tile: Sequence[Index], memory: MemoryPlan) -> Read | None:
-    """Its only read of an activation that lies as the product does."""
+    """The first activation that the epilogue reads just once, and that lies in memory as the product's result does."""
     reads, bounds = [term for term in walk(epilogue) if isinstance(term, Read)], {*map(in_bounds, tile)}
     for read in reads:
         tensor = read.tensor

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 
-from ...kernels.specs import LAUNCHERS, Launcher
+from ...kernels.specs import LAUNCHERS
 from ..fuse.kernels import PAIR, Kernel, Store
 from ..ir.build import reshaped_index
 from ..ir.dtypes import DType
@@ -16,7 +16,7 @@ from ..ir.tensors import KernelCall, Load, Lookup, Origin, Tensor, TileFunction
 from ..ir.terms import free_indices, substitute, walk
 from .access import Lanes, Read, Write
 from .choices import with_one_load
-from .copies import OPERAND_TYPES, is_in_vectors, is_matrix, residual_in
+from .copies import is_deferrable, residual_in
 from .memory import MemoryPlan
 from .passes import Accumulator, passes_for
 from .precision import NARROW
@@ -164,7 +164,7 @@ def _call(kernel: Kernel, memory: MemoryPlan) -> LibraryLaunch:
     arguments.update(call.settings)
     if call in memory.dots:
         arguments["dot"] = memory.dots[call]
-        arguments |= _deferrable(LAUNCHERS[call.kernel], arguments, memory)
+        arguments |= _deferrable_hooks(call, arguments, memory)
     return LibraryLaunch(kernel, call.kernel, arguments)
 
 
@@ -177,14 +177,14 @@ def _epilogue(kernel: Kernel, call: KernelCall, memory: MemoryPlan, fast_math: b
     return {"epilogue": plan}
 
 
-def _deferrable(spec: Launcher, arguments: Mapping[str, Setting], memory: MemoryPlan) -> dict[str, Setting]:
-    """The operands that the kernel can move without looking at them."""
-    found, dtype = dict[str, Setting](), OPERAND_TYPES.get(str(arguments["dot"]))
-    for name in (spec.gathers + " " + spec.describes).split():
-        if dtype and isinstance(hook := arguments[name], HookPlan) and isinstance(read := hook.body, Read):
-            _, row, col = hook.variables
-            if is_in_vectors(read, col, dtype, memory) and (name in spec.gathers.split() or is_matrix(read, row, col)):
-                found[name] = replace(hook, is_deferrable=True)
+def _deferrable_hooks(call: KernelCall, arguments: Mapping[str, Setting], memory: MemoryPlan) -> dict[str, Setting]:
+    """The prologues whose loads the kernel may make itself, marked as such."""
+    spec, dot = LAUNCHERS[call.kernel], memory.dots[call]
+    found: dict[str, Setting] = {}
+    for name in (*spec.gathers.split(), *spec.describes.split()):
+        hook, by_tma = arguments[name], name not in spec.gathers.split()
+        if isinstance(hook, HookPlan) and is_deferrable(hook.body, hook.variables, dot, memory, by_tma=by_tma):
+            found[name] = replace(hook, is_deferrable=True)
     return found
 
 
