@@ -170,15 +170,16 @@ def _attention(
     settings |= {"depth": depth, "value_depth": value_depth}
     if (group := _group(hooks["k"], hooks["v"])) > 1:
         settings["group"] = group
-    logit = inline(hooks["score"].body)
-    diagonal, hidden, visible = masking_of(logit, *axes[1:])
+    diagonal, hidden, up_to_diagonal = masking_of(inline(hooks["score"].body), *axes[1:])
+    # As a setting, a kernel can fold the scale into its exponent.
+    scale = _scale_of(up_to_diagonal, product)
     if diagonal is not None:
         settings["diagonal"] = diagonal
-    # As a setting, a kernel can fold the scale into its exponent.
-    if (scale := _scale_of(visible, product)) and (diagonal is None or nonnegative(diagonal)):
-        if diagonal is None:
-            hooks["score"] = TileFunction(axes, product, is_operand=False)
-        if diagonal is not None or scale != 1:
+        if scale and nonnegative(diagonal):  # Each query then sees a key, so a masked one has no weight.
+            settings["scale"] = const(scale, DType.FLOAT32)
+    elif scale:
+        hooks["score"] = TileFunction(axes, product, is_operand=False)
+        if scale != 1:
             settings["scale"] = const(scale, DType.FLOAT32)
     if weighed in guards:
         settings["zeroed"] = guards[weighed]
@@ -191,13 +192,13 @@ def _attention(
 
 
 def _is_dequantized(q: TileFunction) -> bool:
-    """Such queries are best finished by the kernel that quantizes them. The kernel here would convert them slowly."""
+    """Whether the queries come from 8-bit codes. Attention would convert those slowly, so their quantizer should."""
     steps = postorder(q.sources, lambda each: each.sources[:1] if isinstance(each.definition, Pointwise) else ())
     return any(map(is_quantizer, steps))
 
 
 def _scale_of(logit: Expr, product: Expr) -> float | None:
-    """What it multiplies the product by, if it does no more than that and to add a mask's zero."""
+    """The positive constant that the logit is the product times, if it is no more. A mask may have added a zero."""
     match logit:
         case Apply("add", (rest, Const(0)) | (Const(0), rest)):
             logit = rest

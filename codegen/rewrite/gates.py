@@ -38,16 +38,20 @@ def pair_gates(program: Program) -> None:
         sources = _computed(tensor.sources)
         if not (isinstance(tensor.definition, Pointwise) and sources and follows.issuperset(sources)):
             continue
-        units = [*_quantizer_of(tensor, readers), tensor] if len(sources) > 1 else []
-        if gate := next(filter(None, (_paired(unit, projections, readers, roots) for unit in units)), None):
-            program.gates.append(gate)
+        for unit in _possible_units(tensor, readers) if len(sources) > 1 else ():
+            if gate := _paired(unit, projections, readers, roots):
+                program.gates.append(gate)
+                break
         else:
             follows.add(tensor)
 
 
-def _quantizer_of(unit: Tensor, readers: Mapping[Tensor, list[Tensor]]) -> list[Tensor]:
-    """A quantizer that reads it should end the unit, so that only the codes are stored."""
-    return [each for each in readers[unit][:1] if is_quantizer(each) and _computed(each.sources) == [unit]]
+def _possible_units(tensor: Tensor, readers: Mapping[Tensor, list[Tensor]]) -> list[Tensor]:
+    """Where a unit may end, best first. If a quantizer of the tensor ends it, only the codes are stored."""
+    match readers[tensor]:
+        case [codes, *_] if is_quantizer(codes) and _computed(codes.sources) == [tensor]:
+            return [codes, tensor]
+    return [tensor]
 
 
 def _computed(tensors: Sequence[Tensor]) -> list[Tensor]:

@@ -2,12 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence, Set
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from ..ir.build import tabulate, view, weight
+from ..ir.build import Body, tabulate, view, weight
 from ..ir.dtypes import DType
 from ..ir.indexing import flatten, positions
 from ..ir.inline import inline, is_view
@@ -32,11 +31,12 @@ class Rounding(NamedTuple):
 
 
 class Linear(NamedTuple):
-    """A projection and those of these that follow it, in order. A product of codes has a scale for each column."""
+    """A projection with the steps that may follow it, in their order. `result` is the last of them."""
 
     projection: Projection
     result: Tensor
     scale: Tensor | None = None
+    """A product of codes has one for each column."""
     rounding: Rounding | None = None
     bias: Tensor | None = None
 
@@ -63,34 +63,40 @@ def _with_scale(linear: Linear, readers: Mapping[Tensor, list[Tensor]]) -> Linea
     match readers[raw] if projection.call.takes_codes else []:
         case [Tensor(definition=Pointwise(axes=axes, body=Apply("mul", (sums, factor)))) as result]:
             is_own = result.shape == raw.shape and sums is raw.at(positions(axes)).to(DType.FLOAT32)
-            if is_own and (scale := _by_column(inline(factor), axes[-1], projection)):
+            if is_own and (scale := _scale_vector(inline(factor), axes[-1], projection)):
                 return linear._replace(result=result, scale=scale)
     return linear
 
 
-def _by_column(scale: Expr, column: Index, projection: Projection) -> Tensor | None:
+def _scale_vector(scale: Expr, column: Index, projection: Projection) -> Tensor | None:
     if isinstance(scale, Const):
         return weight(np.full(projection.width, scale.value, np.float32), f"{projection.weights['b'].name}_scale")
     return weight_in_order(scale, [column])
 
 
 def _with_rounding(linear: Linear, readers: Mapping[Tensor, list[Tensor]], roots: Set[Tensor]) -> Linear:
-    before, steps = linear.result, [*readers[linear.result]]
-    if linear.scale is None or len(steps) != 1 or steps[0] in roots:
+    before = linear.result
+    codes = _only_reader(before, readers)
+    if not (linear.scale and codes and is_quantizer(codes)) or codes in roots:
         return linear
-    match (codes := steps[0]).definition, readers[codes]:
-        case Pointwise(body=Cast(Apply("quantize", (_, Const(step), Const(zero), *_)))), [
-            Tensor(definition=Pointwise(axes=axes, body=body)) as result
-        ] if is_quantizer(codes) and (result.shape, result.dtype) == (before.shape, DType.FLOAT32):
-            code = integer_code(before.at(positions(axes)), step, zero, codes.dtype)
-            if inline(body, {codes}.__contains__) is _dequantized(code, step, zero):
+    result = _only_reader(codes, readers)
+    if not result or (result.shape, result.dtype) != (before.shape, DType.FLOAT32):
+        return linear
+    match codes.definition, result.definition:
+        case Pointwise(body=Cast(Apply("quantize", (_, Const(step), Const(zero), *_)))), Pointwise() as dequantizer:
+            code = integer_code(before.at(positions(dequantizer.axes)), step, zero, codes.dtype)
+            if inline(dequantizer.body, {codes}.__contains__) is _dequantized(code, step, zero):
                 return linear._replace(result=result, rounding=Rounding(step, zero, codes, result))
     return linear
 
 
+def _only_reader(tensor: Tensor, readers: Mapping[Tensor, list[Tensor]]) -> Tensor | None:
+    return readers[tensor][0] if len(readers[tensor]) == 1 else None
+
+
 def _dequantized(code: Expr, step: Operand, zero: Operand) -> Expr:
     real = code.to(DType.FLOAT32)
-    return (real - zero if isinstance(zero, Expr) or zero else real) * step
+    return (real if zero == 0 else real - zero) * step
 
 
 def _with_bias(linear: Linear, readers: Mapping[Tensor, list[Tensor]]) -> Linear:
@@ -108,7 +114,7 @@ def _needs_epilogue(linear: Linear, readers: Mapping[Tensor, list[Tensor]]) -> b
     if linear.projection.is_small_row:
         return False  # The next product can work out a single row for itself.
     result = linear.result
-    while len(readers[result]) == 1 and is_view(seen := readers[result][0]) and seen.numel == result.numel:
+    while (seen := _only_reader(result, readers)) and is_view(seen) and seen.numel == result.numel:
         result = seen
     return (
         bool(readers[result])
@@ -122,30 +128,18 @@ def _needs_epilogue(linear: Linear, readers: Mapping[Tensor, list[Tensor]]) -> b
 
 def _is_broadcast(result: Tensor, readers: Mapping[Tensor, list[Tensor]]) -> bool:
     """Whether those steps lead only into a larger tensor, whose kernel can take them in, as with a time embedding."""
-    while len(readers[result]) == 1 and isinstance(readers[result][0].definition, Pointwise):
-        if typical(readers[result][0].numel) > typical(result.numel):
+    while (reader := _only_reader(result, readers)) and isinstance(reader.definition, Pointwise):
+        if typical(reader.numel) > typical(result.numel):
             return True
-        result = readers[result][0]
+        result = reader
     return False
 
 
 def _merge(group: Sequence[Linear]) -> None:
+    """Each member's result becomes a view of some columns of the whole."""
     projections = [member.projection for member in group]
-    merged = whole = joined(projections, concatenated, [sum(each.width for each in projections)])
-    scale = _joined_vector(projections, [member.scale for member in group])
-    bias = _joined_vector(projections, [member.bias for member in group])
-
-    if scale and (roundings := [member.rounding for member in group if member.rounding]):
-        scaled = tabulate(merged.shape, DType.FLOAT32, lambda index: _scaled(merged, scale, index))
-        scaled.segment = group[0].result.segment
-        source = _rounded(scaled, roundings, projections)
-    else:
-        source = partial(_scaled, merged, scale)
-    if scale or bias:
-        whole = tabulate(
-            merged.shape, group[0].result.dtype, lambda at: source(at) + bias.at(at[1:]) if bias else source(at)
-        )
-        whole.origins = tuple(origin for each in group if each.scale or each.bias for origin in each.result.origins)
+    product = joined(projections, concatenated, [sum(each.width for each in projections)])
+    whole = _after_steps(product, group)
     whole.segment = group[0].result.segment
     start = 0
     for member in group:
@@ -153,23 +147,45 @@ def _merge(group: Sequence[Linear]) -> None:
         start += member.projection.width
 
 
-def _scaled(product: Tensor, scale: Tensor | None, index: Shape) -> Expr:
-    return product.at(index).to(DType.FLOAT32) * scale.at(index[1:]) if scale else product.at(index)
+def _after_steps(product: Tensor, group: Sequence[Linear]) -> Tensor:
+    """The merged product with the members' scales, roundings and biases."""
+    projections = [member.projection for member in group]
+    scale = _joined_vector(projections, [member.scale for member in group])
+    bias = _joined_vector(projections, [member.bias for member in group])
+    if not (scale or bias):
+        return product
+
+    def scaled(index: Shape) -> Expr:
+        return product.at(index).to(DType.FLOAT32) * scale.at(index[1:]) if scale else product.at(index)
+
+    rounded = _rounded(tabulate(product.shape, DType.FLOAT32, scaled), group) if group[0].rounding else scaled
+
+    def biased(index: Shape) -> Expr:
+        return rounded(index) + bias.at(index[1:]) if bias else rounded(index)
+
+    whole = tabulate(product.shape, group[0].result.dtype, biased)
+    whole.origins = tuple(origin for each in group if each.scale or each.bias for origin in each.result.origins)
+    return whole
 
 
-def _rounded(x: Tensor, roundings: Sequence[Rounding], projections: Sequence[Projection]) -> Callable[[Shape], Expr]:
-    """Each projection's columns are rounded in its own way."""
-
-    def by_column(values: list[float], name: str) -> Callable[[Shape], Operand]:
-        vector = weight(np.repeat(np.array(values, np.float32), [each.width for each in projections]), name)
-        return lambda index: vector.at(index[1:]) if len({*values}) > 1 else values[0]
-
-    step = by_column([each.step for each in roundings], "step")
-    zero, dtype = by_column([each.zero for each in roundings], "zero_point"), roundings[0].codes.dtype
-    codes = tabulate(x.shape, dtype, lambda index: integer_code(x.at(index), step(index), zero(index), dtype))
-    codes.segment = x.segment
+def _rounded(scaled: Tensor, group: Sequence[Linear]) -> Body:
+    """Each member's columns are quantized and dequantized in its own way."""
+    roundings = [member.rounding for member in group if member.rounding]
+    widths, dtype = [member.projection.width for member in group], roundings[0].codes.dtype
+    step = _by_member([each.step for each in roundings], widths, "step")
+    zero = _by_member([each.zero for each in roundings], widths, "zero_point")
+    codes = tabulate(scaled.shape, dtype, lambda index: integer_code(scaled.at(index), step(index), zero(index), dtype))
+    scaled.segment = codes.segment = group[0].result.segment
     codes.origins = tuple(origin for each in roundings for origin in (*each.codes.origins, *each.result.origins))
     return lambda index: _dequantized(codes.at(index), step(index), zero(index))
+
+
+def _by_member(values: Sequence[float], widths: Sequence[int], name: str) -> Callable[[Shape], Operand]:
+    """Each member's value in its own columns. One that they all share stays a constant."""
+    if len({*values}) == 1:
+        return lambda _: values[0]
+    vector = weight(np.repeat(np.array(values, np.float32), widths), name)
+    return lambda index: vector.at(index[1:])
 
 
 def _joined_vector(projections: Sequence[Projection], vectors: Sequence[Tensor | None]) -> Tensor | None:
