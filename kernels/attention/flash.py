@@ -162,6 +162,8 @@ def attention(
     """
     if score is None:
         score, scale = (UNCHANGED, 1) if scale is None else (Hook(scaled, scale), scale)
+    elif diagonal is None:
+        scale = None
     operands = (q, queries, depth), (k, keys, depth), (v, keys, value_depth)
     loads = [loader(*each) for each in operands]
     may_skip = capacity(keys) >= MIN_SKIPPING_KEYS

@@ -35,12 +35,12 @@ from ..core.hopper import (
 from ..core.launch import Extent, Hook, Recorder, Target, block_for, blocks, capacity, triton_type
 from ..core.numerics import column_pairs
 from ..core.table import fetch_all, wait_for_inputs
+from ..core.tma import NARROW_TYPES
 from .softmax import finite_max, less_max, normalized
 from .specialized_tiles import KEYS, QUERIES, SpecializedTile, padded_depth
 
 L2_BYTES = 2**25
 """How much of keys and values can stay in the cache."""
-_NARROW = torch.float16, torch.bfloat16, torch.int8, torch.uint8
 _QUERIES, _KEYS = gl.constexpr(QUERIES), gl.constexpr(KEYS)
 
 
@@ -260,7 +260,7 @@ def attention(
         specialized_attention_kernel,
         min(batch * blocks(queries, tile.consumers * QUERIES), recorder.target.resident),
         *(extents, depths, *(hook.args for hook in hooks), *(hook.function for hook in hooks)),
-        *(dot.dtype, triton_type(out) if out in _NARROW else None, scale * math.log2(math.e), zeroed),
+        *(dot.dtype, triton_type(out) if out in NARROW_TYPES else None, scale * math.log2(math.e), zeroed),
         *(padded_depth(depths), band, is_deferrable(hooks[0]), *tile),
         workspace=3 * DESCRIPTOR_BYTES,
     )

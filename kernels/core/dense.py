@@ -1,4 +1,4 @@
-"""The hooks for plain row-major tensors, which launchers use when they are given a tensor in a hook's place."""
+"""The hooks for plain row-major tensors, which launchers use for a residual, or a tensor in a hook's place."""
 
 from typing import Any
 

@@ -4,6 +4,8 @@ One warpgroup, the producer, loads blocks into a ring of stages in shared memory
 *gathers* what a hook addresses, with `cp.async`. The others, the consumers, multiply them. A stage has two barriers:
 `full` flips when its blocks have arrived, and `empty` when every reader has released it. Each side counts the stages
 that it has used, and a count gives both the place in the ring and the lap.
+
+One thread releases a stage for its warpgroup. That counts on the barrier which Triton puts before each arrival.
 """
 
 import functools

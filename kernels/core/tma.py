@@ -9,6 +9,8 @@ from .launch import Extent, Hook, Recorder
 
 TMA_ALIGNMENT = 16
 """The bytes in a row, of a matrix and of a block, must be a multiple of this."""
+NARROW_TYPES = torch.float16, torch.bfloat16, torch.int8, torch.uint8
+"""Those of 16 bits or fewer. Float8 is stored as bytes."""
 
 
 def suits_tma(recorder: Recorder, matrix: Operand, cols: Extent, dtypes: Container[torch.dtype]) -> bool:

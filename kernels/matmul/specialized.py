@@ -1,4 +1,4 @@
-"""Large products on sm_90, by warp specialization. The plain twin is `persistent_matmul_kernel`, in `tiled.py`.
+"""Large products and convolutions on sm_90, by warp specialization. The plain twins are in `tiled.py`.
 
 There is a program for each SM. In the *ping-pong* schedule two consumers take its tiles in turn, so that one runs the
 epilogue while the other has the tensor cores. In the *cooperative* one, two or three each take 64 rows of one tile.
@@ -40,7 +40,7 @@ from ..core.launch import Blocks, Hook, Recorder
 from ..core.numerics import column_pairs
 from ..core.prefetch import prefetch, worth_prefetching
 from ..core.table import fetch_all, wait_for_inputs
-from ..core.tma import suits_tma
+from ..core.tma import NARROW_TYPES, suits_tma
 from .product import Product
 from .specialized_tiles import STEP_BYTES, SpecializedTile, column_blocks, strip_columns
 from .split_k import scratch_for, sum_of_splits
@@ -261,7 +261,7 @@ def suits_specialized_kernel(recorder: Recorder, product: Product, moved: Sequen
     if not (all(moved[1:]) and suits_gluon(recorder.target, product.epilogue)):
         return False
     residual, n = product.residual, product.extents[2]
-    if residual is not None and not suits_tma(recorder, residual, n, [residual.dtype]):
+    if residual is not None and not suits_tma(recorder, residual, n, NARROW_TYPES):
         return False
     return moved[0] or (suits_gluon(recorder.target, load_a := _gatherer(product)) and is_deferrable(load_a))
 
