@@ -92,7 +92,8 @@ def _launch_rows(found: Inspection) -> Iterator[tuple[str, Text]]:
             written = ", ".join(f"{buffer['name']}: {formatting.buffer_type(buffer)}" for buffer in launch["writes"])
             taken = f"  {sum(timed):.1f} us{' in all layers' if stretch.function else ''}" if timed else ""
             yield str(places[0]), text(margin, (launch["kernel"], "bold cyan"), f" -> {written}", (taken, "yellow"))
-            yield "", text(margin, _nodes(launch["nodes"]))
+            if launch["nodes"]:
+                yield "", text(margin, _nodes(launch["nodes"]))
             if estimate := launch["estimate"]:
                 flag = (": far above it", "red") if estimate.is_cliff else ""
                 yield "", text(margin, (formatting.estimate([estimate]), "dim"), flag)
