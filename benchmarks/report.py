@@ -20,7 +20,7 @@ PAGE = """# Performance
 The figures are from `python -m benchmarks` on one {gpu}, with torch {torch}, Triton {triton} and onnxruntime-gpu
 {onnxruntime}, the default tile rules and no tuning file. `make bench` writes them to
 [results.json](../benchmarks/results.json), and `make report` writes this page from that. A ratio above 1 means that we
-are faster.{earlier}{elsewhere}
+are faster. Each row has its own timings, so one workload may differ by a few percent between tables.{earlier}{elsewhere}
 
 ## Models in float16
 
@@ -66,7 +66,8 @@ The default precision, with TF32 off for all three.
 
 [QDQ files](quantization.md) from onnxruntime's static quantizer, compiled with `fp16`, beside our own package of the
 `.half()` export. The inputs of each product by a weight are quantized, symmetrically, and where the row says so its
-result is too. Weights in int8 have a scale for each channel.
+result is too. Weights in int8 have a scale for each channel. Llama is too large for that quantizer, so
+[its file](../benchmarks/float8.py) is the `.half()` export with quantizers added, at the default precision.
 
 {quantized}
 
