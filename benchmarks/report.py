@@ -20,7 +20,8 @@ PAGE = """# Performance
 The figures are from `python -m benchmarks` on one {gpu}, with torch {torch}, Triton {triton} and onnxruntime-gpu
 {onnxruntime}, the default tile rules and no tuning file. `make bench` writes them to
 [results.json](../benchmarks/results.json), and `make report` writes this page from that. A ratio above 1 means that we
-are faster. Each row has its own timings, so one workload may differ by a few percent between tables.{earlier}{elsewhere}
+are faster. Each row has its own timings, so a workload may differ by a few percent between
+tables.{earlier}{elsewhere}
 
 ## Models in float16
 

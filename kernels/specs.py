@@ -38,10 +38,10 @@ class Launcher(NamedTuple):
     """Hooks that it applies to its own tiles, such as its epilogue."""
     operations: OperationCount | None = None
     """The arithmetic of its products, at two operations for each term."""
-    gathers: str = ""
+    deferred: str = ""
     """The operands whose load it may defer, if that is of whole vectors."""
-    describes: str = ""
-    """And those that must also be a plain matrix for each of the batch, as it has TMA load them."""
+    deferred_to_tma: str = ""
+    """And those that must also be a plain matrix for each of the batch."""
 
     @property
     def keywords(self) -> dict[str, bool]:
@@ -74,7 +74,7 @@ def _recurrent_operations(sizes: Mapping[str, Any], minimum: Callable[[Any, Any]
 _MATMUL = Launcher("matmul.tiled", "a b", "out", "batch m n k dot pairs? residual?", "epilogue?", _matmul_operations)
 
 LAUNCHERS = {
-    "matmul": _MATMUL._replace(gathers="a"),
+    "matmul": _MATMUL._replace(deferred="a"),
     "matvec": _MATMUL._replace(module="matmul.matvec"),
     "quantized_matmul": _MATMUL._replace(
         module="matmul.quantized",
@@ -88,7 +88,7 @@ LAUNCHERS = {
         settings="batch queries keys depth value_depth dot scale? zeroed? diagonal? group?",
         transforms="score? weigh? epilogue?",
         operations=_attention_operations,
-        describes="q k v",
+        deferred_to_tma="q k v",
     ),
     "linear_attention": Launcher(
         "attention.linear",

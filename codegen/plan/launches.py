@@ -181,8 +181,8 @@ def _deferrable_hooks(call: KernelCall, arguments: Mapping[str, Setting], memory
     """The prologues whose loads the kernel may make itself, marked as such."""
     spec, dot = LAUNCHERS[call.kernel], memory.dots[call]
     found: dict[str, Setting] = {}
-    for name in (*spec.gathers.split(), *spec.describes.split()):
-        hook, by_tma = arguments[name], name not in spec.gathers.split()
+    for name in (*spec.deferred.split(), *spec.deferred_to_tma.split()):
+        hook, by_tma = arguments[name], name not in spec.deferred.split()
         if isinstance(hook, HookPlan) and is_deferrable(hook.body, hook.variables, dot, memory, by_tma=by_tma):
             found[name] = replace(hook, is_deferrable=True)
     return found

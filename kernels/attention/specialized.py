@@ -7,7 +7,6 @@ tensor cores sum the values of the tile before. The scores are only scaled, and 
 import math
 from collections.abc import Sequence
 
-import torch
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.language.nvidia import hopper
