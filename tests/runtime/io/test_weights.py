@@ -10,7 +10,7 @@ from onnx2triton.kernels.matmul.matvec import fits_matvec
 from onnx2triton.runtime.execution.faults import Faults
 from onnx2triton.runtime.io.weights import Weights
 from support import RunsOn, assert_close, normal, parse
-from support.devices import H100, compile_for
+from support.devices import H100, H100_WITHOUT_GLUON, compile_for
 from support.models import import_package
 
 TENSORS = {"layer.1.query.bias": torch.ones(64), "layer.1.gain": torch.zeros(64), "layer.10.gain": torch.ones(3)}
@@ -68,7 +68,7 @@ def test_the_default_of_an_input_is_no_weight(build):
 def test_triton_takes_a_weight_in_a_tensor_descriptor(build):
     graph = "(float16[2048,512] x) => (y) { r = Relu(x)  p = MatMul(r, w)  y = Softmax(p) }"
     model = build(parse(graph, w=normal(512, 1024, dtype=np.float16)))
-    _, product, _ = compile_for(H100, model.package, normal(2048, 512, dtype=np.float16))
+    _, product, _ = compile_for(H100_WITHOUT_GLUON, model.package, normal(2048, 512, dtype=np.float16))
     assert product.asm["ttir"].count("tt.descriptor_load") >= 2
 
 
