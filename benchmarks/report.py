@@ -21,7 +21,7 @@ The figures are from `python -m benchmarks` on one {gpu}, with torch {torch}, Tr
 {onnxruntime}, the default tile rules and no tuning file. `make bench` writes them to
 [results.json](../benchmarks/results.json), and `make report` writes this page from that. A ratio above 1 means that we
 are faster. Each row has its own timings, so a workload may differ by a few percent between
-tables.{earlier}{elsewhere}
+tables. Rows that are mostly the host's work, such as starting or copying NumPy arrays, depend on its processor too.
 
 ## Models in float16
 
@@ -152,29 +152,16 @@ bound beforehand. Whisper-tiny runs in Optimum's own `generate`, with `io_bindin
 
 """
 
-EARLIER = """
-
-Rows marked † were measured with the compiler of the first release. `make bench` replaces them."""
-
-
-ELSEWHERE = """
-
-Rows marked ‡ were measured on an {}, so compare their times only within a row."""
-
 
 def _ms(key: str) -> Column:
     return lambda row: f"{row[key]:#.3g}" if key in row else ""
-
-
-def _title(row: Row) -> str:
-    return f"{row['title']}{' †' * row.get('is_earlier', False)}{' ‡' * ('gpu' in row)}"
 
 
 def _table(rows: Sequence[Row], peers: Sequence[str] = ("peer",), **more: Column) -> str:
     columns = {"ours_ms": _ms("ms"), **{f"{peer}_ms": _ms(f"{peer}_ms") for peer in peers}}
     columns |= {"ratio": lambda row: f"{row['ratio']:.2f}", **more}
     lines = [["workload", *(name.replace("_", ", ") for name in columns)], ["---", *["---:"] * len(columns)]]
-    lines += [[_title(row), *(column(row) for column in columns.values())] for row in rows]
+    lines += [[row["title"], *(column(row) for column in columns.values())] for row in rows]
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
@@ -185,7 +172,7 @@ def _figures(rows: Sequence[Row]) -> str:
     lines = [["", "ours", "beside"], ["---", "---:", "---"]]
     for row in rows:
         beside = "" if row["baseline"] is None else f"{spelled(row['baseline'], row['unit'])}: {row['of']}"
-        lines.append([_title(row), spelled(row["ours"], row["unit"]), beside])
+        lines.append([row["title"], spelled(row["ours"], row["unit"]), beside])
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
@@ -199,8 +186,6 @@ def _group(run: Row, *names: str) -> list[Row]:
 
 def page(run: Row) -> str:
     def floor(row: Row) -> str:
-        if "gpu" in row:  # The run's ceilings are another card's.
-            return ""
         return f"{max(row['operations'] / run['operations_per_ms'], row['bytes'] / run['bytes_per_ms']):.3f}"
 
     def error(row: Row) -> str:
@@ -210,8 +195,6 @@ def page(run: Row) -> str:
     return PAGE.format(
         **run,
         chart=CHART.name,
-        earlier=EARLIER * any(row.get("is_earlier") for row in run["results"]),
-        elsewhere="".join(map(ELSEWHERE.format, {row["gpu"] for row in run["results"] if "gpu" in row})),
         mean=_mean(models),
         least=min(row["ratio"] for row in models),
         count=len(models),
@@ -234,15 +217,14 @@ def chart(run: Row) -> str:
     """A bar for each model's ratio, across a line at the peer's speed."""
     rows, left, top, step = _group(run, "fp16"), 220, 40, 22
     unit, bottom = 440 / max(row["ratio"] for row in rows), top + step * len(rows)
-    others = "".join(f" (‡: {gpu})" for gpu in {row["gpu"] for row in rows if "gpu" in row})
     shapes = [
         '<rect width="100%" height="100%" fill="white"/>',
-        f'<text x="10" y="22" font-weight="bold">Speed beside the faster peer, fp16, {run["gpu"]}{others}</text>',
+        f'<text x="10" y="22" font-weight="bold">Speed beside the faster peer, fp16, {run["gpu"]}</text>',
     ]
     for place, row in enumerate(rows):
         y, width, colour = top + step * place, unit * row["ratio"], "#2f7ab8" if row["ratio"] >= 1 else "#d9823b"
         shapes += [
-            f'<text x="{left - 8}" y="{y + 13}" text-anchor="end">{_title(row)}</text>',
+            f'<text x="{left - 8}" y="{y + 13}" text-anchor="end">{row["title"]}</text>',
             f'<rect x="{left}" y="{y}" width="{width:.0f}" height="16" fill="{colour}"/>',
             f'<text x="{left + max(width, unit) + 6:.0f}" y="{y + 13}">{row["ratio"]:.2f}</text>',
         ]
