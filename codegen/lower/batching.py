@@ -37,7 +37,7 @@ from ..ir.terms import expand, substitute, walk
 from .scope import require, scope
 
 FAILED_CHECK = 1 - 2**63
-"""It is as in `runtime/execution/faults.py`."""
+"""What a kernel reports as its bad index when a check fails. It must match `runtime/execution/faults.py`."""
 
 
 def batched(
@@ -74,7 +74,7 @@ def _appended(block: Block, current: Variable, result: Value) -> tuple[object, S
 
 
 def _piece(current: Tensor, result: Tensor) -> Tensor:
-    """With the result's other extents, which a check makes equal to its own, and which do not differ by trip."""
+    """What a trip appends to `current`. Its other extents are spelled as the result's, which do not differ by trip."""
     grown = scope().appends.get(result)
     if not (grown and grown.kind == "growing" and grown.past is current):
         raise NeedsHostError

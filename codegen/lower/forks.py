@@ -119,7 +119,7 @@ class Forks:
 
 
 def _by_dependence(nodes: Sequence[Node]) -> tuple[list[Node], list[Node]]:
-    """The nodes that do not depend on the first, and that with those that do."""
+    """The nodes that do not depend on the first, and then the first with those that do."""
     others, dependents, reached = [], [nodes[0]], set(nodes[0].outputs)
     for node in nodes[1:]:
         if reached.isdisjoint(node.reads):

@@ -24,7 +24,7 @@ from .ops.quantization import has_asymmetric_activations
 from .scope import Scope
 from .strings import encode_strings
 from .validate import refuse_unsupported
-from .variables import at_hand
+from .variables import at_hand, has_no_rank
 from .waits import merge_read_backs
 
 AnyFunction = TypeVar("AnyFunction", bound=Function)
@@ -45,7 +45,10 @@ def lower(model: OnnxModel, options: Options) -> Program:
 
 
 def _as_general_as_possible(graph: Graph, options: Options) -> Program:
-    """Less is known of a shape that allows for the unusual. If a later node needs more, checks rule that out."""
+    """Allow for forks and for computed extents that stretch, or else lower again with checks that rule both out.
+
+    Less is known of a shape that allows for them, which may be too little for a later node.
+    """
     try:
         return _lower(graph, options, scope := Scope())
     except CompileError:
@@ -87,8 +90,8 @@ def _owned(value: Value, given_away: set[Tensor], scope: Scope) -> Value:
 
 
 def _port(declared: Port, form: Form, scope: Scope) -> Port:
-    if form.extents is None and not (form.is_sequence or form.is_optional):
-        return replace(declared, onnx_type=form.dtype.value)  # Its rank varies, so onnxruntime's answer is as good.
+    if has_no_rank(form):
+        return replace(declared, onnx_type=form.dtype.value)  # Its rank varies, so it keeps the file's shape.
     extents = form.extents or ()
     labels = declared.shape if len(declared.shape) == len(extents) else [None] * len(extents)
     shape = tuple(_shown(extent, label, scope) for extent, label in zip(extents, labels, strict=True))

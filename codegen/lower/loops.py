@@ -108,7 +108,7 @@ class _Lowered(NamedTuple):
     current: list[Variable]
     trip: Trip
     states: list[_State]
-    """With what it has shown."""
+    """The carried values, with what this lowering of the body has shown of them."""
     collected: list[Form]
 
     def carrying(self, count: Size | None) -> list[int]:

@@ -37,7 +37,7 @@ class Append(NamedTuple):
     new: Tensor
     axis: int
     kind: str
-    """As that of a `Cache`."""
+    """As `Cache.kind`: the tensor grows, or is a buffer or a ring of a fixed length."""
     starts: Tensor | None = None
     """Where each sample's new entries go, if not at the end. See `write_places`."""
     clears: bool = False

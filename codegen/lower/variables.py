@@ -22,6 +22,7 @@ def _stored(tensor: Tensor) -> Tensor:
 
 
 def at_hand(value: Value) -> Value:
+    """The value in a form that the host can hold in a variable."""
     if isinstance(value, Stacked):
         return on_host("unstack", value.form, value.tensor, 0)
     if isinstance(value, Listed):

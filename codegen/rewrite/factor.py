@@ -23,6 +23,7 @@ from ..ir.typical import typical
 MAX_STEPS = 16
 """How far back to look for the tensor whose layout the terms will have."""
 ELEMENT_BYTES = 2
+"""Storage types are planned later, so the estimate takes the terms to have 16 bits."""
 
 
 class Factors(NamedTuple):

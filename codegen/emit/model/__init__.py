@@ -1,1 +1,1 @@
-"""Writes `model.py`, the checks, dims and launches, which run on the host."""
+"""Writes `model.py`: the checks, dims and launches, which run on the host."""

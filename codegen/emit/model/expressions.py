@@ -95,7 +95,7 @@ def _wrapped(value: Code, dtype: DType) -> Code:
 
 
 def _holds(target: DType, source: DType) -> bool:
-    """A float that is out of range for an int64 has no defined value."""
+    """Whether a cast needs no wrapping. A float that is out of range for an int64 has no defined value to match."""
     if source.is_float:
         return target is DType.INT64
     return target.limits[0] <= source.limits[0] and source.limits[1] <= target.limits[1]

@@ -97,7 +97,7 @@ class LayerFunction:
         return tuple(shared_name(names) or fallback for names in zip(*each, strict=True))
 
     def _module(self, place: int) -> str | None:
-        """Where in the layer the exporter found the product at this place, such as `mlp.up_proj`."""
+        """The module within the layer that this place's product was exported from, such as `mlp.up_proj`."""
         product = self._layers.calls[0][place].launch.kernel.call
         origins = [origin for result in (product.results.values() if product else ()) for origin in result.origins]
         paths = {(self._scope.within(origin.name, 0) or "").rpartition("/")[0] for origin in origins}

@@ -87,7 +87,7 @@ class Scope(NamedTuple):
         return name[found.end() :] if found else None
 
     def within(self, name: str, layer: int) -> str | None:
-        """The same, for a loop that is cut so that a layer ends with the next one's first nodes."""
+        """As `inside`, for a loop that may be cut so that a layer ends with the next one's first nodes."""
         following = self.inside(name, layer + 1)
         return f"next.{following}" if following else self.inside(name, layer)
 

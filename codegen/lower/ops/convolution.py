@@ -32,6 +32,7 @@ from .windows import Sliding, Taps, TransposedWindow, Window, described, over_wi
 FEW_FILTERS = 4
 """A channel with no more filters than this would leave most of a tensor core idle."""
 FEW_CHANNELS = 3
+"""An input with no more channels in a group, such as a picture, has its taps innermost in the sum instead."""
 VECTOR = 8
 """Rows of weights that are padded to a multiple of this stay aligned for wide loads."""
 

@@ -1,6 +1,6 @@
 """Affine quantization, and products of quantized tensors.
 
-The only integers that tensor cores multiply are int8, and a value less its zero point needs
+The only integers that the matmul kernel takes are int8, and a value less its zero point needs
 nine bits. So a product is taken of the values as they are, and corrected with the operands' sums.
 """
 
