@@ -2,6 +2,7 @@
 
 from collections.abc import Container
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 
@@ -25,13 +26,13 @@ class Product:
     shrink: int
     """The epilogue makes one column of each so many."""
 
-    @property
+    @cached_property
     def matrices(self) -> tuple[tuple[Operand, Extent], ...]:
         """`a`, `b` and `out`, each with the length of its rows."""
         _, _, n, k = self.extents
         return (self.a, k), (self.b, k), (self.out, n if self.shrink == 1 else capacity(n) // self.shrink)
 
-    @property
+    @cached_property
     def hooks(self) -> tuple[Hook, Hook, Hook, Hook]:
         """The loaders of `a` and `b`, the epilogue, and the storer."""
         (_, m, n, k), load = self.extents, load_dense_e4m3 if self.dot == "fp8" else load_dense
