@@ -10,11 +10,10 @@ import onnx
 import torch
 from onnx import helper, numpy_helper
 
-from .figures import figure
 from .models import exporting
-from .packages import checked_error, compiled
-from .quantized import MAX_ERROR
-from .timing import Measure, median_ms
+from .packages import compiled
+from .quantized import beside_float16
+from .timing import Measure
 from .workloads import WORKLOADS, on_gpu
 
 FLOAT8 = torch.float8_e4m3fn
@@ -30,7 +29,7 @@ def _codes(x: torch.Tensor, scale: float) -> torch.Tensor:
     return (x.float() / scale).clamp(-LARGEST, LARGEST).to(FLOAT8)
 
 
-def write(source: Path, path: Path, input_scale: float, device: str) -> None:
+def write(source: Path, path: Path, input_scale: float) -> None:
     """Both operands of each product by a weight get one scale, as in ModelOpt's files. Activations all share theirs."""
     model = onnx.load(source)
     graph, nodes = model.graph, []
@@ -40,7 +39,7 @@ def write(source: Path, path: Path, input_scale: float, device: str) -> None:
     for node in graph.node:
         if node.op_type == "MatMul" and node.input[1] in weights:
             x, w = node.input
-            values = torch.tensor(numpy_helper.to_array(weights[w]), device=device)
+            values = torch.tensor(numpy_helper.to_array(weights[w]), device="cuda")
             constants[f"{w}.scale"] = np.float16(scale := _scale(values))
             codes = _codes(values, scale).view(torch.uint8).cpu().numpy().view(ml_dtypes.float8_e4m3fn)
             weights[w].CopyFrom(numpy_helper.from_array(codes, w))
@@ -80,15 +79,7 @@ def prepare(name: str, folder: Path) -> Measure:
         input_scale, expected = _calibrated(model, inputs)
         del model
     if not source.exists():
-        write(halved_source, source, input_scale, "cuda")
+        write(halved_source, source, input_scale)
     ours = partial(compiled(source, folder / name), *inputs)
     in_float16 = partial(compiled(halved_source, folder / f"{name}_fp16"), *inputs)
-    error = checked_error(ours, expected, MAX_ERROR)
-    in_float16()
-
-    def measure() -> list[dict[str, Any]]:
-        ours_ms, float16_ms = median_ms(ours, in_float16)
-        title = f"{workload.title}, float8"
-        return [figure("quantized", title, ours_ms, "ms", float16_ms, "in float16") | {"error": error}]
-
-    return measure
+    return beside_float16(f"{workload.title}, float8", ours, in_float16, expected)

@@ -13,7 +13,7 @@ from onnxruntime.quantization import CalibrationMethod, QuantType
 from .figures import figure
 from .models import exporting
 from .packages import checked_error, compiled
-from .timing import Measure, median_ms
+from .timing import Call, Measure, median_ms
 from .workloads import WORKLOADS, Workload
 
 PRODUCTS = ["Conv", "Gemm", "MatMul"]
@@ -77,6 +77,17 @@ def _onnxruntime_answer(source: Path, inputs: list[torch.Tensor]) -> torch.Tenso
     return torch.from_numpy(session.run(None, feed)[0]).cuda()
 
 
+def beside_float16(title: str, ours: Call, in_float16: Call, expected: Any) -> Measure:
+    error = checked_error(ours, expected, MAX_ERROR)
+    in_float16()
+
+    def measure() -> list[dict[str, Any]]:
+        ours_ms, float16_ms = median_ms(ours, in_float16)
+        return [figure("quantized", title, ours_ms, "ms", float16_ms, "in float16") | {"error": error}]
+
+    return measure
+
+
 def prepare(name: str, folder: Path) -> Measure:
     case, source = CASES[name], folder / f"{name}.onnx"
     halved = WORKLOADS[case.workload]
@@ -88,12 +99,4 @@ def prepare(name: str, folder: Path) -> Measure:
     ours = partial(compiled(source, folder / name, precision="fp16"), *inputs)
     halves = (x.half() if x.is_floating_point() else x for x in inputs)
     in_float16 = partial(compiled(halved_source, folder / f"{name}_fp16"), *halves)
-    error = checked_error(ours, _onnxruntime_answer(source, inputs), MAX_ERROR)
-    in_float16()
-
-    def measure() -> list[dict[str, Any]]:
-        ours_ms, float16_ms = median_ms(ours, in_float16)
-        title = f"{workload.title}, {case.title}"
-        return [figure("quantized", title, ours_ms, "ms", float16_ms, "in float16") | {"error": error}]
-
-    return measure
+    return beside_float16(f"{workload.title}, {case.title}", ours, in_float16, _onnxruntime_answer(source, inputs))
