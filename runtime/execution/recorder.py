@@ -38,10 +38,12 @@ class Buffer:
     offset: int = 0
     memory: torch.Tensor | None = None
     """That place, once the launches are bound."""
+    spare: int = 0
+    """How many elements it has after its own, which nothing rests on."""
 
     @property
     def nbytes(self) -> int:
-        return self.count * self.dtype.itemsize
+        return (self.count + self.spare) * self.dtype.itemsize
 
 
 @dataclass(frozen=True)
@@ -127,6 +129,7 @@ class Recording:
         choice, self._choice = self._choice, None
         if programs == 0:
             return
+        _make_room_for_blocks(args)
         values = leaves(args)
         for value in values:
             if isinstance(value, Buffer):
@@ -174,6 +177,18 @@ class Recording:
             replace(launch, args=tuple(map(bind, launch.args)), options=options(number, launch))
             for number, launch in enumerate(self.launches)
         ]
+
+
+def _make_room_for_blocks(args: Sequence[Any]) -> None:
+    """Give each buffer that TMA moves a whole last block of rows, as it is slow to make up those past a matrix's end.
+
+    What the spare rows hold reaches no other row's result, as with those between a dim and its capacity.
+    """
+    for arg in args:
+        if isinstance(arg, tuple):
+            _make_room_for_blocks(arg)
+        elif isinstance(arg, Blocks) and isinstance(buffer := arg.matrix, Buffer):
+            buffer.spare = max(buffer.spare, -buffer.count % (arg.shape[0] * arg.cols))
 
 
 def _binder(table: torch.Tensor, size_type: torch.dtype) -> Callable[[Any], Any]:
@@ -227,7 +242,7 @@ def leaves(values: Sequence[Any]) -> list[Any]:
 def _reach_of(value: Any) -> int:
     match value:
         case Buffer():
-            return value.count
+            return value.count + value.spare
         case DynamicSize(capacity=most, factor=factor):
             return NARROW_LIMIT if most > MAX_NARROW_DIM * factor else max(most, factor)
         case int():
