@@ -17,6 +17,8 @@ QUICK_SCALES = 2.0**-60, 2.0**60
 """Between these, no step of a quantizer's division overflows or underflows."""
 VECTOR_BYTES = 16
 """The most that one thread loads at once."""
+FAILED_CHECK = 1 - 2**63
+"""What a kernel reports in the place of a bad index, if it makes a check on sizes and that fails."""
 RUN = 32
 """How many neighbouring codes of a quantized weight lie in the same field of neighbouring words."""
 

@@ -10,6 +10,7 @@ from functools import cache, reduce
 from itertools import count
 from typing import Any
 
+from ...kernels.specs import FAILED_CHECK
 from ..ir import build
 from ..ir.containers import Stacked, Value, Variable
 from ..ir.dtypes import DType
@@ -35,9 +36,6 @@ from ..ir.tensors import (
 )
 from ..ir.terms import expand, substitute, walk
 from .scope import require, scope
-
-FAILED_CHECK = 1 - 2**63
-"""What a kernel reports as its bad index when a check fails. It must match `runtime/execution/faults.py`."""
 
 
 def batched(

@@ -91,7 +91,7 @@ def seen_outside(value: Value, block: Block) -> Form:
 
 def joined(left: Form, right: Form, what: str) -> Form:
     if (left.dtype, left.is_sequence) != (right.dtype, right.is_sequence):
-        raise CompileError(f"{what} must agree in type, but one is {left} and then {right}")
+        raise CompileError(f"{what} must agree in type, but one is {left} and another is {right}")
     return left.joined(right)
 
 

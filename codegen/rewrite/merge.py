@@ -21,7 +21,7 @@ from ..ir.typical import typical
 from .projections import Projection, array_of, joined, joined_name, projection_of, weight_in_order
 
 
-class Rounding(NamedTuple):
+class RoundTrip(NamedTuple):
     """A quantizer with the dequantizer that undoes it, which a QDQ file may have after each product."""
 
     step: float
@@ -37,7 +37,7 @@ class Linear(NamedTuple):
     result: Tensor
     scale: Tensor | None = None
     """A product of codes has one for each column."""
-    rounding: Rounding | None = None
+    round_trip: RoundTrip | None = None
     bias: Tensor | None = None
 
 
@@ -47,11 +47,11 @@ def merge_matmuls(program: Program) -> None:
     groups: dict[Hashable, list[Linear]] = defaultdict(list)
     for projection in filter(None, (projection_of(tensor) for tensor in tensors if tensor not in paired)):
         scaled = _with_scale(Linear(projection, projection.raw), readers)
-        rounded = _with_rounding(scaled, readers, roots)
+        rounded = _with_round_trip(scaled, readers, roots)
         found = _with_bias(rounded, readers)
         steps = projection.raw, scaled.result, rounded.result, found.result
         if roots.isdisjoint(steps) and not _needs_epilogue(found, readers):
-            kind = found.result.dtype, found.scale is None, found.rounding and found.rounding.codes.dtype
+            kind = found.result.dtype, found.scale is None, found.round_trip and found.round_trip.codes.dtype
             groups[projection.source, found.result.segment, *kind].append(found)
     for group in groups.values():
         if len(group) > 1:
@@ -74,7 +74,7 @@ def _scale_vector(scale: Expr, column: Index, projection: Projection) -> Tensor 
     return weight_in_order(scale, [column])
 
 
-def _with_rounding(linear: Linear, readers: Mapping[Tensor, list[Tensor]], roots: Set[Tensor]) -> Linear:
+def _with_round_trip(linear: Linear, readers: Mapping[Tensor, list[Tensor]], roots: Set[Tensor]) -> Linear:
     before = linear.result
     codes = _only_reader(before, readers)
     if not (linear.scale and codes and is_quantizer(codes)) or codes in roots:
@@ -86,7 +86,7 @@ def _with_rounding(linear: Linear, readers: Mapping[Tensor, list[Tensor]], roots
         case Pointwise(body=Cast(Apply("quantize", (_, Const(step), Const(zero), *_)))), Pointwise() as dequantizer:
             code = integer_code(before.at(positions(dequantizer.axes)), step, zero, codes.dtype)
             if inline(dequantizer.body, {codes}.__contains__) is _dequantized(code, step, zero):
-                return linear._replace(result=result, rounding=Rounding(step, zero, codes, result))
+                return linear._replace(result=result, round_trip=RoundTrip(step, zero, codes, result))
     return linear
 
 
@@ -148,7 +148,7 @@ def _merge(group: Sequence[Linear]) -> None:
 
 
 def _after_steps(product: Tensor, group: Sequence[Linear]) -> Tensor:
-    """The merged product with the members' scales, roundings and biases."""
+    """The merged product with the members' scales, round trips and biases."""
     projections = [member.projection for member in group]
     scale = _joined_vector(projections, [member.scale for member in group])
     bias = _joined_vector(projections, [member.bias for member in group])
@@ -158,7 +158,7 @@ def _after_steps(product: Tensor, group: Sequence[Linear]) -> Tensor:
     def scaled(index: Shape) -> Expr:
         return product.at(index).to(DType.FLOAT32) * scale.at(index[1:]) if scale else product.at(index)
 
-    rounded = _rounded(tabulate(product.shape, DType.FLOAT32, scaled), group) if group[0].rounding else scaled
+    rounded = _rounded(tabulate(product.shape, DType.FLOAT32, scaled), group) if group[0].round_trip else scaled
 
     def biased(index: Shape) -> Expr:
         return rounded(index) + bias.at(index[1:]) if bias else rounded(index)
@@ -170,13 +170,13 @@ def _after_steps(product: Tensor, group: Sequence[Linear]) -> Tensor:
 
 def _rounded(scaled: Tensor, group: Sequence[Linear]) -> Body:
     """Each member's columns are quantized and dequantized in its own way."""
-    roundings = [member.rounding for member in group if member.rounding]
-    widths, dtype = [member.projection.width for member in group], roundings[0].codes.dtype
-    step = _by_member([each.step for each in roundings], widths, "step")
-    zero = _by_member([each.zero for each in roundings], widths, "zero_point")
+    round_trips = [member.round_trip for member in group if member.round_trip]
+    widths, dtype = [member.projection.width for member in group], round_trips[0].codes.dtype
+    step = _by_member([each.step for each in round_trips], widths, "step")
+    zero = _by_member([each.zero for each in round_trips], widths, "zero_point")
     codes = tabulate(scaled.shape, dtype, lambda index: integer_code(scaled.at(index), step(index), zero(index), dtype))
     scaled.segment = codes.segment = group[0].result.segment
-    codes.origins = tuple(origin for each in roundings for origin in (*each.codes.origins, *each.result.origins))
+    codes.origins = tuple(origin for each in round_trips for origin in (*each.codes.origins, *each.result.origins))
     return lambda index: _dequantized(codes.at(index), step(index), zero(index))
 
 

@@ -18,6 +18,7 @@ from triton.experimental.gluon.language.nvidia import hopper
 from triton.experimental.gluon.language.nvidia.hopper import async_copy, mbarrier, tma
 from triton.runtime.jit import JITFunction
 
+from ..specs import VECTOR_BYTES
 from .launch import Hook, Target
 
 BARRIER_BYTES = 1024
@@ -44,8 +45,8 @@ def _makes_tiles(function: Any) -> bool:
 
 @gluon.constexpr_function
 def _vector(dtype):
-    """How many elements make 16 bytes."""
-    return 128 // dtype.primitive_bitwidth
+    """How many elements make `VECTOR_BYTES`."""
+    return 8 * VECTOR_BYTES // dtype.primitive_bitwidth
 
 
 @gluon.constexpr_function

@@ -5,11 +5,9 @@ from collections.abc import Sequence
 import torch
 
 from ...kernels.core.launch import FaultSlot
+from ...kernels.specs import FAILED_CHECK
 from .recorder import KernelLaunch, leaves
 from .table import host_words
-
-FAILED_CHECK = 1 - 2**63
-"""What a kernel reports in the place of a bad index, if it makes a check on sizes and that fails."""
 
 
 class Faults:

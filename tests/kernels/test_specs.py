@@ -84,7 +84,7 @@ def test_the_files_for_a_name_are_enough_to_import_it(tmp_path, name):
     assert hasattr(import_package(tmp_path / "pkg"), name)
 
 
-SHARED = "__init__", "costs"
+SHARED = "__init__", "costs", "specs"
 
 
 def families(folder):

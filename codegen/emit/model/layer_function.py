@@ -9,7 +9,7 @@ from ..syntax import BLANK, Code, Statement, call, filled_in, infix, listed, lit
 from ..weights import plain_key
 from .calls import is_weight
 from .layers import Column, Layers, Result
-from .names import Names, Scope, buffer_names, comment_on, shared_name, told_apart
+from .names import LayerScope, Names, buffer_names, comment_on, shared_name, told_apart
 from .operands import Operands, label, scalar
 
 MAX_SCALAR_PARAMETERS = 6
@@ -23,7 +23,13 @@ class LayerFunction:
     """
 
     def __init__(
-        self, layers: Layers, places: range, scope: Scope, operands: Operands, index: Code, given: Mapping[Column, Code]
+        self,
+        layers: Layers,
+        places: range,
+        scope: LayerScope,
+        operands: Operands,
+        index: Code,
+        given: Mapping[Column, Code],
     ) -> None:
         self._layers, self._scope, self._index, self._given = layers, scope, index, given
         self._operands, self._variables = operands, operands.variables

@@ -8,7 +8,7 @@ from ..syntax import Code, Statement, call, filled_in, listed, packed
 from .calls import is_weight
 from .layer_function import LayerFunction
 from .layers import Column, Layers, Result
-from .names import Scope, find_scope
+from .names import LayerScope, find_scope
 from .operands import Operands
 
 CARRIED_NAMES = "hidden", "residual"
@@ -23,7 +23,7 @@ class LayerLoop:
         self._index, self._read_later = index, read_later
         scope = _scope(layers)
         self.name = self._variables.fresh(scope.noun if scope else "block", "block")
-        self._scope = scope or Scope(f"{self.name}.")
+        self._scope = scope or LayerScope(f"{self.name}.")
         self.functions: list[Statement] = []
         self.constants: list[Statement] = []
         self.buffers: dict[Tensor, str] = {}
@@ -87,7 +87,7 @@ def _together(values: Sequence[Code]) -> Code:
     return values[0] if len(values) == 1 else packed(values)
 
 
-def _scope(layers: Layers) -> Scope | None:
+def _scope(layers: Layers) -> LayerScope | None:
     columns = [column for place in layers.head for column in layers.operands(place) if is_weight(column[0])]
     weights = [[each.name for each in column if isinstance(each, Tensor)] for column in columns]
     kernels = [[layer[place].launch.kernel for layer in layers.calls] for place in layers.head]

@@ -75,7 +75,7 @@ def shared_name(names: Iterable[str]) -> str:
     return "_".join(word for word in first if not word.isdigit() and all(word in other for other in others))
 
 
-class Scope(NamedTuple):
+class LayerScope(NamedTuple):
     """How a file numbers its layers. That of `encoder.layer.3.bias` is `encoder.layer.` and 3."""
 
     prefix: str
@@ -106,13 +106,13 @@ class Scope(NamedTuple):
         return "_".join([*(words or ["run"] * (kind == "layer")), kind])
 
 
-def find_scope(columns: Iterable[Sequence[str]]) -> Scope | None:
+def find_scope(columns: Iterable[Sequence[str]]) -> LayerScope | None:
     """The scope that fits most columns. Each holds the name of one weight or node in every layer."""
-    votes: Counter[Scope] = Counter()
+    votes: Counter[LayerScope] = Counter()
     for names in columns:
         # The prefix is written into generated code, so only plain characters count.
         plain = re.split(r"[^\w.]", names[0][:MAX_SCOPE_LENGTH].replace("/", ".").removeprefix("."), flags=re.ASCII)[0]
         for number in re.finditer(r"(?<=\D)\d+(?=\.)", plain):
-            scope = Scope(plain[: number.start()], int(number[0]))
+            scope = LayerScope(plain[: number.start()], int(number[0]))
             votes[scope] += all(scope.inside(name, layer) for layer, name in enumerate(names))
     return max(+votes, key=votes.__getitem__, default=None)

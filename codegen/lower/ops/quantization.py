@@ -138,7 +138,7 @@ def dynamic_quantize_linear(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         return apply("maximum", combine("max", (), (chunks,), lambda _, at: reaches.at((side, *at))).at(()), 0)
 
     span = reach(0) + reach(1)
-    scale = tabulate((), DType.FLOAT32, lambda _: exact_quotient(where(span.equal(0), 255, span), 255))
+    scale = tabulate((), DType.FLOAT32, lambda _: rounded_quotient(where(span.equal(0), 255, span), 255))
     zero = pointwise(lambda step: quantized(reach(0), None, DType.UINT8, step), scale)
     return (
         pointwise(lambda value, step, origin: quantized(value, origin, DType.UINT8, step), x, scale, zero),
@@ -147,7 +147,7 @@ def dynamic_quantize_linear(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     )
 
 
-def exact_quotient(value: Expr, divisor: Expr | int) -> Expr:
+def rounded_quotient(value: Expr, divisor: Expr | int) -> Expr:
     """Correctly rounded, whichever kernel it lands in: the last bit of a scale settles ties."""
     return (value.to(DType.FLOAT64) / number(divisor, value.dtype).to(DType.FLOAT64)).to(DType.FLOAT32)
 
@@ -181,7 +181,7 @@ def centered_product(a: Tensor, b: Tensor, a_zero: Tensor | None, b_zero: Tensor
 def requantized(total: Tensor, a_scale: Tensor, b_scale: Tensor, scale: Tensor, zero: Tensor) -> Tensor:
     """A product of quantized operands, quantized in turn. The scales and the zero point broadcast to it."""
     scales = (converted(each, DType.FLOAT32) for each in (a_scale, b_scale, scale))
-    factor = pointwise(lambda one, other, step: exact_quotient(one * other, step), *scales)
+    factor = pointwise(lambda one, other, step: rounded_quotient(one * other, step), *scales)
     return pointwise(
         lambda value, by, origin: quantized(value.to(DType.FLOAT32) * by, origin, zero.dtype),
         *(total, broadcast_to(factor, total.shape), broadcast_to(zero, total.shape)),

@@ -17,7 +17,7 @@ from .. import integer_convolution, quantization, unary
 from ..integer_convolution import scalar
 from ..normalization import softmax
 from ..pooling import average_pool, global_average_pool
-from ..quantization import exact_quotient, from_zero, quantized
+from ..quantization import from_zero, quantized, rounded_quotient
 from ..reduction import mean
 from ..slicing import concat
 from .layouts import to_channels_first, to_channels_last
@@ -44,12 +44,12 @@ def _levels(y: Tensor, scale: Tensor, zero: Tensor | None, dtype: DType) -> Tens
 
 
 def _sum(a: Expr, a_step: Expr, a_zero: Expr, b: Expr, b_step: Expr, b_zero: Expr, step: Expr, zero: Expr) -> Expr:
-    a_ratio, b_ratio = exact_quotient(a_step, step), exact_quotient(b_step, step)
+    a_ratio, b_ratio = rounded_quotient(a_step, step), rounded_quotient(b_step, step)
     return a * a_ratio + (b * b_ratio + (zero - (a_ratio * a_zero + b_ratio * b_zero)))
 
 
 def _product(a: Expr, a_step: Expr, a_zero: Expr, b: Expr, b_step: Expr, b_zero: Expr, step: Expr, zero: Expr) -> Expr:
-    return (a - a_zero) * (b - b_zero) * exact_quotient(a_step * b_step, step) + zero
+    return (a - a_zero) * (b - b_zero) * rounded_quotient(a_step * b_step, step) + zero
 
 
 def _arithmetic(
@@ -119,7 +119,7 @@ def qlinear_softmax(
 
     def level(share: Expr, step: Expr, origin: Expr) -> Expr:
         # onnxruntime gives a share of 1 a whole number of steps, rounded down: 254 for the usual scale of 1/255.
-        return quantized(share * apply("floor", exact_quotient(number(1, step.dtype), step)), origin, x.dtype)
+        return quantized(share * apply("floor", rounded_quotient(number(1, step.dtype), step)), origin, x.dtype)
 
     shares = softmax(dequantized(x, x_scale, x_zero), axis=axis, opset=opset)
     return pointwise(level, shares, scalar(scale), scalar(zero))
@@ -144,7 +144,7 @@ def _averaged(
 ) -> Tensor:
     """Average the quantized values themselves. Their sums are exact, which keeps the ties that equal scales give."""
     means = average(pointwise(from_zero, x, x_zero and scalar(x_zero)))
-    ratio = pointwise(exact_quotient, scalar(x_scale), scalar(scale))
+    ratio = pointwise(rounded_quotient, scalar(x_scale), scalar(scale))
     return pointwise(
         lambda value, by, origin: quantized(value * by, origin, x.dtype), means, ratio, zero and scalar(zero)
     )
