@@ -9,8 +9,9 @@ from ..ir.poly import Size, content, linear_in
 from ..ir.scalars import Apply, Expr
 from ..ir.sizes import Index, ceildiv
 from ..ir.tensors import Weight
-from ..ir.terms import Term, free_indices, substitute, walk
-from .access import Read, conjuncts, difference_of, in_bounds
+from ..ir.terms import Term, free_indices, postorder, substitute, walk
+from .access import Read, arms, conjuncts, difference_of, in_bounds
+from .choices import ChosenRead
 from .memory import MemoryPlan
 from .precision import OPERAND_TYPES
 
@@ -20,15 +21,22 @@ RESIDUAL_TYPES = {*OPERAND_TYPES.values(), DType.UINT8}
 
 def is_deferrable(value: Term, tile: Sequence[Index], dot: str, memory: MemoryPlan, *, by_tma: bool) -> bool:
     """Whether a product of the kind `dot` can move this operand without looking at it. TMA moves only a matrix."""
-    if not isinstance(value, Read) or memory.dtype(value.tensor) is not OPERAND_TYPES.get(dot):
+    if not isinstance(value, Read | ChosenRead):
         return False
-    _, row, col = tile
-    return _is_in_vectors(value, col, OPERAND_TYPES[dot]) and (not by_tma or _is_matrix(value, row, col))
+    (_, row, col), dtype = tile, OPERAND_TYPES.get(dot)
+    if by_tma and not (isinstance(value, Read) and _is_matrix(value, row, col)):
+        return False
+    choices = [*postorder([value.address], arms)] if isinstance(value, ChosenRead) else [value]
+    reads = [each for each in choices if isinstance(each, Read)]
+    conditions = [value.mask, *(each.args[0] for each in choices if isinstance(each, Apply))]
+    if dtype is None or any(memory.dtype(read.tensor) is not dtype for read in reads):
+        return False
+    return _are_in_vectors([read.offset for read in reads], conditions, col, dtype)
 
 
-def _is_in_vectors(value: Read, col: Index, dtype: DType) -> bool:
-    """Whether each `VECTOR_BYTES` of its columns lie side by side, are aligned, and are masked as one."""
-    if any(isinstance(term, Read) for term in walk(*value.parts)):
+def _are_in_vectors(offsets: Sequence[Size], conditions: Sequence[Expr], col: Index, dtype: DType) -> bool:
+    """Whether each `VECTOR_BYTES` of the columns lie side by side, are aligned, and are masked or chosen as one."""
+    if any(isinstance(term, Read) for term in walk(*offsets, *conditions)):
         return False
     width = VECTOR_BYTES * 8 // dtype.bits
     lane = Index("lane", width)
@@ -46,7 +54,7 @@ def _is_in_vectors(value: Read, col: Index, dtype: DType) -> bool:
                 return lane not in free_indices(substitute(difference, split)) or rises_from_a_boundary(difference)
         return col not in condition.free
 
-    return rises_from_a_boundary(value.offset) and is_uniform(value.mask)
+    return all(map(rises_from_a_boundary, offsets)) and all(map(is_uniform, conditions))
 
 
 def _is_matrix(value: Read, row: Index, col: Index) -> bool:

@@ -111,6 +111,8 @@ class Expressions:
                 return self._lookup(term)
             case Pointer():
                 return self._address(term)
+            case ChosenRead(address, mask) if term is self._deferred:
+                return call("load_vectors", code(address), code(mask), Code("DEFERRED"))
             case ChosenRead(address, mask):
                 return self._load(code(address), mask)
             case Read(mask=mask) if term is self._deferred:
