@@ -11,7 +11,7 @@ from ..ir.poly import Size
 from ..ir.primitives import PRIMITIVES
 from ..ir.quantizers import is_quantizer
 from ..ir.scalars import Apply, Cast, Expr
-from ..ir.tensors import Input, Load, Lookup, Pointwise, Reduce, Tensor, Weight, WindowReduction, repeats
+from ..ir.tensors import Input, Load, Lookup, Pointwise, Reduce, Tensor, Weight, WindowReduction, call_of, repeats
 from ..ir.terms import Term, postorder, subterms, walk
 from ..ir.typical import typical
 
@@ -139,13 +139,11 @@ def is_embedding(tensor: Tensor, chain: Chain) -> bool:
 
 
 def _narrows(tensor: Tensor) -> bool:
-    """Whether it only gives a smaller type to what a generated kernel computes, as a pool's last step does."""
+    """Whether it only gives a smaller type to what a generated kernel or a recurrence computes, as a pool's does."""
     source = tensor.sources[0] if is_view(tensor) else None
-    return (
-        source is not None
-        and source.dtype.bits > tensor.dtype.bits
-        and isinstance(source.definition, Pointwise | Reduce)
-    )
+    if source is None or source.dtype.bits <= tensor.dtype.bits:
+        return False
+    return isinstance(source.definition, Pointwise | Reduce) or call_of(source, "recurrent") is not None
 
 
 def outweighs_storing(tensor: Tensor, chain: Chain, evaluations: Size, *, needs_launch: bool) -> bool:
