@@ -28,6 +28,8 @@ SHUFFLING, EXCHANGING = 0.03, 0.15
 """What a warp keeps its SM busy for, to reduce down a tile's columns: by itself, or with others in shared memory."""
 MAX_BLOCK_COLS = 8192
 """The longest row that a program holds in registers."""
+WARP_TILE = 1024
+"""The most elements that a warp holds where it reduces short rows by itself."""
 RESIDENT_WARPS = 32
 """About how many an SM runs at once, given the registers that generated kernels take."""
 

@@ -15,6 +15,10 @@ MAX_MATVEC_DEPTH = 2**14
 """The longest row that `matvec` takes, as it holds the whole row in registers."""
 QUICK_SCALES = 2.0**-60, 2.0**60
 """Between these, no step of a quantizer's division overflows or underflows."""
+MOMENT_COLUMNS = 16
+"""How many of a row each part of its moments covers. No tile is narrower."""
+MAX_FOLDED_ROW = 1024
+"""The longest row whose norm a product takes over, as a tile holds all the parts of its moments in registers."""
 VECTOR_BYTES = 16
 """The most that one thread loads at once."""
 FAILED_CHECK = 1 - 2**63
@@ -76,7 +80,11 @@ def _recurrent_operations(sizes: Mapping[str, Any], minimum: Callable[[Any, Any]
 _MATMUL = Launcher("matmul.tiled", "a b", "out", "batch m n k dot pairs? residual?", "epilogue?", _matmul_operations)
 
 LAUNCHERS = {
-    "matmul": _MATMUL._replace(deferred="a"),
+    "matmul": _MATMUL._replace(
+        results="out moments?",
+        settings=f"{_MATMUL.settings} parts? norm? a_moments? norm_terms? epsilon?",
+        deferred="a",
+    ),
     "matvec": _MATMUL._replace(module="matmul.matvec"),
     "quantized_matmul": _MATMUL._replace(
         module="matmul.quantized",

@@ -1,14 +1,14 @@
 """Each group as expressions that load only from stored tensors."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from ..ir.exactness import Exactness, bodies_of, computes, decided_in
 from ..ir.inline import is_view
 from ..ir.poly import Shape, Size, product
 from ..ir.program import Program
-from ..ir.scalars import TRUE, Expr, Parameter, const
+from ..ir.scalars import TRUE, Const, Expr, Parameter, const
 from ..ir.sizes import Index
 from ..ir.tensors import (
     KernelCall,
@@ -65,6 +65,9 @@ class Kernel:
     is_exact: bool
     """Whether `values` compute something that the model decides by, and so must give the bits that any kernel would."""
     exact_hooks: frozenset[str]
+    side_arguments: Mapping[str, Tensor | Const | str] = field(default_factory=dict)
+    """What its launcher takes besides, by keyword, once `plan/folded_norms.py` has given it more work."""
+    side_results: Mapping[str, Tensor] = field(default_factory=dict)
 
     @property
     def segment(self) -> int:
@@ -86,13 +89,14 @@ class Kernel:
 
     @property
     def reads(self) -> list[Tensor]:
-        return tensors_in(*(hook.body for hook in self.hooks.values()), *self.values)
+        loaded = tensors_in(*(hook.body for hook in self.hooks.values()), *self.values)
+        return [*loaded, *(each for each in self.side_arguments.values() if isinstance(each, Tensor))]
 
     @property
     def writes(self) -> list[Tensor]:
         if self.call and not self.call.tile:
             return list(self.call.results.values())
-        return [store.tensor for store in self.stores]
+        return [*self.side_results.values(), *(store.tensor for store in self.stores)]
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from .dtypes import DType
 from .indexing import positions
 from .poly import Shape, Size
 from .scalars import Expr, reinterpret
-from .tensors import KernelCall, Pointwise, Tensor
+from .tensors import KernelCall, Pointwise, Tensor, call_of
 
 
 def matmul_call(a: Tensor, b: Tensor, extents: Shape, shape: Shape) -> Tensor:
@@ -15,6 +15,11 @@ def matmul_call(a: Tensor, b: Tensor, extents: Shape, shape: Shape) -> Tensor:
     settings = {"batch": batch, "m": m, "n": n, "k": k}
     call = KernelCall("matmul", hooks, settings, tile(batch, m, n), multiplies=a.dtype)
     return call.result("out", shape, a.dtype.accumulator)
+
+
+def is_in_parts(tensor: Tensor) -> bool:
+    """Whether it holds the parts of a product's sums along its first axis, as `rewrite/parts.py` leaves them."""
+    return (call := call_of(tensor, "matmul")) is not None and "parts" in call.settings
 
 
 def centered(total: Expr, a_sum: Expr, excess: Expr | None, a_zero: Expr | None, b_zero: Expr | None, k: Size) -> Expr:

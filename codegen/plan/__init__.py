@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from ..fuse.kernels import Fusion, Kernel
 from ..ir.program import Program
 from ..ir.tensors import Origin, Tensor
+from .folded_norms import fold_norms
 from .launches import Launch, plan_launch
 from .layout import choose_layouts
 from .memory import MemoryPlan, plan_memory
@@ -30,5 +31,6 @@ def plan(fusion: Fusion, precision: str, kept: Set[Origin] = frozenset()) -> Pla
     """The `kept` nodes are left as they are in fp32."""
     memory = plan_memory(fusion, precision, kept)
     choose_layouts(fusion.kernels, set(fusion.program.roots), memory)
-    launches = merge_launches([plan_launch(kernel, memory) for kernel in fusion.kernels], memory)
+    kernels = fold_norms(fusion.kernels, memory)
+    launches = merge_launches([plan_launch(kernel, memory) for kernel in kernels], memory)
     return Plan(fusion.program, memory, launches, fusion.declined)

@@ -152,6 +152,7 @@ def _call(kernel: Kernel, memory: MemoryPlan) -> LibraryLaunch:
         if not isinstance(hook.body, Parameter):
             is_exact = name in kernel.exact_hooks
             arguments[name] = _dense_operand(hook, memory) or _hook_plan(hook, memory, fast_math, is_exact)
+    arguments.update(kernel.side_arguments)
     if call.tile:
         (value,) = kernel.values
         if kernel.takes_pairs:
@@ -161,7 +162,7 @@ def _call(kernel: Kernel, memory: MemoryPlan) -> LibraryLaunch:
         arguments["out"] = _destination(kernel, memory)
     else:
         arguments.update(call.results)
-    arguments.update(call.settings)
+    arguments |= {**kernel.side_results, **call.settings}
     if call in memory.dots:
         arguments["dot"] = memory.dots[call]
         arguments |= _deferrable_hooks(call, arguments, memory)

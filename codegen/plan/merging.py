@@ -3,15 +3,17 @@
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from ...kernels.costs import LAUNCH, Work, busy_time
+from ...kernels.costs import LAUNCH, WARP_TILE, Work, busy_time
 from ..fuse.kernels import Kernel, Store, in_graph_order
 from ..fuse.profit import MAX_STEPS, SPARE_WORK, work_of
 from ..ir.bounds import at_most
 from ..ir.exactness import addends_in, may_contract, may_end_in_product
 from ..ir.indexing import flatten, index_complexity, inverse, permuted, positions, unflatten
 from ..ir.inline import MAX_INDEX_COMPLEXITY
+from ..ir.matmul import is_in_parts
 from ..ir.poly import Shape
 from ..ir.scalars import TRUE, Apply, Const, Expr, SizeValue, less
+from ..ir.sizes import Index
 from ..ir.tensors import Function, Load, Tensor, Weight, repeats
 from ..ir.terms import Term, substitute, walk
 from ..ir.typical import typical
@@ -36,9 +38,20 @@ def can_merge(launch: Launch) -> bool:
     tiles = [load for load in loads if load.free and (not kernel.reduces or load.free.issuperset(innermost))]
     return (
         len(kernel.stores) <= MAX_RESULTS
-        and sum(map(repeats, tiles)) + len(kernel.stores) <= MAX_TILES.get(launch.schedule, 0)
+        and sum(repeats(load) * _share_of_tile(load, launch) for load in tiles) + len(kernel.stores)
+        <= MAX_TILES.get(launch.schedule, 0)
         and sum(repeats(term) for term in terms if isinstance(term, Apply | Load)) <= MAX_STEPS
     )
+
+
+def _share_of_tile(load: Load, launch: GeneratedLaunch) -> float:
+    """The parts of a sum end up in one tile. Short rows share a tile, and with it what is the same for each."""
+    if is_in_parts(load.tensor):
+        return 1 / typical(load.tensor.shape[0])
+    match launch.schedule, launch.variables:
+        case Schedule.BLOCK, (row, Index(extent=int(length))) if row not in load.free:
+            return min(1, 2 ** (length - 1).bit_length() / WARP_TILE)
+    return 1
 
 
 def merged(first: Launch, second: Launch, memory: MemoryPlan, is_needed: Callable[[Tensor], bool]) -> Launch | None:

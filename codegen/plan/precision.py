@@ -11,6 +11,7 @@ from ..fuse.profit import gathered_from, only_moves
 from ..ir.dtypes import DType
 from ..ir.exactness import angles_in, bodies_of, float_operands, rounded_in, upstream
 from ..ir.inline import is_view
+from ..ir.matmul import is_in_parts
 from ..ir.scalars import Apply, Expr
 from ..ir.tensors import (
     Input,
@@ -76,7 +77,8 @@ def choose_precision(
         tensor
         for tensor in wanted
         if tensor.dtype is DType.FLOAT32
-        and not (isinstance(tensor.definition, Input) or _is_workspace(tensor) or magnitudes.is_out_of_range(tensor))
+        and not (isinstance(tensor.definition, Input) or _is_workspace(tensor) or is_in_parts(tensor))
+        and not magnitudes.is_out_of_range(tensor)
         and (tensor in only_multiplied or not magnitudes.is_amplified(tensor))
     }
     # What is gathered from a narrowed table has no bits to lose.

@@ -9,9 +9,11 @@ from .formulas import recover_formulas
 from .gates import pair_gates
 from .merge import merge_matmuls
 from .pack import pack_weights
+from .parts import leave_sums_in_parts
 from .quantized import multiply_quantized
 from .rows import take_single_rows
 from .shrink import shrink_broadcasts
+from .sums import join_sums
 from .tiny import unroll_tiny_products
 
 RULES = (
@@ -24,7 +26,9 @@ RULES = (
     unroll_tiny_products,
     pair_gates,
     merge_matmuls,
+    join_sums,
     take_single_rows,
+    leave_sums_in_parts,
     factor_reductions,
     pack_weights,
 )

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from ..costs import Grid, Work, column_reduction_time, kernel_time
+from ..costs import WARP_TILE, Grid, Work, column_reduction_time, kernel_time
 from .generated import INTERPRETED_TILE, RowTile
 from .launch import Extent, Hook, Recorder, Target, block_for, blocks, capacity
 from .rows import COMBINE, SETTLED, SHARE, SLABS
@@ -155,9 +155,9 @@ def row_tile(target: Target, rows: Extent, tile_cols: int, strided: bool) -> Row
     if strided:
         # Neighbours in memory are in different rows, so a tile needs many rows for its loads to be wide.
         tile_rows = block_for(rows, max(32, 1024 // tile_cols))
-    elif tile_cols <= 1024:
+    elif tile_cols <= WARP_TILE:
         # One warp reduces with shuffles alone.
-        return RowTile(block_for(capacity(rows) // (2 * target.num_sms), 1024 // tile_cols), tile_cols, 1)
+        return RowTile(block_for(capacity(rows) // (2 * target.num_sms), WARP_TILE // tile_cols), tile_cols, 1)
     else:
         tile_rows = 1
     return RowTile(tile_rows, tile_cols, block_for(tile_rows * tile_cols // 512, 16))

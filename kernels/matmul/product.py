@@ -10,6 +10,7 @@ from ..core.dense import Operand, load_dense, load_dense_e4m3, loader, storer
 from ..core.dots import DOTS, Dot
 from ..core.launch import Extent, Hook, Recorder, TensorRef, capacity
 from ..core.tma import suits_tma
+from .norms import FoldedNorm
 from .tiles import Problem
 
 
@@ -25,6 +26,11 @@ class Product:
     epilogue: Hook
     shrink: int
     """The epilogue makes one column of each so many."""
+    parts: int
+    """How many stretches of the inner axis each have a result of their own."""
+    norm: FoldedNorm | None
+    moments: TensorRef | None
+    """Where to store those of the result's rows."""
 
     @cached_property
     def matrices(self) -> tuple[tuple[Operand, Extent], ...]:
@@ -39,10 +45,20 @@ class Product:
         store = storer(self.out, m, self.matrices[2][1])
         return loader(self.a, m, k, load), loader(self.b, n, k, load), self.epilogue, store
 
+    @property
+    def folds_norm(self) -> bool:
+        return self.norm is not None or self.moments is not None
+
+    @property
+    def kinds(self) -> list[str]:
+        """What else tells its problem from another's, for tuning."""
+        return ["norm"] * self.folds_norm + [f"{self.parts} parts"] * (self.parts > 1)
+
     def moved_by_tma(self, recorder: Recorder) -> list[bool]:
         """For each of the `matrices`, whether TMA can move it, and that is worth it."""
         pairs = zip(self.matrices, _tma_types(DOTS[self.dot]), strict=True)
-        return [self.extents[0] == 1 and suits_tma(recorder, *matrix, dtypes) for matrix, dtypes in pairs]
+        a, b, out = (self.extents[0] == 1 and suits_tma(recorder, *matrix, dtypes) for matrix, dtypes in pairs)
+        return [a, b, out and self.parts == 1]
 
     def problem(self, tma_operands: int) -> Problem:
         (load_a, load_b, _, store), how, k = self.hooks, DOTS[self.dot], self.extents[3]
@@ -58,6 +74,8 @@ class Product:
             has_residual=self.residual is not None,
             is_hooked=isinstance(self.a, Hook),
             loads_singly=isinstance(self.a, Hook) and isinstance(k, int) and k % 32 > 0,
+            parts=self.parts,
+            folds_norm=self.folds_norm,
         )
 
 

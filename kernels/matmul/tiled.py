@@ -19,6 +19,7 @@ from ..core.prefetch import prefetch, worth_prefetching
 from ..core.table import fetch_all, wait_for_inputs
 from ..core.tma import TMA_ALIGNMENT
 from .matvec import fits_matvec, matvec
+from .norms import FoldedNorm, load_moments, load_terms, parts_for, standardized, store_moments
 from .product import Product
 from .specialized import specialized_matmul, suits_specialized_kernel
 from .specialized_tiles import SpecializedTile, with_specialized_tiles
@@ -39,7 +40,7 @@ def _operand(place, first, start, tma, args, LOAD: tl.constexpr, LINES: tl.const
 
 @triton.jit
 def _finish(
-    acc, residual, batch, top, left, tma, epilogue_args, store_args,
+    acc, residual, batch, top, left, tma, epilogue_args, store_args, moments_args,
     EPILOGUE: tl.constexpr, STORE: tl.constexpr, SHRINK: tl.constexpr,
 ):  # fmt: skip
     """The epilogue makes one column of each `SHRINK`."""
@@ -50,16 +51,19 @@ def _finish(
         STORE(result, batch, row, col, store_args)
     else:
         tma.store([top.to(tl.int32), left.to(tl.int32)], tl.broadcast_to(result, (row + col).shape).to(tma.dtype))
+    if len(moments_args):
+        stored = tl.broadcast_to(result, (row + col).shape).to(store_args[0].dtype.element_ty)
+        store_moments(stored, top, left, moments_args)
 
 
 @triton.jit
 def matmul_kernel(
-    extents, a_args, b_args, epilogue_args, store_args, residual_args, weights, scratch,
+    extents, a_args, b_args, epilogue_args, store_args, residual_args, norm, moments_args, weights, scratch,
     a_blocks, b_blocks, out_blocks, b_extra_blocks, extra_out,
     LOAD_A: tl.constexpr, LOAD_B: tl.constexpr, EPILOGUE: tl.constexpr, STORE: tl.constexpr,
     DOT: tl.constexpr, PRECISION: tl.constexpr, ACC: tl.constexpr, SPLIT_K: tl.constexpr, UNROLL: tl.constexpr,
     BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_N_EXTRA: tl.constexpr,
-    SHRINK: tl.constexpr, INDEX: tl.constexpr,
+    SHRINK: tl.constexpr, NORM_PARTS: tl.constexpr, INDEX: tl.constexpr,
 ):  # fmt: skip
     """A program for each tile or, with split-K, for each of its `SPLIT_K` stretches of the inner axis."""
     prefetch(weights)
@@ -72,10 +76,12 @@ def matmul_kernel(
     tile_m, tile_n = place_tile(tile % (tiles_m * tiles_n), tiles_m, tiles_n)
     top, left = tile_m * BLOCK_M, tile_n * (BLOCK_N + BLOCK_N_EXTRA)
     steps = tl.cdiv(k, BLOCK_K * SPLIT_K)
+    terms = load_terms(left, n, norm, BLOCK_N) if len(norm) else ()
     wait_for_inputs()
     if batch >= batches:
         return
-    # It arrives while the loop runs.
+    # These arrive while the loop runs.
+    moments = load_moments(top, m, k, norm, BLOCK_M, NORM_PARTS) if len(norm) else ()
     residual = load_residual(batch, top, left, residual_args, BLOCK_M, BLOCK_N)
     rest = load_residual(batch, top, left + BLOCK_N, residual_args, BLOCK_M, BLOCK_N_EXTRA) if BLOCK_N_EXTRA else ()
     acc = tl.zeros((BLOCK_M, BLOCK_N), ACC)
@@ -88,13 +94,20 @@ def matmul_kernel(
             b_extra = _operand(batch, left + BLOCK_N, start, b_extra_blocks, b_args, LOAD_B, BLOCK_N_EXTRA, BLOCK_K)
             extra = plus_product(extra, a, as_operand(b_extra, DOT), PRECISION)
         acc = plus_product(acc, a, b, PRECISION)
-    if SPLIT_K > 1:
+    if len(scratch):
         acc, is_last = reduce_split_k(acc, scratch, tile, split, SPLIT_K)
         if not is_last:
             return
-    _finish(acc, residual, batch, top, left, out_blocks, epilogue_args, store_args, EPILOGUE, STORE, SHRINK)
+    elif SPLIT_K > 1:
+        batch = split  # Each part of the sum is a result.
+    if len(norm):
+        acc = standardized(acc, moments, terms, k, norm)
+    _finish(
+        acc, residual, batch, top, left, out_blocks, epilogue_args, store_args, moments_args, EPILOGUE, STORE, SHRINK
+    )
     if BLOCK_N_EXTRA:
-        _finish(extra, rest, batch, top, left + BLOCK_N, extra_out, epilogue_args, store_args, EPILOGUE, STORE, SHRINK)
+        left += BLOCK_N
+        _finish(extra, rest, batch, top, left, extra_out, epilogue_args, store_args, (), EPILOGUE, STORE, SHRINK)
 
 
 @triton.jit
@@ -122,11 +135,11 @@ def persistent_matmul_kernel(
             acc = plus_product(acc, a, b)
         row, col = top.to(INDEX), left.to(INDEX)
         residual = load_residual(batch, row, col, residual_args, BLOCK_M, BLOCK_N)
-        _finish(acc, residual, batch, row, col, out_blocks, epilogue_args, store_args, EPILOGUE, STORE, SHRINK)
+        _finish(acc, residual, batch, row, col, out_blocks, epilogue_args, store_args, (), EPILOGUE, STORE, SHRINK)
         if BLOCK_N_EXTRA:
             col += BLOCK_N
             rest = load_residual(batch, row, col, residual_args, BLOCK_M, BLOCK_N_EXTRA)
-            _finish(extra, rest, batch, row, col, extra_out, epilogue_args, store_args, EPILOGUE, STORE, SHRINK)
+            _finish(extra, rest, batch, row, col, extra_out, epilogue_args, store_args, (), EPILOGUE, STORE, SHRINK)
 
 
 def matmul(
@@ -143,26 +156,42 @@ def matmul(
     epilogue: Hook = UNCHANGED,
     pairs: bool = False,
     residual: TensorRef | None = None,
+    parts: int = 1,
+    norm: str = "",
+    a_moments: TensorRef | None = None,
+    norm_terms: TensorRef | None = None,
+    epsilon: float = 0,
+    moments: TensorRef | None = None,
 ) -> None:
     """`out[batch, m, n] = epilogue(a[batch, m, k] @ b[batch, n, k].T)`.
 
     With `pairs`, the epilogue makes one column of two, as a gated unit does, and `out` has `n / 2`. A `residual`
     has the shape of the result. The kernel loads it ahead of time, and the epilogue takes its tile after the sums.
+
+    With several `parts` and a batch of 1, `out[parts, m, n]` has the sums over as many stretches of the inner axis.
+
+    With a `norm`, "layer" or "rms", the rows of `a` count as normalized. `a_moments` are then the `moments` that
+    another product has stored with them. `norms.py` explains both, and the `norm_terms`.
     """
     if fits_matvec(recorder.target, m, k, loader(b, n, k)):
         sizes = {"batch": batch, "m": m, "n": n, "k": k}
         matvec(recorder, a=a, b=b, out=out, **sizes, dot=dot, epilogue=epilogue, pairs=pairs, residual=residual)
         return
     dot = "fp8_in_fp16" if dot == "fp8" and recorder.target.capability < 89 else dot
-    product = Product(a, b, out, residual, (batch, m, n, k), dot, epilogue, 1 + pairs)
+    folded = None
+    if a_moments is not None and norm_terms is not None:
+        folded = FoldedNorm(a_moments, norm_terms, epsilon, centers=norm == "layer")
+    product = Product(a, b, out, residual, (batch, m, n, k), dot, epilogue, 1 + pairs, parts, folded, moments)
     moved = product.moved_by_tma(recorder)
     problem = product.problem(sum(moved[:2]))
-    has_plain_operands = problem.dot.bytes == problem.tma_operands == 2 and not (problem.side_inputs or pairs)
-    if has_plain_operands and not isinstance(out, Hook) and suits_unaligned_kernel(recorder.target, m, n, k):
+    is_bare = parts == 1 and not problem.folds_norm  # Only the kernels of this file do either.
+    is_plain = problem.dot.bytes == problem.tma_operands == 2 and not (problem.side_inputs or pairs)
+    if is_bare and is_plain and not isinstance(out, Hook) and suits_unaligned_kernel(recorder.target, m, n, k):
         unaligned_matmul(recorder, a, b, out, (m, n, k), epilogue)
         return
-    offered = with_specialized_tiles if suits_specialized_kernel(recorder, product, moved) else candidates
-    tile = recorder.choose(("matmul", *problem[:4], dot, *product.hooks), offered(recorder.target, problem))
+    may_specialize = is_bare and suits_specialized_kernel(recorder, product, moved)
+    offered = (with_specialized_tiles if may_specialize else candidates)(recorder.target, problem)
+    tile = recorder.choose(("matmul", *problem[:4], dot, *product.hooks, *product.kinds), offered)
     if isinstance(tile, SpecializedTile):
         specialized_matmul(recorder, product, problem, tile)
     else:
@@ -195,14 +224,15 @@ def _tiled_matmul(
         recorder.launch(persistent_matmul_kernel, recorder.target.resident, *arguments, **options)
         return
     tiles = tiles_of(problem, tile)
-    scratch = scratch_for(recorder, tiles, tile.m * tile.n, tile.split_k, how)
+    scratch = scratch_for(recorder, tiles, tile.m * tile.n, tile.split_k // product.parts, how)
+    folding = tuple(product.norm or ()), () if product.moments is None else (product.moments, m, n)
     # Prefetching pays only if all the programs fit on the chip, and so start while the kernel before still runs.
     weights = worth_prefetching(recorder.target, *hooks) if tiles * tile.split_k <= 2 * recorder.target.num_sms else ()
     recorder.launch(
         matmul_kernel,
         tiles * tile.split_k,
-        *(product.extents, *args, residual, weights, scratch, *described),
+        *(product.extents, *args, residual, *folding, weights, scratch, *described),
         *(*functions, how.dtype, how.precision, how.accumulator),
-        *(tile.split_k, blocks(k, tile.k) if tile.unrolled else None, *sides),
+        *(tile.split_k, blocks(k, tile.k) if tile.unrolled else None, *sides, parts_for(k) if product.norm else 0),
         **options,
     )

@@ -31,6 +31,10 @@ class Problem(NamedTuple):
     """Whether the left operand has a prologue, and so is not a plain matrix."""
     loads_singly: bool = False
     """Whether it is likely to load an element at a time, as an image's im2col matrix does."""
+    parts: int = 1
+    """If more, it must be split-K with so many, whose sums it leaves apart."""
+    folds_norm: bool = False
+    """Whether it stores or loads the moments of its rows, for which a tile must be small, and a program's only one."""
 
     @property
     def side_inputs(self) -> int:
@@ -134,7 +138,8 @@ def _spare_bytes(problem: Problem, tile: Tile, *, persistent: bool) -> int:
 def _can_persist(problem: Problem, tile: Tile) -> bool:
     """The next tile's loads are in flight during the epilogue, which leaves it few registers and little memory."""
     is_plain = problem.n % 8 == 0 and not problem.side_inputs
-    return problem.k >= tile.k and tile.m * tile.n <= (128 * 256 if is_plain else 128 * 128)
+    most = 128 * 256 if is_plain else 128 * 128
+    return problem.k >= tile.k and tile.m * tile.n <= most and not problem.folds_norm
 
 
 def _unrolled_tiles(problem: Problem) -> list[Tile]:
@@ -148,7 +153,7 @@ def _unrolled_tiles(problem: Problem) -> list[Tile]:
 def _shapes(target: Target, problem: Problem) -> Iterator[Tile]:
     """Each is cut down to the problem."""
     for m, n, k, warps in _SHAPES[problem.dot.bytes]:
-        if n.bit_count() > 1 and problem.n <= n * 2 // 3:
+        if (n.bit_count() > 1 and problem.n <= n * 2 // 3) or (problem.folds_norm and m > 64):
             continue
         m, n = block_for(problem.m, m, 16), n if n.bit_count() > 1 else block_for(problem.n, n, 16)
         k = block_for(problem.k, min(k, problem.dot.most_depth), problem.dot.least_depth)
@@ -162,6 +167,8 @@ def _shapes(target: Target, problem: Problem) -> Iterator[Tile]:
 
 def _splits(target: Target, problem: Problem, shape: Tile) -> list[int]:
     tiles = tiles_of(problem, shape)
+    if problem.parts > 1:
+        return [problem.parts]
     if shape.extra or tiles > MAX_SHARED_RESULTS:
         return [1]
     return [1, *(each for each in (2, 4, 8) if problem.k > shape.k * each and tiles * each <= 2 * target.num_sms)]
@@ -216,14 +223,17 @@ def estimate(target: Target, problem: Problem, tile: Tile, costs: Costs) -> floa
         + costs.footprint * shared
         + later_ends * (costs.overlapped if together > 1 or tile.persistent else 1)
     )
-    return float(loop + ends + (tile.split_k > 1) * (costs.split + costs.split_element * area * tile.split_k))
+    return float(
+        loop + ends + (tile.split_k > problem.parts) * (costs.split + costs.split_element * area * tile.split_k)
+    )
 
 
 @functools.lru_cache(4096)
 def candidates(target: Target, problem: Problem) -> list[Tile]:
     """The best first."""
     if target.interpreted:
-        return [Tile(block_for(problem.m, 512), block_for(problem.n, 2048), block_for(problem.k, 512))]
+        sides = block_for(problem.m, 512), block_for(problem.n, 2048), block_for(problem.k // problem.parts, 512)
+        return [Tile(*sides, split_k=problem.parts)]
     tiles = dict.fromkeys(every_tile(target, problem))
     ranked = sorted(tiles, key=lambda tile: estimate(target, problem, tile, Costs()))
     is_short = problem.loads_singly and problem.k <= MAX_UNROLLED_K

@@ -12,6 +12,7 @@ from .protos import outer_names
 from .settings import draw_settings
 from .steps import (
     attention,
+    blocks,
     control,
     decoders,
     dims,
@@ -67,7 +68,7 @@ PICTURE_STEPS = [
     *[windows.convolution, RESIZES] * 4,
     *[POOLS, RARE_FOR_PICTURES] * 3,
     *[windows.transposed_convolution, windows.separable_block, epilogues.convolution_epilogue, QUANTIZED] * 2,
-    *[movement.pad, movement.concat, windows.dense_block, elementwise.binary] * 2,
+    *[movement.pad, movement.concat, windows.dense_block, blocks.shortcut_block, elementwise.binary] * 2,
     *[movement.depth_to_space, movement.space_to_depth, movement.slice_axis, movement.split],
     *[attention.pixels_as_tokens, norms.batch_norm, norms.channel_norm, NORMS, extremes.equals_pooled, EXTREMES],
 ]
@@ -75,7 +76,7 @@ SEQUENCE_STEPS = [
     *[attention.attention] * 6,
     *[products.linear, epilogues.matmul_epilogue, QUANTIZED, elementwise.binary, NORMS] * 2,
     *[epilogues.attention_epilogue, recurrent.recurrent, products.matmul, products.gated_unit, EXTREMES, RARE],
-    *[movement.slice_axis, movement.concat, movement.split],
+    *[movement.slice_axis, movement.concat, movement.split, blocks.normed_block, blocks.summed_products],
 ]
 MATRIX_STEPS = [
     *[epilogues.matmul_epilogue] * 4,
@@ -84,6 +85,7 @@ MATRIX_STEPS = [
     products.linear,
     products.gated_unit,
     norms.layer_norm,
+    *[blocks.normed_block, blocks.normed_block, blocks.feed_forward_block, blocks.summed_products],
 ]
 DECODER_STEPS = [
     *[decoders.packed_products, decoders.grouped_attention] * 3,
