@@ -50,7 +50,7 @@ def log_scan_kernel(
 def log_scan(
     recorder: Recorder, *, x: Operand, out: TensorRef, rows: Extent, length: Extent, dtype: torch.dtype
 ) -> None:
-    """It is computed in `dtype`."""
+    """`x` and `out` are [rows, length], and the scan is computed in `dtype`."""
     load, area = loader(x, rows, length), 2**16 if recorder.target.interpreted else TILE
     cols = block_for(length, area, least=16)
     tile_rows = block_for(rows, area // cols)

@@ -155,7 +155,7 @@ def recurrent(
         "lstm", "lstm_coupled"    plane 1 is the cell, and `unit` any peepholes, [directions, 3, 1, hidden]
 
     An LSTM with a third plane multiplies `r` by its state rounded to 8 bits, which it keeps there.
-    Every 16 samples share a range.
+    Each block of 16 samples is rounded over one range.
     """
     loads = loader(initial, batch, hidden), loader(x, batch, hidden), loader(r, hidden, hidden)
     hooks = (*loads, Hook(None) if unit is None else loader(unit, 1, hidden), f, g, h)

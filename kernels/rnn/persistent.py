@@ -2,7 +2,7 @@
 
 Each program computes a few units, keeps their weights on chip if it can, and needs every other's state from the step
 before. They meet with no barrier: the states start out as a NaN that no program stores, and a program loads the last
-step's until none of that is left.
+step's again and again, until no such NaN is left.
 """
 
 from collections.abc import Sequence
@@ -19,6 +19,7 @@ from ..core.table import fetch, fetch_all, wait_for_inputs
 from .cells import advance
 
 UNWRITTEN = tl.constexpr(-1)
+"""The bits of that NaN. `_publish` stores another NaN for a state that happens to have them."""
 REGISTER_ROW_BYTES = 1024
 """A tile of few units keeps its rows of the weights in registers, so they may be no longer than this."""
 SHARED_MEMORY_COLS = 16

@@ -107,7 +107,7 @@ def gather_nd(data: Tensor, indices: Tensor, *, batch_dims: int = 0) -> Tensor:
 @op("OneHot")
 def one_hot(indices: Tensor, depth: Tensor, values: Tensor, *, axis: int = -1, opset: int) -> Tensor:
     axis = axis_in(axis, indices.rank + 1)
-    element(depth)
+    element(depth)  # Only to check that it has one element.
     (count,) = as_sizes([elements(depth)[0].to(DType.INT64)], "depth")
     require_at_least("depth", count, 0)
     require_shape(values, (2,), "values to be [off_value, on_value]")

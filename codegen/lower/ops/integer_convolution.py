@@ -19,7 +19,7 @@ from .windows import Sliding, Taps
 
 
 def scalar(parameter: Tensor) -> Tensor:
-    element(parameter)
+    element(parameter)  # Only to check that it has one element.
     return reshape(parameter, ())
 
 

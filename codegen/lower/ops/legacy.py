@@ -135,6 +135,6 @@ def upsample(x: Tensor, *, height_scale: float, width_scale: float, mode: str = 
 
 @op("Pad", before=2)
 @op("Tile", before=6)
-def unclear(*inputs: Tensor, opset: int, **attributes: object) -> Tensor:
+def refuse_ambiguous(*inputs: Tensor, opset: int, **attributes: object) -> Tensor:
     """Pad's text and its example order the paddings differently, and Tile takes its axis as a float."""
     raise CompileError(f"its version in opset {opset} is not supported; export the model with opset 7 or later")

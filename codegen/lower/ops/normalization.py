@@ -173,7 +173,7 @@ def batch_norm(
 def mean_variance_norm(x: Tensor, *, axes: Sequence[int] = (0, 2, 3), epsilon: float = 1e-9) -> Tensor:
     chosen = axes_in(axes, x.rank) or range(x.rank)
     deviation = centered(x, mean(x, chosen))
-    # The operator's function body adds this to the deviation, not to the variance.
+    # The operator's function body adds epsilon to the standard deviation, not to the variance.
     spread = pointwise(lambda variance: apply("sqrt", variance) + epsilon, mean(square(deviation), chosen))
     return pointwise(operator.truediv, deviation, spread, dtype=x.dtype)
 

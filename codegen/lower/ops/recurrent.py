@@ -20,6 +20,7 @@ from ..refusals import require_one_of, require_rank
 from ..registry import op
 from ..scope import require, require_shape
 from . import unary
+from .experimental import scaled_tanh
 from .indexing import checked_from_front
 from .linear import times_transposed
 from .slicing import concat
@@ -35,7 +36,7 @@ _ACTIVATIONS: dict[str, tuple[Callable[..., Expr], tuple[str, ...]]] = {
     "affine": (lambda x, alpha=1.0, beta=0.0: alpha * x + beta, ("alpha", "beta")),
     "leakyrelu": (unary.leaky_relu, ("alpha",)),
     "thresholdedrelu": (unary.thresholded_relu, ("alpha",)),
-    "scaledtanh": (lambda x, alpha=1.0, beta=1.0: alpha * apply("tanh", beta * x), ("alpha", "beta")),
+    "scaledtanh": (scaled_tanh, ("alpha", "beta")),
     "hardsigmoid": (unary.hard_sigmoid, ("alpha", "beta")),
     "elu": (unary.elu, ("alpha",)),
     "softsign": (unary.softsign, ()),
@@ -114,6 +115,7 @@ def _layer(
         if tensor:
             require_shape(tensor, shape, f"{name} of shape [{', '.join(map(str, shape))}]")
 
+    # Each step keeps this many tensors. `kernels/rnn/loop.py` says what they are for each cell.
     planes = 3 if quantizes_state else 2 if cell.name in ("gru", "lstm", "lstm_coupled") else 1
     starts = [
         time_major(given) if given else build.full((ways, batch, hidden), 0, x.dtype)

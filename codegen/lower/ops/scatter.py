@@ -27,6 +27,7 @@ from .conversion import converted
 from .indexing import checked, checked_from_front, require_indexable, require_within, tuple_length, write_places
 
 FEW_UPDATES = 8
+"""Up to this many are compared with each index in turn, which needs no kernel of its own."""
 _WORD = 2**32
 _KINDS = {"add": "sum", "mul": "prod", "max": "max", "min": "min"}
 

@@ -30,7 +30,7 @@ def dft(
     opset: int,
 ) -> Tensor:
     if isinstance(axis, Tensor):
-        element(axis)
+        element(axis)  # Only to check that it has one element.
         (axis,) = integers(axis, "its axis input")
     axis = axis_in((-2 if opset >= 20 else 1) if axis is None else axis, x.rank)
     require(axis < x.rank - 1, "an axis other than the last, which holds the real and imaginary parts")

@@ -12,6 +12,7 @@ from .forest import Forest, Votes
 from .tables import require_affordable
 
 NARROW_LINK_BITS = 31
+"""A longer link does not fit beside a float32 in one word, so the records then hold float64."""
 _COMBINERS = {"sum": np.add, "min": np.minimum, "max": np.maximum}
 
 
@@ -90,7 +91,7 @@ def _slots(forest: Forest, tops: Array, pairs: Array) -> tuple[Array, Array]:
 
 
 def _target_of_each_tree(forest: Forest, votes: Votes, targets: int) -> Array | None:
-    """If each votes for only one, as in gradient boosting. A target then walks just its own trees."""
+    """None unless each tree votes for one target, as in gradient boosting. A target then walks just its own trees."""
     # The splits come first, so that `~leaf` counts from the end.
     count = len(forest.cuts) + forest.leaf_count
     least, greatest = np.full(count, targets), np.full(count, 0)

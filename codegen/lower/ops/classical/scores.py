@@ -19,6 +19,7 @@ TRANSFORMS = ("NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO", "PROBIT")
 ZERO = 1e-7
 """SOFTMAX_ZERO leaves out a score that is no larger than this."""
 WINITZKI = 0.147
+"""The constant of the approximation in `_probit`."""
 
 
 def transformed(scores: Tensor, post_transform: str, *, spares_lone_column: bool = True) -> Tensor:
@@ -62,8 +63,8 @@ def _probit(probability: Expr) -> Expr:
     half, rest = 2 / (math.pi * WINITZKI) + 0.5 * log, -log / WINITZKI
     root = apply("sqrt", half * half + rest)
     # Near a probability of 1/2, `root - half` would cancel.
-    size = apply("sqrt", 2 * where(half > 0, rest / (root + half), root - half))
-    return where(centred < 0, -size, size)
+    magnitude = apply("sqrt", 2 * where(half > 0, rest / (root + half), root - half))
+    return where(centred < 0, -magnitude, magnitude)
 
 
 def class_labels(integers: Sequence[int], strings: Sequence[int], name: str) -> Sequence[int]:

@@ -157,6 +157,7 @@ def _listed_by_id(lists: _Lists, prefix: str, targets: int) -> tuple[Forest, Vot
         require_one_of("each of nodes_modes", name, _MODES)
     modes, ids = np.fromiter(map(_MODES.__getitem__, names), np.int64), _NodeIds(trees, nodes)
     is_branch = modes != _LEAF
+    # As `forest.py` numbers children: a branch is `n`, and a leaf is `~n`.
     numbers = np.where(is_branch, np.cumsum(is_branch) - 1, -np.cumsum(~is_branch))
     features, thresholds = lists.integers("nodes_featureids", like)[is_branch], lists.reals("nodes_values", like)
     _require_within(features, "nodes_featureids")
@@ -176,8 +177,8 @@ def _listed_by_id(lists: _Lists, prefix: str, targets: int) -> tuple[Forest, Vot
     _require_within(voted, like, targets)
     name = f"{prefix}_nodeids"
     voters = numbers[ids.places(lists.integers(f"{prefix}_treeids", like), lists.integers(name, like), name)]
-    counts = voters < 0  # Old exporters gave weights to branches too.
-    return forest, Votes(~voters[counts], voted[counts], weights[counts]), tree_numbers[~is_branch]
+    is_leaf = voters < 0  # Old exporters gave weights to branches too.
+    return forest, Votes(~voters[is_leaf], voted[is_leaf], weights[is_leaf]), tree_numbers[~is_branch]
 
 
 @op("TreeEnsembleRegressor", domain=ML)

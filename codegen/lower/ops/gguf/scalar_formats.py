@@ -63,14 +63,14 @@ def _trit(block: Block, place: Size) -> Expr:
     return apply("shift_right", (rest & 255) * 3, 8)
 
 
-def _half_of_e8m0(block: Block, _: Size) -> Expr:
-    """The two least are subnormal."""
+def _halved_e8m0(block: Block, _: Size) -> Expr:
+    """Half the block's scale, as the levels are `_TWICE_FP4`. The two least codes give subnormal floats."""
     exponent = block.byte(0)
     return as_float(where(exponent < 2, (exponent + 1) * 2**21, (exponent - 1) * 2**23))
 
 
-def _half_of_e4m3(block: Block, group: Size) -> Expr:
-    """It has no sign, and its NaN counts as 0."""
+def _halved_e4m3(block: Block, group: Size) -> Expr:
+    """Half a group's scale, as the levels are `_TWICE_FP4`. It has no sign, and its NaN counts as 0."""
     code = block.byte(group)
     magnitude = code & 127
     normal = as_float((magnitude + 119 * 8) * 2**20)
@@ -103,6 +103,6 @@ FORMATS = {
     "iq4_xs": Format(256, 136, 32, DType.UINT4, _fields(8, 4, 16), _IQ4_XS_SCALE, levels=_NONLINEAR),
     "tq1_0": Format(256, 54, 256, DType.UINT2, _trit, _half(52), 1),
     "tq2_0": Format(256, 66, 256, DType.UINT2, _fields(0, 2, 32), _half(64), 1),
-    "mxfp4": Format(32, 17, 32, DType.UINT4, _fields(1, 4, 16), _half_of_e8m0, levels=_TWICE_FP4),
-    "nvfp4": Format(64, 36, 16, DType.UINT4, _fields(4, 4, 8), _half_of_e4m3, levels=_TWICE_FP4),
+    "mxfp4": Format(32, 17, 32, DType.UINT4, _fields(1, 4, 16), _halved_e8m0, levels=_TWICE_FP4),
+    "nvfp4": Format(64, 36, 16, DType.UINT4, _fields(4, 4, 8), _halved_e4m3, levels=_TWICE_FP4),
 }

@@ -142,20 +142,11 @@ def _self_attention(
     q, k, v = (split_heads(x, heads) for x in projections(projected, widths))
     if mask and mask.shape[1:] == (1,):
         # Whatever it holds, it would shift all of a row's logits alike. onnxruntime ignores it too.
-        broadcast_to(mask, (q.shape[0], 1))
+        broadcast_to(mask, (q.shape[0], 1))  # Only to check its shape.
         mask = None
+    cached = _planes(past, 0, 2, "past of shape [2, batch, heads, length, head size]") if past else ()
     y, k, v, _ = attend(
-        *(
-            q,
-            k,
-            v,
-            _planes(past, 0, 2, "past of shape [2, batch, heads, length, head size]") if past else (),
-            mask,
-            bias,
-        ),
-        unidirectional=unidirectional,
-        scale=scale,
-        mask_filter_value=mask_filter_value,
+        q, k, v, cached, mask, bias, unidirectional=unidirectional, scale=scale, mask_filter_value=mask_filter_value
     )
     return [y] if outputs == 1 else [y, concat(*(build.reshape(x, (1, *x.shape)) for x in (k, v)), axis=0)]
 

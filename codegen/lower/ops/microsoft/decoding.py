@@ -78,7 +78,7 @@ class _Cache:
         return present
 
     def kept(self, past: Tensor) -> Tensor:
-        """With zeros after each sample's last key."""
+        """`past` with zeros after each sample's last key."""
 
         def entry(index: Shape) -> Expr:
             is_used = number(index[2]) <= self.last(index[0])

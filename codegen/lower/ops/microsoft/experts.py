@@ -22,6 +22,7 @@ from .. import unary
 from ..linear import times_chosen
 from ..quantization import from_zero
 from .attention import refuse_if_given
+from .blocks import require_blocks
 from .routing import Router
 
 _gelu = partial(unary.gelu, approximate="tanh")
@@ -227,8 +228,7 @@ def _dequantized(
     experts, width, depth = *packed.shape[:2], packed.shape[2] * (8 // bits)
     require_at_least(f"the last axis of {name}_experts_weights", depth, 1)
     if block_size:
-        is_valid = block_size >= 16 and block_size.bit_count() == 1
-        require(is_valid, f"block_size to be a power of two, at least 16, not {block_size}")
+        require_blocks(bits, block_size)
     blocks = experts, width, ceildiv(depth, block_size or depth)
     stored = blocks if block_size or scales.rank == 3 else blocks[:2]
     require_shape(scales, stored, f"{name}_scales with one for each block, or for each channel without block_size")

@@ -28,7 +28,7 @@ def simplified_layer_norm(
     return rescaled(x, factor, scale), converted(factor, DType.from_onnx(stash_type))
 
 
-def _require_rows(x: Tensor, *vectors: Tensor | None) -> None:
+def _require_hidden_size(x: Tensor, *vectors: Tensor | None) -> None:
     for vector in filter(None, vectors):
         require_shape(vector, x.shape[-1:], "gamma and beta of shape [hidden_size]")
 
@@ -43,7 +43,7 @@ def skip_layer_norm(
     x: Real, skip: Real, gamma: Real, beta: Real | None = None, bias: Real | None = None, *, epsilon: float = 1e-12
 ) -> tuple[Tensor, ...]:
     total = _skip_sum(x, skip, bias)
-    _require_rows(total, gamma, beta)
+    _require_hidden_size(total, gamma, beta)
     return *layer_norm(total, gamma, beta, epsilon=epsilon), total
 
 
@@ -53,7 +53,7 @@ def skip_simplified_layer_norm(
 ) -> tuple[Tensor, ...]:
     """Nothing is subtracted, so the mean that it reports is 0."""
     total = _skip_sum(x, skip, bias)
-    _require_rows(total, gamma)
+    _require_hidden_size(total, gamma)
     y, factor = simplified_layer_norm(total, gamma, epsilon=epsilon)
     return y, full(factor.shape, 0, DType.FLOAT32), factor, total
 
@@ -96,7 +96,7 @@ def embed_layer_norm(
         return sum(others, first)
 
     total = tabulate((batch, length, width), words.dtype, embedded)
-    _require_rows(total, gamma, beta)
+    _require_hidden_size(total, gamma, beta)
     lengths = _count_ones(mask) if mask else full((batch,), 0, DType.INT32)
     return layer_norm(total, gamma, beta, epsilon=epsilon)[0], lengths, total
 

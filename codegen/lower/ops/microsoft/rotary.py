@@ -37,7 +37,7 @@ def rotated(x: Tensor, cos: Tensor, sin: Tensor, positions: Tensor, interleaved:
 
 
 def _rows_at(table: Tensor, positions: Tensor, batch: Size, length: Size) -> Tensor:
-    """All layers share them, and then have no index to check."""
+    """The table's row for each token. All layers share this lookup, so none of them has an index to check."""
     require_indexable(positions, table.shape[0])
     spread = broadcast_to(positions, (batch, length))
 
