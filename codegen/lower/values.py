@@ -212,6 +212,11 @@ def axis_in(axis: int, rank: int) -> int:
     return axis % rank
 
 
+def single_axis(axis: Tensor, rank: int) -> int:
+    element(axis)  # Only to check that it has one element.
+    return axis_in(integers(axis, "its axis input")[0], rank)
+
+
 def axes_in(axes: Integers, rank: int) -> list[int]:
     found = [axis_in(axis, rank) for axis in integers(axes, "its axes input")]
     if len(set(found)) < len(found):

@@ -62,7 +62,7 @@ def size_(x: Tensor) -> Tensor:
 
 @op("Range")
 def range_(start: Tensor, limit: Tensor, delta: Tensor, *, stash_type: int = 1) -> Tensor:
-    first, step = element(start), element(delta)
+    first, _, step = map(element, (start, limit, delta))
     count = _count(*(elements(tensor)[0] for tensor in (start, limit, delta)))
     return tabulate((count,), start.dtype, lambda index: first + number(index[0], first.dtype) * step)
 

@@ -12,7 +12,7 @@ from ..broadcast import pointwise
 from ..refusals import require_at_least
 from ..registry import op
 from ..scope import require_at_most, scope
-from ..values import axis_in, integers, size
+from ..values import axis_in, single_axis, size
 
 NONZERO_CHUNK = 1024
 
@@ -57,14 +57,12 @@ def running(kind: str, x: Tensor, axis: int, *, exclusive: int = 0, reverse: int
 
 @op("CumSum")
 def cum_sum(x: Tensor, axis: Tensor, *, exclusive: int = 0, reverse: int = 0) -> Tensor:
-    return running("sum", x, axis_in(integers(axis, "its axis input")[0], x.rank), exclusive=exclusive, reverse=reverse)
+    return running("sum", x, single_axis(axis, x.rank), exclusive=exclusive, reverse=reverse)
 
 
 @op("CumProd")
 def cum_prod(x: Tensor, axis: Tensor, *, exclusive: int = 0, reverse: int = 0) -> Tensor:
-    return running(
-        "prod", x, axis_in(integers(axis, "its axis input")[0], x.rank), exclusive=exclusive, reverse=reverse
-    )
+    return running("prod", x, single_axis(axis, x.rank), exclusive=exclusive, reverse=reverse)
 
 
 @op("LogCumSumExp")

@@ -14,7 +14,7 @@ from ...ir.tensors import KernelCall, Tensor
 from ..refusals import require_at_least, require_rank
 from ..registry import op
 from ..scope import require, require_at_most, require_equal
-from ..values import axis_in, element, integers, size
+from ..values import axis_in, element, single_axis, size
 
 DOUBLE = DType.FLOAT64
 
@@ -30,8 +30,7 @@ def dft(
     opset: int,
 ) -> Tensor:
     if isinstance(axis, Tensor):
-        element(axis)  # Only to check that it has one element.
-        (axis,) = integers(axis, "its axis input")
+        axis = single_axis(axis, x.rank)
     axis = axis_in((-2 if opset >= 20 else 1) if axis is None else axis, x.rank)
     require(axis < x.rank - 1, "an axis other than the last, which holds the real and imaginary parts")
     usual = 2 * (x.shape[axis] - 1) if inverse and onesided else x.shape[axis]

@@ -73,3 +73,13 @@ def test_concat_ignores_an_empty_input_of_another_shape(build, shape, axis):
 def test_concat_refuses_an_empty_input_that_would_leave_a_gap(build):
     with pytest.raises(CompileError, match="inputs of equal size on axis 0"):
         build(parse("(float[2,3] x) => (y) { y = Concat<axis=1>(x, empty) }", empty=normal(0, 5)))
+
+
+@pytest.mark.parametrize("values", [[], [0, 1]])
+@pytest.mark.parametrize("node", ["CumSum(x, given)", "CumProd(x, given)", "Range(one, given, one)"])
+def test_an_axis_or_a_limit_must_be_a_single_value(build, node, values):
+    source = parse(
+        f"(float[2,3] x) => (y) {{ y = {node} }}", opset=26, given=np.array(values, np.int64), one=np.array(1)
+    )
+    with pytest.raises(CompileError, match="a single value in 'given'"):
+        build(source)
