@@ -16,9 +16,9 @@ MAX_MATVEC_DEPTH = 2**14
 QUICK_SCALES = 2.0**-60, 2.0**60
 """Between these, no step of a quantizer's division overflows or underflows."""
 MOMENT_COLUMNS = 16
-"""How many of a row each part of its moments covers. No tile is narrower."""
+"""A row's moments are stored for each group of so many columns. No tile is narrower."""
 MAX_FOLDED_ROW = 1024
-"""The longest row whose norm a product takes over, as a tile holds all the parts of its moments in registers."""
+"""The longest row whose norm a product takes over, as a tile holds the moments of all its groups in registers."""
 VECTOR_BYTES = 16
 """The most that one thread loads at once."""
 FAILED_CHECK = 1 - 2**63

@@ -12,12 +12,12 @@ from functools import reduce
 import ml_dtypes
 import numpy as np
 
-from ..ir.dtypes import Array, DType
-from ..ir.exactness import float_operands
-from ..ir.paging import pieces
-from ..ir.scalars import Apply, Cast, Const, Expr
-from ..ir.tensors import KernelCall, Load, Pointwise, Reduce, Result, Tensor, Weight, WindowReduction, is_sum
-from ..ir.terms import Term, postorder
+from .dtypes import Array, DType
+from .exactness import float_operands
+from .paging import pieces
+from .scalars import Apply, Cast, Const, Expr
+from .tensors import KernelCall, Load, Pointwise, Reduce, Result, Tensor, Weight, WindowReduction, is_sum
+from .terms import Term, postorder
 
 DYNAMIC_LENGTH_BITS = 24
 """A sum along a dynamic axis is taken to have at most two to this power of terms."""

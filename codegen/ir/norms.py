@@ -1,15 +1,14 @@
 """Recognizing a layer norm or an RMS norm in a fused expression, in whichever order its exporter multiplied."""
 
 import math
-import operator
 from collections.abc import Iterator
-from functools import reduce
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 from .dtypes import DType
 from .factors import all_factors
 from .scalars import Apply, Cast, Const, Expr, const
-from .sizes import Index
+from .sizes import Index, dims_in
 from .tensors import Load, Reduction, Weight, has_lookup, tensors_in
 from .terms import expand
 
@@ -27,34 +26,44 @@ class Norm(NamedTuple):
 
 
 def norm_in(value: Expr, col: Index) -> Norm | None:
-    value = expand(value, _unrounded)
-    shift: Expr = const(0, DType.FLOAT32)
-    match value:
-        case Apply("add", (rest, last)) if _is_fixed(last, col):
-            value, shift = rest, last
-        case Apply("add", (first, rest)) if _is_fixed(first, col):
-            value, shift = rest, first
     if value.dtype is not DType.FLOAT32:
         return None
-    factors = [*_factors(value, 1, col)]
-    gains = [base for base, power in factors if power == 1 and _is_fixed(base, col)]
-    match sorted((each for each in factors if each[1] != 1 or each[0] not in gains), key=lambda each: each[1]):
-        case [(Apply("add", (variance, Const(epsilon)) | (Const(epsilon), variance)), -0.5), (deviation, 1)]:
+    scaled, shift = _without_shift(expand(value, _unrounded), col)
+    gain: Expr = const(1, value.dtype)
+    varying = []
+    for base, power in _factors(scaled, 1, col):
+        if power == 1 and _is_fixed(base, col):
+            gain *= base
+        else:
+            varying.append((power, base))
+    match sorted(varying, key=itemgetter(0)):
+        case [(-0.5, Apply("add", (variance, Const(epsilon)) | (Const(epsilon), variance))), (1, deviation)]:
             x = _deviating(deviation, col)
             if isinstance(x, Load) and _averaged(variance, col) is deviation * deviation:
-                return Norm(x, x is not deviation, epsilon, reduce(operator.mul, gains, const(1, value.dtype)), shift)
+                return Norm(x, x is not deviation, epsilon, gain, shift)
     return None
 
 
 def _unrounded(term: Any) -> Expr | None:
-    """Exporters round to the model's type before the gain."""
+    """The value, if the term rounds it to 16 bits, as exporters do before the gain."""
     is_rounding = isinstance(term, Cast) and term.value.dtype is term.dtype is DType.FLOAT32 and term.target.bits >= 16
     return term.value if is_rounding else None
 
 
+def _without_shift(value: Expr, col: Index) -> tuple[Expr, Expr]:
+    """What a fixed shift is added to, and that shift."""
+    match value:
+        case Apply("add", (rest, shift)) if _is_fixed(shift, col):
+            return rest, shift
+        case Apply("add", (shift, rest)) if _is_fixed(shift, col):
+            return rest, shift
+    return value, const(0, value.dtype)
+
+
 def _is_fixed(value: Expr, col: Index) -> bool:
+    """Whether the compiler can work it out for each column."""
     on_weights = all(isinstance(tensor.definition, Weight) for tensor in tensors_in(value))
-    return on_weights and value.free <= {col} and not has_lookup(value)
+    return on_weights and value.free <= {col} and not (dims_in(value) or has_lookup(value))
 
 
 def _factors(value: Expr, power: float, col: Index) -> Iterator[tuple[Expr, float]]:

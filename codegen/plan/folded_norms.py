@@ -68,13 +68,22 @@ class _Fold:
 
     @staticmethod
     def of(kernel: Kernel, memory: MemoryPlan) -> "_Fold | None":
-        match [variable.extent for variable in kernel.variables]:
-            case [int(rows), int(cols)] if kernel.reduces and kernel.result not in memory.outside_arena:
-                is_small = 1 < rows <= MAX_RESULTS / max(cols, 1) and cols <= MAX_FOLDED_ROW
-                if is_small and cols % MOMENT_COLUMNS == 0 and (norm := norm_in(kernel.values[0], kernel.variables[1])):
-                    is_plain = _is_matrix(norm.x, kernel.variables, memory) and _stores_matrix(kernel, memory)
-                    return _Fold(kernel, norm, rows, cols, memory) if is_plain else None
-        return None
+        if not kernel.reduces or kernel.result in memory.outside_arena:
+            return None
+        rows, cols = (variable.extent for variable in kernel.variables)
+        if not (isinstance(rows, int) and isinstance(cols, int) and cols % MOMENT_COLUMNS == 0):
+            return None
+        if rows <= 1 or rows * cols > MAX_RESULTS or cols > MAX_FOLDED_ROW:
+            return None
+        norm = norm_in(kernel.values[0], kernel.variables[1])
+        if not (
+            norm
+            and norm.epsilon >= 0
+            and _is_matrix(norm.x, kernel.variables, memory)
+            and _stores_matrix(kernel, memory)
+        ):
+            return None
+        return _Fold(kernel, norm, rows, cols, memory)
 
     def storing_moments(self, product: Kernel) -> Kernel | None:
         """The kernel that computes the norm's input, with that further result. None unless it is a plain product."""
@@ -125,7 +134,7 @@ class _Fold:
         (original,), (_, width, _) = b.sources, b.extents
         if not (isinstance(original.definition, Weight) and isinstance(width, int)):
             return None
-        if width * self.rows > MAX_RESULTS or width * self.cols > MAX_WEIGHTS:
+        if width * self.rows > MAX_RESULTS or not original.numel == width * self.cols <= MAX_WEIGHTS:
             return None
         matrix = original.definition.array.reshape(width, self.cols).astype(np.float32)
         release(original.definition.array)

@@ -50,7 +50,8 @@ def _share_of_tile(load: Load, launch: GeneratedLaunch) -> float:
         return 1 / typical(load.tensor.shape[0])
     match launch.schedule, launch.variables:
         case Schedule.BLOCK, (row, Index(extent=int(length))) if row not in load.free:
-            return min(1, 2 ** (length - 1).bit_length() / WARP_TILE)
+            tile_cols = 1 << (length - 1).bit_length()
+            return min(1, tile_cols / WARP_TILE)
     return 1
 
 

@@ -11,6 +11,7 @@ from ..fuse.profit import gathered_from, only_moves
 from ..ir.dtypes import DType
 from ..ir.exactness import angles_in, bodies_of, float_operands, rounded_in, upstream
 from ..ir.inline import is_view
+from ..ir.magnitudes import Magnitudes
 from ..ir.matmul import is_in_parts
 from ..ir.scalars import Apply, Expr
 from ..ir.tensors import (
@@ -28,7 +29,6 @@ from ..ir.tensors import (
     readers_of,
 )
 from ..ir.terms import Term, postorder, walk
-from .magnitudes import Magnitudes
 
 NARROW = {"fp16": DType.FLOAT16, "bf16": DType.BFLOAT16}
 OPERAND_TYPES = NARROW | {"int8": DType.INT8, "fp8": DType.FLOAT8_E4M3FN}

@@ -5,13 +5,15 @@ That saves a launch and a round trip through memory where a residual block has a
 
 import operator
 from collections.abc import Callable, Mapping, Sequence, Set
-from functools import reduce
+from functools import cache, partial, reduce
 from itertools import accumulate
 
 from ...kernels.costs import LAUNCH, PRODUCT_RATES, Work, busy_time
 from ..ir.build import tabulate, weight
+from ..ir.dtypes import DType
 from ..ir.indexing import flatten
 from ..ir.inline import has_complex_index, is_view
+from ..ir.magnitudes import Magnitudes
 from ..ir.matmul import matmul_call
 from ..ir.paging import concatenated
 from ..ir.poly import Shape
@@ -23,7 +25,7 @@ from ..ir.typical import typical
 from .projections import Projection, joined_name, projection_of
 
 DEPTH_STEP = 32
-"""Each part's depth must be a multiple of this, so that the whole is loaded in vectors."""
+"""Each product's depth must be a multiple of this, so that the whole is loaded in vectors."""
 CHOOSING = 0.1
 """The share that a product takes longer when its prologue chooses among tensors."""
 MAX_PRODUCTS = 4
@@ -34,10 +36,24 @@ MAX_STEPS = 32
 
 def join_sums(program: Program) -> None:
     tensors, roots = program.tensors(), set(program.roots)
-    readers, absorbed = readers_of(tensors), set[Tensor]()
+    readers, seen = readers_of(tensors), set[Tensor]()
+    # They take a pass over every weight, so they wait until they are needed.
+    magnitudes = cache(partial(Magnitudes, tensors, DType.FLOAT16))
     for tensor in reversed(tensors):
-        if tensor not in absorbed and _is_addition(tensor):
-            absorbed.update(_join(tensor, readers, roots))
+        if tensor in seen or not _is_addition(tensor):
+            continue
+        found = _Sum(tensor, readers, roots)
+        if len(found.products) < 2:
+            seen.update(found.steps)
+        elif found.is_one_product() and not any(_needs_float32(each, magnitudes) for each in found.products.values()):
+            found.join()
+            seen.update(found.steps)
+
+
+def _needs_float32(projection: Projection, magnitudes: Callable[[], Magnitudes]) -> bool:
+    """Beside other values, the plan would no longer see that an operand is too small for 16 bits."""
+    call = projection.call
+    return call.multiplies is DType.FLOAT32 and bool(magnitudes().operands_out_of_range(call))
 
 
 def _is_addition(tensor: Tensor) -> bool:
@@ -47,49 +63,55 @@ def _is_addition(tensor: Tensor) -> bool:
     return False
 
 
-def _join(total: Tensor, readers: Mapping[Tensor, list[Tensor]], roots: Set[Tensor]) -> list[Tensor]:
-    """Rewrite the sum if it has several products among its terms, and return the steps that it took in."""
-    own = total.definition
-    assert isinstance(own, Pointwise)
+class _Sum:
+    """The terms of an addition, seen through the additions and views that only it reads."""
 
-    def is_private(load: Load) -> bool:
-        is_alike = (load.tensor.numel, load.tensor.segment) == (total.numel, total.segment)
-        return is_alike and load.guard is TRUE and len(readers[load.tensor]) == 1 and load.tensor not in roots
+    def __init__(self, total: Tensor, readers: Mapping[Tensor, list[Tensor]], roots: Set[Tensor]) -> None:
+        assert isinstance(total.definition, Pointwise)
+        self._total, self._axes, self._readers, self._roots = total, total.definition.axes, readers, roots
+        self.steps: list[Tensor] = []
+        self.products: dict[Load, Projection] = {}
+        self._others: list[Expr] = []
+        pending = [total.definition.body]
+        while pending:
+            match term := pending.pop():
+                case Apply("add", operands):
+                    pending += reversed(operands)
+                case Load(Tensor(definition=Pointwise() as own) as step) if self._passes_on(term):
+                    self.steps.append(step)
+                    pending.append(own(term.indices))
+                case Load() if self._is_private(term) and (each := projection_of(term.tensor)) and _can_join(each):
+                    self._others += [term] * (term in self.products)
+                    self.products[term] = each
+                case _:
+                    self._others.append(term)
 
-    terms, steps = _terms(own.body, is_private)
-    loads = [term for term in terms if isinstance(term, Load) and is_private(term)]
-    found = {load: each for load in loads if (each := projection_of(load.tensor)) and _can_join(each)}
-    members, others = [*found.values()], [term for term in terms if term not in found]
-    places = {flatten(load.indices, load.tensor.shape) for load in found}
-    kinds = {(*each.extents, each.call.multiplies) for each in members}
-    is_each_once = len(members) + len(others) == len(terms)
-    if not (1 < len(members) <= MAX_PRODUCTS and len(places) == len(kinds) == 1 and is_each_once and _pays(members)):
-        return []
-    product = _joined(members).at(next(iter(found)).indices)
-    total.definition = Pointwise(own.axes, reduce(operator.add, others, product))
-    total.origins = (*(origin for step in steps for origin in step.origins), *total.origins)
-    return steps
+    def _is_private(self, load: Load) -> bool:
+        tensor = load.tensor
+        is_alike = (tensor.numel, tensor.segment) == (self._total.numel, self._total.segment)
+        return is_alike and load.guard is TRUE and len(self._readers[tensor]) == 1 and tensor not in self._roots
 
+    def _passes_on(self, load: Load) -> bool:
+        is_step = is_view(load.tensor) or _is_addition(load.tensor)
+        return is_step and self._is_private(load) and len(self.steps) < MAX_STEPS and not has_complex_index(load)
 
-def _terms(total: Expr, is_private: Callable[[Load], bool]) -> tuple[list[Expr], list[Tensor]]:
-    """Those of a sum, seen through the additions and views that only it reads; and those steps."""
-    pending, terms, steps = [total], list[Expr](), list[Tensor]()
-    while pending:
-        match term := pending.pop():
-            case Apply("add", parts):
-                pending += reversed(parts)
-            case Load(Tensor(definition=Pointwise() as own) as step) if is_private(term) and _passes_on(term, steps):
-                steps.append(step)
-                pending.append(own(term.indices))
-            case _:
-                terms.append(term)
-    return terms, steps
+    def is_one_product(self) -> bool:
+        """Whether its products have one shape, are each read once and at one place, and are quicker as one."""
+        members = [*self.products.values()]
+        places = {flatten(load.indices, load.tensor.shape) for load in self.products}
+        kinds = {(*each.extents, each.call.multiplies) for each in members}
+        is_each_once = self.products.keys().isdisjoint(self._others)
+        return len(members) <= MAX_PRODUCTS and len(places) == len(kinds) == 1 and is_each_once and _pays(members)
 
-
-def _passes_on(load: Load, steps: Sequence[Tensor]) -> bool:
-    return (
-        len(steps) < MAX_STEPS and (is_view(load.tensor) or _is_addition(load.tensor)) and not has_complex_index(load)
-    )
+    def join(self) -> None:
+        total, product = self._total, _joined([*self.products.values()])
+        value = reduce(operator.add, self._others, product.at(next(iter(self.products)).indices))
+        origins = *(origin for step in self.steps for origin in step.origins), *total.origins
+        total.definition = Pointwise(self._axes, value)
+        if self._others:
+            total.origins = origins
+        else:  # It is now a view, which computes nothing.
+            total.origins, product.origins = (), product.origins + origins
 
 
 def _can_join(projection: Projection) -> bool:
@@ -111,7 +133,7 @@ def _moved_from(tensor: Tensor) -> Sequence[Tensor]:
 
 
 def _depth(projection: Projection) -> int:
-    return len(projection.rows("b").T)
+    return typical(projection.call.hooks["a"].extents[2])
 
 
 def _pays(members: Sequence[Projection]) -> bool:

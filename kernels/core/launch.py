@@ -85,14 +85,9 @@ class Hook:
         return self.function.__name__ if self.function else "-"
 
     @property
-    def streams(self) -> int:
-        """How many of the tensors that it reads are not weights, such as a residual."""
-        return sum(not isinstance(tensor, Weight | FaultSlot) for tensor in self.tensors)
-
-    @property
-    def stream_bytes(self) -> int:
-        """The bytes in an element of each of those together."""
-        return sum(tensor.dtype.itemsize for tensor in self.tensors if not isinstance(tensor, Weight | FaultSlot))
+    def streams(self) -> list[TensorRef]:
+        """The tensors that it reads which are not weights, such as a residual."""
+        return [tensor for tensor in self.tensors if not isinstance(tensor, Weight | FaultSlot)]
 
     @property
     def widest(self) -> int:

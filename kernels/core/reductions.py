@@ -47,7 +47,7 @@ def reduce_rows(
 
 def _is_too_brief(target: Target, problem: Problem, tile: RowTile, args: Sequence[Any]) -> bool:
     """Whether an SM would take longer to start its programs of one warp than they take to move their rows."""
-    moved = tile.rows * problem.cols * Hook(None, *args).stream_bytes
+    moved = tile.rows * problem.cols * sum(each.dtype.itemsize for each in Hook(None, *args).streams)
     is_many = blocks(problem.rows, tile.rows) > MANY_PROGRAMS * target.num_sms
     return tile.warps == 1 and is_many and moved < BRIEF_BYTES and not (problem.strided or target.interpreted)
 

@@ -70,7 +70,7 @@ class Product:
             b_bytes=max(how.bytes, load_b.element_bytes),
             tma_operands=tma_operands,
             out_bytes=max(1, store.widest // self.shrink),
-            streams=self.epilogue.streams,
+            streams=len(self.epilogue.streams),
             has_residual=self.residual is not None,
             is_hooked=isinstance(self.a, Hook),
             loads_singly=isinstance(self.a, Hook) and isinstance(k, int) and k % 32 > 0,

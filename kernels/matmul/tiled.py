@@ -19,7 +19,7 @@ from ..core.prefetch import prefetch, worth_prefetching
 from ..core.table import fetch_all, wait_for_inputs
 from ..core.tma import TMA_ALIGNMENT
 from .matvec import fits_matvec, matvec
-from .norms import FoldedNorm, load_moments, load_terms, parts_for, standardized, store_moments
+from .norms import FoldedNorm, load_moments, load_terms, norm_options, standardized, store_moments
 from .product import Product
 from .specialized import specialized_matmul, suits_specialized_kernel
 from .specialized_tiles import SpecializedTile, with_specialized_tiles
@@ -58,12 +58,12 @@ def _finish(
 
 @triton.jit
 def matmul_kernel(
-    extents, a_args, b_args, epilogue_args, store_args, residual_args, norm, moments_args, weights, scratch,
+    extents, a_args, b_args, epilogue_args, store_args, residual_args, norm_args, moments_args, weights, scratch,
     a_blocks, b_blocks, out_blocks, b_extra_blocks, extra_out,
     LOAD_A: tl.constexpr, LOAD_B: tl.constexpr, EPILOGUE: tl.constexpr, STORE: tl.constexpr,
     DOT: tl.constexpr, PRECISION: tl.constexpr, ACC: tl.constexpr, SPLIT_K: tl.constexpr, UNROLL: tl.constexpr,
     BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_N_EXTRA: tl.constexpr,
-    SHRINK: tl.constexpr, NORM_PARTS: tl.constexpr, INDEX: tl.constexpr,
+    SHRINK: tl.constexpr, NORM: tl.constexpr, NORM_GROUPS: tl.constexpr, INDEX: tl.constexpr,
 ):  # fmt: skip
     """A program for each tile or, with split-K, for each of its `SPLIT_K` stretches of the inner axis."""
     prefetch(weights)
@@ -76,12 +76,12 @@ def matmul_kernel(
     tile_m, tile_n = place_tile(tile % (tiles_m * tiles_n), tiles_m, tiles_n)
     top, left = tile_m * BLOCK_M, tile_n * (BLOCK_N + BLOCK_N_EXTRA)
     steps = tl.cdiv(k, BLOCK_K * SPLIT_K)
-    terms = load_terms(left, n, norm, BLOCK_N) if len(norm) else ()
+    terms = load_terms(left, n, norm_args, BLOCK_N) if len(norm_args) else ()
     wait_for_inputs()
     if batch >= batches:
         return
     # These arrive while the loop runs.
-    moments = load_moments(top, m, k, norm, BLOCK_M, NORM_PARTS) if len(norm) else ()
+    moments = load_moments(top, m, k, norm_args, BLOCK_M, NORM_GROUPS) if len(norm_args) else ()
     residual = load_residual(batch, top, left, residual_args, BLOCK_M, BLOCK_N)
     rest = load_residual(batch, top, left + BLOCK_N, residual_args, BLOCK_M, BLOCK_N_EXTRA) if BLOCK_N_EXTRA else ()
     acc = tl.zeros((BLOCK_M, BLOCK_N), ACC)
@@ -94,14 +94,14 @@ def matmul_kernel(
             b_extra = _operand(batch, left + BLOCK_N, start, b_extra_blocks, b_args, LOAD_B, BLOCK_N_EXTRA, BLOCK_K)
             extra = plus_product(extra, a, as_operand(b_extra, DOT), PRECISION)
         acc = plus_product(acc, a, b, PRECISION)
-    if len(scratch):
+    if len(scratch):  # Splits that are left apart need none.
         acc, is_last = reduce_split_k(acc, scratch, tile, split, SPLIT_K)
         if not is_last:
             return
     elif SPLIT_K > 1:
         batch = split  # Each part of the sum is a result.
-    if len(norm):
-        acc = standardized(acc, moments, terms, k, norm)
+    if len(norm_args):
+        acc = standardized(acc, moments, terms, k, norm_args, NORM)
     _finish(
         acc, residual, batch, top, left, out_blocks, epilogue_args, store_args, moments_args, EPILOGUE, STORE, SHRINK
     )
@@ -180,7 +180,7 @@ def matmul(
     dot = "fp8_in_fp16" if dot == "fp8" and recorder.target.capability < 89 else dot
     folded = None
     if a_moments is not None and norm_terms is not None:
-        folded = FoldedNorm(a_moments, norm_terms, epsilon, centers=norm == "layer")
+        folded = FoldedNorm(norm, a_moments, norm_terms, epsilon)
     product = Product(a, b, out, residual, (batch, m, n, k), dot, epilogue, 1 + pairs, parts, folded, moments)
     moved = product.moved_by_tma(recorder)
     problem = product.problem(sum(moved[:2]))
@@ -224,15 +224,17 @@ def _tiled_matmul(
         recorder.launch(persistent_matmul_kernel, recorder.target.resident, *arguments, **options)
         return
     tiles = tiles_of(problem, tile)
-    scratch = scratch_for(recorder, tiles, tile.m * tile.n, tile.split_k // product.parts, how)
-    folding = tuple(product.norm or ()), () if product.moments is None else (product.moments, m, n)
+    scratch = () if product.parts > 1 else scratch_for(recorder, tiles, tile.m * tile.n, tile.split_k, how)
+    norm_args = product.norm[1:] if product.norm else ()
+    moments_args = () if product.moments is None else (product.moments, m, n)
     # Prefetching pays only if all the programs fit on the chip, and so start while the kernel before still runs.
     weights = worth_prefetching(recorder.target, *hooks) if tiles * tile.split_k <= 2 * recorder.target.num_sms else ()
     recorder.launch(
         matmul_kernel,
         tiles * tile.split_k,
-        *(product.extents, *args, residual, *folding, weights, scratch, *described),
+        *(product.extents, *args, residual, norm_args, moments_args, weights, scratch, *described),
         *(*functions, how.dtype, how.precision, how.accumulator),
-        *(tile.split_k, blocks(k, tile.k) if tile.unrolled else None, *sides, parts_for(k) if product.norm else 0),
+        *(tile.split_k, blocks(k, tile.k) if tile.unrolled else None, *sides),
+        **norm_options(product.norm, k),
         **options,
     )

@@ -31,7 +31,10 @@ class LayerLoop:
         self._given: dict[Column, Code] = {}
         self._kept: dict[Result, Code] = {}
         """The variable of each result that leaves its function."""
-        for (column, result), wish in zip(layers.carried.items(), chain(CARRIED_NAMES, repeat("state")), strict=False):
+        sides = {each: role for one in layers.calls[0] for role, each in one.launch.kernel.side_results.items()}
+        usual = chain(CARRIED_NAMES, repeat("state"))
+        for column, result in layers.carried.items():
+            wish = sides.get(result[0]) or next(usual)
             if result not in self._kept:
                 self._kept[result] = self._variables.fresh(wish, "state")
                 self._before.append(Statement(operands.operand(column[0]), (self._kept[result],)))

@@ -1,9 +1,12 @@
 """A norm between small products is folded into them."""
 
+import re
+
 import numpy as np
 import pytest
 
 from support import normal, parse
+from support.devices import CHIPS, compile_for
 
 HALF = np.float16
 LAYER_NORM = "n = LayerNormalization(h, gain, shift)"
@@ -108,7 +111,7 @@ def test_what_is_not_folded(build, source):
     assert "reduce_rows" in model.launchers
 
 
-@pytest.mark.parametrize("rows", [64 + normal(1, 70, 80), np.zeros((1, 70, 80)), np.full((1, 70, 80), 1.2)])
+@pytest.mark.parametrize("rows", [1000 + normal(1, 70, 80), np.zeros((1, 70, 80)), np.full((1, 70, 80), 1.2)])
 def test_rows_that_are_far_from_centred_or_constant(build_tiled, rows):
     model = build_tiled(block(v=np.zeros((80, 80)), bias=np.zeros(80)))
     model.check(rows.astype(HALF), tolerance=4e-3)
@@ -119,3 +122,37 @@ def test_a_row_that_is_not_finite_spoils_no_other(build_tiled):
     x = normal(1, 70, 80, dtype=HALF)
     x[0, 3, 5], x[0, 69, 0] = np.inf, np.nan
     build_tiled(block()).check(x, tolerance=4e-3)
+
+
+@pytest.mark.parametrize("op", ["Mul", "Add"])
+def test_a_gain_or_a_shift_that_rests_on_a_dim_is_not_folded(build, op):
+    graph = f"""(float16[80,32] x, float[t] z) => (y, h) {{
+        p = MatMul(x, v)  h = Add(p, x)  m = LayerNormalization(h, gain)
+        size = Shape(z)  count = Cast<to=10>(size)  n = {op}(m, count)  y = MatMul(n, v)
+    }}"""
+    model = build(parse(graph, v=normal(32, 32, dtype=HALF), gain=normal(32, dtype=HALF, seed=1)))
+    model.check(normal(80, 32, dtype=HALF, seed=2), normal(3), tolerance=4e-3)
+
+
+def test_repeated_layers_pass_their_moments_on(build):
+    nodes = " ".join(
+        f"n{i} = LayerNormalization(h{i}, g{i})  p{i} = MatMul(n{i}, u{i})  r{i} = Relu(p{i})"
+        f"  q{i} = MatMul(r{i}, v{i})  h{i + 1} = Add(q{i}, h{i})"
+        for i in range(6)
+    )
+    shapes = {f"{name}{i}": (64,) if name == "g" else (64, 64) for i in range(6) for name in "guv"}
+    weights = {name: normal(*shape, dtype=HALF, seed=seed) / 8 for seed, (name, shape) in enumerate(shapes.items())}
+    model = build(parse(f"(float16[70,64] x) => (h6) {{ h0 = MatMul(x, v0)  {nodes} }}", **weights))
+    model.check(normal(70, 64, dtype=HALF), tolerance=4e-3)
+    assert is_folded(model) and "for layer in range" in model.text("model.py")
+    assert "a_moments=residual" not in model.text("model.py")
+
+
+@pytest.mark.parametrize("chip", CHIPS)
+@pytest.mark.parametrize("norm", ["layer", "rms"])
+def test_it_compiles_for_each_chip_and_leaves_the_sums_where_they_are(build, chip, norm):
+    model = build(block(NORMS[norm], rows=197, width=768, w=normal(768, 3072) / 32))
+    _, product = compile_for(CHIPS[chip], model.package, normal(1, 197, 768, dtype=HALF))
+    assert not re.search(
+        r"convert_layout .*tensor<\d\d+x\d\d+xf32, #(blocked|linear)\d*> -> .*#mma", product.asm["ttgir"]
+    )

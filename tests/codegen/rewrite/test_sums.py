@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from support import normal, parse
+from support import H100, normal, parse
+from support.devices import compile_for
 
 HALF = np.float16
 
@@ -74,3 +75,25 @@ def test_long_sums_stay_apart_as_choosing_would_cost_more_than_it_saves(build):
     )
     model = build(parse(graph, u=normal(4096, 512), v=normal(4096, 512, seed=1)))
     assert model.launchers.count("matmul") == 2
+
+
+@pytest.mark.parametrize(("factor", "first", "second"), [(1e-8, 1e4, 1e-4), (1e3, 1e-7, 1e-3)])
+def test_an_operand_that_is_too_small_for_float16_stays_apart(build, factor, first, second):
+    graph = """(float[32,32] x) => (y) {
+        t = Tanh(x)  a = Mul(t, factor)  b = Sigmoid(x)  p = MatMul(a, u)  q = MatMul(b, v)  y = Add(p, q)
+    }"""
+    source = parse(graph, factor=np.float32(factor), u=normal(32, 32) * first, v=normal(32, 32, seed=1) * second)
+    build(source, precision="fp16").check(normal(32, 32, seed=2), tolerance=4e-3)
+
+
+def test_the_specialized_kernel_gathers_both_operands(build):
+    graph = """(float16[n,64] x) => (y) {
+        a = Tanh(x)  b = Relu(x)  p = MatMul(a, u)  q = MatMul(b, v)  s = Add(p, q)  y = MatMul(s, w)
+    }"""
+    shapes = {"u": (64, 256), "v": (64, 256), "w": (256, 8)}
+    model = build(
+        parse(graph, **{name: normal(*shape, dtype=HALF, seed=ord(name)) / 8 for name, shape in shapes.items()})
+    )
+    x = normal(50_000, 64, dtype=HALF)
+    assert compile_for(H100, model.package, x)[-2].name == "specialized_matmul_kernel"
+    model.check(x, tolerance=4e-3)

@@ -34,7 +34,7 @@ def test_only_a_weight_is_read_before_the_kernel_waits():
 
 def test_a_fault_slot_is_neither_a_weight_nor_a_stream():
     hook = Hook(None, Faults(torch.device("cpu")).slot("node"))
-    assert (hook.streams, worth_prefetching(Target(**H100), hook)) == (0, ())
+    assert (hook.streams, worth_prefetching(Target(**H100), hook)) == ([], ())
 
 
 @pytest.mark.parametrize("rows", [1, 5])
