@@ -3,9 +3,9 @@
 from ..dice import need
 from .elementwise import unary
 from .idioms import in_any_order
-from .norms import layer_norm, spelled_norm
-from .operands import features, new_input
-from .products import gated_unit, linear, project
+from .norms import EPSILON, layer_norm, spelled_norm
+from .operands import features, new_input, weight
+from .products import gated_unit, project
 from .windows import convolve
 
 
@@ -17,13 +17,17 @@ def _static(graph, x):
 
 
 def normed_block(graph, x):
-    """A norm between products, which may be folded into them."""
-    dice, width, x = graph.dice, graph.dice.one_of(16, 32, 48, features(graph)), _static(graph, x)
+    """As a transformer's, whose norm may be folded into the products around it."""
+    dice, width, x = graph.dice, graph.dice.one_of(48, 80, 208, features(graph)), _static(graph, x)
     stream = project(graph, x, width)
     if dice.chance(0.5):
         stream = in_any_order(graph, "Add", stream, new_input(graph, stream.shape))
-    normed = graph.offer(dice.one_of(layer_norm, layer_norm, spelled_norm)(graph, graph.offer(stream, 0.5)), 0.1)
-    return dice.one_of(linear, linear, gated_unit)(graph, normed)
+    need(graph.opset >= 17 and stream.peak < 30)
+    op_type = "RMSNormalization" if graph.opset >= 23 and dice.chance(0.6) else "LayerNormalization"
+    vectors = [weight(graph, width) for _ in range(1 + (op_type == "LayerNormalization" and dice.chance(0.7)))]
+    normed = graph.offer(graph.add(op_type, stream, *vectors, epsilon=EPSILON), 0.1)
+    inner = gated_unit(graph, normed) if dice.chance(0.3) else unary(graph, project(graph, normed, features(graph)))
+    return in_any_order(graph, "Add", project(graph, inner, width), graph.offer(stream, 0.2))
 
 
 def feed_forward_block(graph, x):
