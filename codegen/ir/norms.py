@@ -67,14 +67,16 @@ def _is_fixed(value: Expr, col: Index) -> bool:
 
 
 def _factors(value: Expr, power: float, col: Index) -> Iterator[tuple[Expr, float]]:
-    """The bases and their powers, whose product is `value` to this one. What is under a root stays whole."""
+    """Bases and powers whose product is `value ** power`. What is fixed, or under a root, stays whole."""
     match value:
-        case Apply("mul" | "div" as op, (first, second)) if not _is_fixed(value, col):
+        case _ if _is_fixed(value, col):
+            yield value, power
+        case Apply("mul" | "div" as op, (first, second)):
             yield from _factors(first, power, col)
             yield from _factors(second, power if op == "mul" else -power, col)
-        case Apply("sqrt", (base,)) if not _is_fixed(value, col):
+        case Apply("sqrt", (base,)):
             yield base, power / 2
-        case Apply("pow", (base, Const(exponent))) if not _is_fixed(value, col):
+        case Apply("pow", (base, Const(exponent))):
             yield base, power * exponent
         case _:
             yield value, power

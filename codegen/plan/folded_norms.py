@@ -22,9 +22,9 @@ from ..ir.indexing import positions
 from ..ir.matmul import is_in_parts
 from ..ir.norms import Norm, norm_in
 from ..ir.paging import release
-from ..ir.scalars import TRUE, Const, Expr, const
+from ..ir.scalars import Const, Expr, const
 from ..ir.sizes import Index
-from ..ir.tensors import KernelCall, Load, Result, Tensor, TileFunction, Weight, tensors_in
+from ..ir.tensors import KernelCall, Result, Tensor, TileFunction, Weight, tensors_in
 from ..ir.terms import substitute
 from .memory import MemoryPlan
 from .precision import NARROW
@@ -76,12 +76,9 @@ class _Fold:
         if rows <= 1 or rows * cols > MAX_RESULTS or cols > MAX_FOLDED_ROW:
             return None
         norm = norm_in(kernel.values[0], kernel.variables[1])
-        if not (
-            norm
-            and norm.epsilon >= 0
-            and _is_matrix(norm.x, kernel.variables, memory)
-            and _stores_matrix(kernel, memory)
-        ):
+        if not (norm and norm.epsilon >= 0):
+            return None
+        if not (memory.loads_densely(norm.x, kernel.variables) and memory.stores_densely(kernel)):
             return None
         return _Fold(kernel, norm, rows, cols, memory)
 
@@ -90,7 +87,7 @@ class _Fold:
         call = self._matmul_of(product)
         if not call or product.takes_pairs or not self._has_rows(product.variables):
             return None
-        if not _stores_matrix(product, self.memory):
+        if not self.memory.stores_densely(product):
             return None
         shape = 2, self.cols // MOMENT_COLUMNS, self.rows
         moments = Tensor(shape, DType.FLOAT32, Result(call), "moments", segment=product.result.segment)
@@ -102,7 +99,7 @@ class _Fold:
         if not call or NARROW.get(self.memory.dots[call]) is not dtype:
             return None
         a, b = product.hooks["a"], product.hooks["b"]
-        if not (self._has_rows(a.axes) and all(_is_matrix(hook.body, hook.axes, self.memory) for hook in (a, b))):
+        if not (self._has_rows(a.axes) and all(self.memory.loads_densely(hook.body, hook.axes) for hook in (a, b))):
             return None
         if self.kernel.result in tensors_in(b.body, *product.values) or not (weights := self._weights(b, dtype)):
             return None
@@ -149,11 +146,3 @@ class _Fold:
     def _vector(self, value: Expr) -> Array:
         col = self.kernel.variables[1]
         return evaluate(tabulate([self.cols], DType.FLOAT32, lambda index: substitute(value, {col: index[0]})))
-
-
-def _is_matrix(value: Expr, axes: Sequence[Index], memory: MemoryPlan) -> bool:
-    return isinstance(value, Load) and value.guard is TRUE and memory.is_dense(value.tensor, value.indices, axes)
-
-
-def _stores_matrix(kernel: Kernel, memory: MemoryPlan) -> bool:
-    return memory.is_dense(kernel.result, kernel.stores[0].indices, kernel.variables)

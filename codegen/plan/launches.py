@@ -193,9 +193,7 @@ def _dense_operand(hook: TileFunction, memory: MemoryPlan) -> Tensor | None:
     if hook.is_whole:
         return hook.sources[0]
     load = hook.body
-    if hook.is_operand and isinstance(load, Load) and load.guard is TRUE:
-        return load.tensor if memory.is_dense(load.tensor, load.indices, hook.axes) else None
-    return None
+    return load.tensor if hook.is_operand and memory.loads_densely(load, hook.axes) else None
 
 
 def _hook_plan(hook: TileFunction, memory: MemoryPlan, fast_math: bool, is_exact: bool) -> HookPlan:
@@ -210,7 +208,7 @@ def _hook_plan(hook: TileFunction, memory: MemoryPlan, fast_math: bool, is_exact
 
 def _destination(kernel: Kernel, memory: MemoryPlan) -> Tensor | HookPlan:
     ((result, index, *_),), variables = kernel.stores, kernel.variables
-    if memory.is_dense(result, index, variables):
+    if memory.stores_densely(kernel):
         return result
     tile = Parameter("tile", result.dtype.compute, variables)
     return HookPlan(variables, Lanes(memory, variables[1:]).write(result, index, tile, variables), tile.name)

@@ -5,13 +5,15 @@ Places in the arena are given out by the runtime, which knows the sizes.
 
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass
+from typing import TypeGuard
 
 from ..fuse.kernels import Fusion, Kernel
 from ..ir.dtypes import DType
 from ..ir.indexing import flatten, permuted, positions
 from ..ir.poly import Shape, Size
+from ..ir.scalars import TRUE, Expr
 from ..ir.sizes import Index
-from ..ir.tensors import Input, KernelCall, Origin, Tensor
+from ..ir.tensors import Input, KernelCall, Load, Origin, Tensor
 from .precision import choose_precision
 
 
@@ -40,6 +42,15 @@ class MemoryPlan:
     def is_dense(self, tensor: Tensor, index: Shape, tile: Sequence[Index]) -> bool:
         """Whether these loops run through its memory in order."""
         return self.offset(tensor, index) == flatten(positions(tile), [axis.extent for axis in tile])
+
+    def loads_densely(self, value: Expr, tile: Sequence[Index]) -> TypeGuard[Load]:
+        """Whether the value is only a load, by which these loops run through a tensor's memory in order."""
+        return isinstance(value, Load) and value.guard is TRUE and self.is_dense(value.tensor, value.indices, tile)
+
+    def stores_densely(self, kernel: Kernel) -> bool:
+        """Whether the loops of a kernel with one store run through its result's memory in order."""
+        (store,) = kernel.stores
+        return self.is_dense(store.tensor, store.indices, kernel.variables)
 
 
 def plan_memory(fusion: Fusion, precision: str, kept: Set[Origin]) -> MemoryPlan:
